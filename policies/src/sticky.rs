@@ -1,0 +1,18 @@
+//! One rail for each destination.
+
+use crate::spread::home_rail;
+use crate::{Entry, Flow, Load, Placement, RailPolicy, RailState};
+
+pub const ENTRY: Entry = Entry {
+    name: "sticky",
+    summary: "one rail for each destination, spread over destinations and a node's ranks",
+    build: || Box::new(Sticky),
+};
+
+struct Sticky;
+
+impl RailPolicy for Sticky {
+    fn place(&mut self, flow: &Flow, _: &Load, rails: &[RailState]) -> Placement {
+        Placement::whole(home_rail(flow, rails))
+    }
+}
