@@ -1,0 +1,125 @@
+"""One node of a bed: its own network stack, host name, /dev/shm and /sys."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from .namespace import PATH, Namespace
+from .process import Command, Process, Result
+from .wiring import Nic
+
+# With arp_ignore and arp_announce, interfaces on one switch answer only for themselves.
+_SETUP = """hostname "$1"
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t tmpfs tmpfs /dev/shm
+mount --bind /run/bed/hosts /etc/hosts
+cd /proc/sys/net/ipv4/conf
+echo 0 >all/rp_filter; echo 0 >default/rp_filter
+echo 1 >all/arp_ignore; echo 2 >all/arp_announce"""
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """Bytes through an interface, by the kernel's count."""
+
+    sent: int
+    received: int
+
+    def __sub__(self, earlier: "Traffic") -> "Traffic":
+        return Traffic(self.sent - earlier.sent, self.received - earlier.received)
+
+
+class Node:
+    def __init__(self, hub: Namespace, name: str, nics: Sequence[Nic], management: Nic) -> None:
+        self.name = name
+        self.nics = {nic.name: nic for nic in nics}
+        self.management = management
+        unshare = [*hub.enter("--mount", "--pid"), "unshare", "--net", "--uts", "--mount", "--ipc"]
+        self.namespace = Namespace(unshare, _SETUP, name)
+        self._processes: list[Process] = []
+
+    @property
+    def rails(self) -> str:
+        """The value of FI_PLAIT_RAILS for shared memory and all interfaces but `mgmt`."""
+        return f"shm+tcp:{','.join(self.nics)}" if self.nics else "shm"
+
+    def path(self, inside: str) -> Path:
+        """How to reach a path of this node's, such as /dev/shm, from outside."""
+        return Path(f"/proc/{self.namespace.pid}/root{inside}")
+
+    def spawn(
+        self,
+        command: Command,
+        env: Mapping[str, str] | None = None,
+        timeout: float = 60,
+        cwd: Path | None = None,
+    ) -> Process:
+        """Starts a command, with `env` and nothing inherited but PATH and HOME."""
+        enter = self.namespace.enter("--net", "--uts", "--mount", "--ipc", "--pid")
+        base = {"PATH": PATH, "HOME": os.environ.get("HOME", "/"), "TMPDIR": "/run/bed/tmp"}
+        # env sets the variables, so that those of the loader don't act on nsenter itself.
+        variables = [f"{name}={value}" for name, value in (env or {}).items()]
+        words = [*enter, "env", f"--chdir={cwd or Path.cwd()}", *variables, *command]
+        self._processes.append(Process(words, base, timeout))
+        return self._processes[-1]
+
+    def run(
+        self,
+        command: Command,
+        env: Mapping[str, str] | None = None,
+        timeout: float = 60,
+        cwd: Path | None = None,
+    ) -> Result:
+        return self.spawn(command, env, timeout, cwd).wait()
+
+    def listens_on(self, port: int) -> bool:
+        """Whether a TCP server is ready on this port."""
+        tables = Path(f"/proc/{self.namespace.pid}/net").glob("tcp*")
+        rows = (line.split() for table in tables for line in table.read_text().splitlines())
+        return any(row[1].endswith(f":{port:04X}") and row[3] == "0A" for row in rows)
+
+    def traffic(self, since: Mapping[str, Traffic] | None = None) -> dict[str, Traffic]:
+        """The counters of each interface but `mgmt`, less an earlier reading if one is given."""
+        lines = Path(f"/proc/{self.namespace.pid}/net/dev").read_text().splitlines()[2:]
+        rows = {row[0]: row for row in (line.replace(":", " ").split() for line in lines)}
+        now = {name: Traffic(int(rows[name][9]), int(rows[name][1])) for name in self.nics}
+        return {name: now[name] - since[name] for name in now} if since else now
+
+    def link_down(self, *nics: str) -> None:
+        self.namespace.ip(*(f"link set dev {nic} down" for nic in nics))
+
+    def link_up(self, *nics: str) -> None:
+        self.namespace.ip(*(f"link set dev {nic} up" for nic in nics))
+
+    def shape(self, nic: str, mbit: float) -> None:
+        """Changes the rate at which an interface sends, at any time."""
+        self.namespace.shape([(nic, mbit)])
+
+    def drop_incoming(self, *nics: str, source: "Node | None" = None) -> None:
+        """Silently discards the IP packets that arrive on `nics`: all, or one node's."""
+        match = ""
+        if source is not None:
+            addresses = ", ".join(nic.ip for nic in source.nics.values() if nic.address)
+            match = f"ip saddr {{ {addresses} }}"
+        self._filter(nics, "add rule", f"{match} drop")
+
+    def accept_incoming(self, *nics: str) -> None:
+        """Undoes every `drop_incoming` on `nics`."""
+        self._filter(nics, "flush chain")
+
+    def _filter(self, nics: Sequence[str], verb: str, rule: str = "") -> None:
+        lines = ["add table inet bed"]
+        for nic in nics:
+            chain = f"inet bed nic{list(self.nics).index(nic)}"
+            lines.append(f"add chain {chain} {{ type filter hook prerouting priority 0; }}")
+            lines.append(f"{verb} {chain} " + (f'iifname "{nic}" {rule}' if rule else ""))
+        self.namespace.configure("nft -f -", lines)
+
+    def kill_all(self) -> None:
+        """Ends every command that was started here and still runs."""
+        while self._processes:
+            process = self._processes.pop()
+            if process.running:
+                process.kill()
