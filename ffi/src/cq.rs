@@ -1,0 +1,124 @@
+//! Completion queues, always in the tagged format, and their error entries with the provider's
+//! own text.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::os::fd::RawFd;
+use std::ptr;
+use std::sync::Arc;
+
+use crate::handle::Handle;
+use crate::{Domain, Error, call, sys};
+
+pub type Completion = sys::fi_cq_tagged_entry;
+
+/// An operation that failed.
+#[derive(Debug, Clone)]
+pub struct CqError {
+    pub context: *mut c_void,
+    pub flags: u64,
+    pub len: usize,
+    pub olen: usize,
+    pub tag: u64,
+    pub error: Error,
+    pub prov_errno: i32,
+    /// What `fi_cq_strerror` says of it.
+    pub text: String,
+}
+
+/// An open completion queue.
+pub struct Cq {
+    pub(crate) handle: Arc<Handle<sys::fid_cq>>,
+    fd: Option<RawFd>,
+}
+
+impl Cq {
+    /// Opens a queue that can only be polled. A `size` of 0 takes the provider's default.
+    pub fn open(domain: &Domain, size: usize) -> Result<Self, Error> {
+        Self::open_with(domain, size, sys::FI_WAIT_NONE)
+    }
+
+    /// Opens a queue with a descriptor to sleep on; fails if the provider has none to offer.
+    pub fn open_with_fd(domain: &Domain, size: usize) -> Result<Self, Error> {
+        let mut cq = Self::open_with(domain, size, sys::FI_WAIT_FD)?;
+        let fid = cq.handle.fid();
+        let mut fd: c_int = -1;
+        // SAFETY: the queue is open, and its wait object is an int.
+        unsafe { call!(fid, ops.control(fid, sys::FI_GETWAIT, (&raw mut fd).cast())) }?;
+        cq.fd = Some(fd);
+        Ok(cq)
+    }
+
+    fn open_with(domain: &Domain, size: usize, wait_obj: sys::fi_wait_obj) -> Result<Self, Error> {
+        let raw = domain.as_raw();
+        let mut attr = sys::fi_cq_attr {
+            size,
+            format: sys::FI_CQ_FORMAT_TAGGED,
+            wait_obj,
+            ..Default::default()
+        };
+        // SAFETY: the domain is open.
+        let handle = Handle::open(Some(domain.handle.clone()), |cq| unsafe {
+            call!(raw, ops.cq_open(raw, &mut attr, cq, ptr::null_mut()))
+        })?;
+        Ok(Self { handle, fd: None })
+    }
+
+    /// The descriptor to sleep on after [`crate::Fabric::trywait`]. The queue owns it.
+    pub fn fd(&self) -> Option<RawFd> {
+        self.fd
+    }
+
+    /// Drives progress, and fills the start of `batch`. An empty queue gives `Ok(0)`;
+    /// [`Error::AVAILABLE`] says that [`Self::read_error`] comes next.
+    #[inline]
+    pub fn read(&self, batch: &mut [Completion]) -> Result<usize, Error> {
+        let cq = self.as_raw();
+        // SAFETY: the queue is open, and writes at most `batch.len()` entries of this format.
+        match unsafe { call!(cq, ops.read(cq, batch.as_mut_ptr().cast(), batch.len())) } {
+            Err(Error::AGAIN) => Ok(0),
+            other => other,
+        }
+    }
+
+    /// Takes the next error entry, if there is one.
+    pub fn read_error(&self) -> Option<CqError> {
+        let cq = self.as_raw();
+        // Later versions write fields beyond those of 1.17; the second entry is room for them.
+        let mut room = [sys::fi_cq_err_entry::default(); 2];
+        // SAFETY: the queue is open. With no buffer given, it lends `err_data` until the next read.
+        let count = unsafe { call!(cq, ops.readerr(cq, room.as_mut_ptr(), 0)) };
+        let [entry, _] = room;
+        (count == Ok(1)).then(|| CqError {
+            context: entry.op_context,
+            flags: entry.flags,
+            len: entry.len,
+            olen: entry.olen,
+            tag: entry.tag,
+            error: Error(entry.err.abs()),
+            prov_errno: entry.prov_errno,
+            text: self
+                .describe(&entry)
+                .unwrap_or_else(|| Error(entry.err.abs()).to_string()),
+        })
+    }
+
+    fn describe(&self, entry: &sys::fi_cq_err_entry) -> Option<String> {
+        if entry.prov_errno == 0 {
+            return None;
+        }
+        let cq = self.as_raw();
+        let mut buffer = [0; 1024];
+        // SAFETY: the queue is open and `entry` is its latest. The result is null or a C string,
+        // perhaps in `buffer`, whose last byte stays NUL.
+        unsafe {
+            let (start, room) = (buffer.as_mut_ptr(), buffer.len() - 1);
+            let text = (*(*cq).ops).strerror?(cq, entry.prov_errno, entry.err_data, start, room);
+            (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned())
+        }
+    }
+
+    #[inline]
+    pub fn as_raw(&self) -> *mut sys::fid_cq {
+        self.handle.raw()
+    }
+}

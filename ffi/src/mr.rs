@@ -1,0 +1,63 @@
+//! Registered memory, made ready in whichever way the domain's `mr_mode` demands.
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::handle::Handle;
+use crate::{Domain, Endpoint, Error, call, sys};
+
+/// Without FI_MR_PROV_KEY, every region of a domain needs a key of its own.
+static NEXT_KEY: AtomicU64 = AtomicU64::new(1);
+
+/// A registered region. Under FI_MR_ENDPOINT it keeps its endpoint open.
+pub struct Mr {
+    handle: Arc<Handle<sys::fid_mr>>,
+}
+
+impl Mr {
+    /// Registers `len` bytes for `access` (`FI_SEND | FI_RECV` and their kin) by `endpoint`.
+    /// Under FI_MR_ENDPOINT the region is bound to it and enabled; otherwise it serves them all.
+    ///
+    /// # Safety
+    /// The memory stays mapped until the region is dropped.
+    pub unsafe fn register(
+        domain: &Domain,
+        endpoint: &Endpoint,
+        buf: *const u8,
+        len: usize,
+        access: u64,
+    ) -> Result<Self, Error> {
+        let key = match domain.mr_mode & sys::FI_MR_PROV_KEY {
+            0 => NEXT_KEY.fetch_add(1, Ordering::Relaxed),
+            _ => 0,
+        };
+        let (raw, fid, context) = (domain.as_raw(), domain.handle.fid(), ptr::null_mut());
+        // SAFETY: the domain is open; the memory is the caller's promise.
+        let handle = Handle::open(Some(domain.handle.clone()), |region| unsafe {
+            call!(
+                raw,
+                mr.reg(fid, buf.cast(), len, access, 0, key, 0, region, context)
+            )
+        })?;
+        if domain.mr_mode & sys::FI_MR_ENDPOINT != 0 {
+            handle.bind(&endpoint.handle, 0)?;
+            handle.enable()?;
+        }
+        Ok(Self { handle })
+    }
+
+    /// What a local transfer passes as [`crate::Local::desc`].
+    #[inline]
+    pub fn desc(&self) -> *mut c_void {
+        // SAFETY: the region is open.
+        unsafe { (*self.handle.raw()).mem_desc }
+    }
+
+    /// What a peer passes to read or write the region.
+    pub fn key(&self) -> u64 {
+        // SAFETY: the region is open.
+        unsafe { (*self.handle.raw()).key }
+    }
+}
