@@ -1,0 +1,193 @@
+"""What runs where: the beds, and on each the works and the stacks that do them.
+
+A stack is left out of a work where it would only repeat a figure, to keep the run short.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from bed import Trunk, Wiring, rails
+
+from . import clients, faults, works
+from .stacks import BARE, PEERS, POLICIES
+from .trial import KIB, MIB, Measure
+
+
+@dataclass(frozen=True)
+class Work:
+    name: str
+    measure: Measure
+    stacks: Sequence[str]
+    once: bool = False
+
+
+@dataclass(frozen=True)
+class BedPlan:
+    name: str
+    summary: str
+    wiring: Wiring
+    works: Sequence[Work]
+    ranks: Sequence[int] = (1, 1)
+    trunks: Sequence[Trunk] = ()
+
+
+def size_name(size: int) -> str:
+    """8k, 4m; 64k+1 for a byte more."""
+    for unit, letter in ((MIB, "m"), (KIB, "k")):
+        if size >= unit and size % unit <= 1:
+            return f"{size // unit}{letter}{'+1' if size % unit else ''}"
+    return str(size)
+
+
+MAIN_SIZES = (8 * KIB, 64 * KIB, 4 * MIB)
+SIZES = tuple(
+    sorted((1, 8, 64, 512, 2 * KIB, 64 * KIB + 1, 256 * KIB, MIB, 16 * MIB, 64 * MIB, *MAIN_SIZES))
+)
+STRIPING_SIZES = (16 * KIB + 1, 64 * KIB + 1, 128 * KIB + 1)
+CUTS = {
+    f"cut-{how}-{size_name(size)}": faults.cut(how, size)
+    for how in ("down", "drop")
+    for size in (32 * KIB, MIB)
+}
+ALTERNATING_SIZES = (32 * KIB, MIB)
+
+_UNTOLD = tuple(peer for peer in PEERS if peer != "ob1-told")
+_ONE_SIDED = [
+    Work(f"{operation}-4m", works.one_sided(operation), ("plait-direct", "ucx"))
+    for operation in ("write", "read")
+]
+
+
+def _streams(sizes: Sequence[int], stacks: Sequence[str], seconds: float = 0.1) -> list[Work]:
+    return [Work(f"stream-{size_name(n)}", works.stream(n, seconds), stacks) for n in sizes]
+
+
+def _main_streams(stacks: Sequence[str]) -> list[Work]:
+    return [*_streams([4 * MIB], stacks, 0.15), *_streams([64 * KIB, 8 * KIB], stacks)]
+
+
+def _sweep(peers: Sequence[str], *, without: int = 0) -> list[Work]:
+    """The other sizes. Peers stop at 4 MiB, where their curves are flat."""
+    rest = [size for size in SIZES if size not in (*MAIN_SIZES, without)]
+    return [
+        *_streams([size for size in rest if size < 4 * MIB], ("plait", "tcp-r0", *peers), 0.04),
+        *_streams([size for size in rest if size > 4 * MIB], ("plait", "tcp-r0")),
+    ]
+
+
+def _bottlenecked() -> Wiring:
+    """Each node's two rails meet in a switch of its own; a trunk joins the switches."""
+    return {
+        host: [replace(nic, network=host) for nic in nics]
+        for host, nics in rails([1000, 1000]).items()
+    }
+
+
+_EQUAL = (*POLICIES, *_UNTOLD)
+_ONE_RAIL = ("plait", "plait-r0", "tcp-r0")
+_FAST_RAIL = ("plait", "plait-r1", "tcp-r1")
+_NODE = ("plait", "lnx-per-peer", "ob1", "ucx")
+_SPREADING = ("plait", "lnx-per-msg", "ob1", "ucx")
+
+BEDS = (
+    BedPlan(
+        "equal",
+        "four rails of 1000 Mbit/s",
+        rails([1000] * 4),
+        [
+            *_main_streams((*_EQUAL, *BARE)),
+            Work("latency-8", works.latency, (*_EQUAL, "tcp-r0")),
+            *_streams([8], (*_EQUAL, "tcp-r0"), 0.06),
+            Work("burst-8", works.burst, (*_EQUAL, "tcp-r0")),
+            *_sweep(("lnx-per-msg", "ob1", "ucx"), without=8),
+            *(
+                Work(f"alternate-{size_name(n)}", works.alternate(n), POLICIES[:2])
+                for n in ALTERNATING_SIZES
+            ),
+            *_ONE_SIDED,
+            Work("pingpong-4m", clients.pingpong(4 * MIB), ("plait-direct", "mrail")),
+        ],
+    ),
+    BedPlan(
+        "unequal",
+        "rails of 2000, 1000, 500 and 100 Mbit/s",
+        rails([2000, 1000, 500, 100]),
+        [
+            *_main_streams((*POLICIES, *PEERS, *BARE)),
+            Work("single-4m", works.single(4 * MIB, 0.08), (*POLICIES, *PEERS)),
+            *_sweep(("ob1-told", "ucx")),
+            *_ONE_SIDED,
+            Work("pingpong-4m", clients.pingpong(4 * MIB), ("plait-direct", "mrail")),
+        ],
+    ),
+    BedPlan(
+        "faults",
+        "four rails of 1000 Mbit/s, of which one slows down tenfold or is cut",
+        rails([1000] * 4),
+        [
+            *_streams([MIB], ("tcp-r0",)),
+            Work("slowed-1m", faults.slowed, ("tcp-r0",)),
+            Work("slowdown", faults.slowdown, _SPREADING),
+            *(Work(name, measure, ("plait",)) for name, measure in CUTS.items()),
+            Work("outage", faults.outage, _SPREADING, once=True),
+        ],
+    ),
+    BedPlan(
+        "unshaped",
+        "four unshaped rails: the CPU's ceiling",
+        rails(4),
+        _main_streams((*_EQUAL, "tcp-r0")),
+    ),
+    BedPlan(
+        "node",
+        "two ranks on one node, with four idle rails",
+        rails([1000] * 4),
+        [
+            Work("latency-8", works.latency, _NODE),
+            *_streams([4 * MIB], _NODE),
+            Work("pingpong-8", clients.pingpong(8), ("plait-direct", "shm")),
+            Work("pingpong-4m", clients.pingpong(4 * MIB), ("plait-direct", "shm")),
+            Work("match-posted", works.match("posted"), ("plait-direct", *_NODE)),
+            Work("match-unexpected", works.match("unexpected"), ("plait-direct", *_NODE)),
+        ],
+        ranks=(2, 0),
+    ),
+    BedPlan(
+        "addresses",
+        "100,000 addresses, of which 8 are in use",
+        rails(4),
+        [Work("addresses", clients.addresses, ("plait-direct",))],
+    ),
+    BedPlan(
+        "crowd",
+        "eight ranks on a node send over four rails of 1000 Mbit/s",
+        rails([1000] * 4),
+        [Work("gather", works.gather, POLICIES)],
+        ranks=(8, 1),
+    ),
+    BedPlan(
+        "pair",
+        "two rails of 1000 Mbit/s, with messages that are only just striped",
+        rails([1000] * 2),
+        [
+            *_streams(STRIPING_SIZES, _ONE_RAIL, 0.04),
+            *(
+                Work(f"single-{size_name(n)}", works.single(n, 0.04), _ONE_RAIL)
+                for n in STRIPING_SIZES
+            ),
+        ],
+    ),
+    BedPlan(
+        "bottleneck",
+        "two rails of 1000 Mbit/s that share one link of 1000 Mbit/s",
+        _bottlenecked(),
+        _streams(MAIN_SIZES, _ONE_RAIL, 0.08),
+        trunks=[Trunk("node-a", "node-b", 1000)],
+    ),
+    BedPlan(
+        "slow-fast",
+        "a rail of 25 Mbit/s, listed first, and one of 2000",
+        rails([25, 2000]),
+        [*_streams(MAIN_SIZES, _FAST_RAIL, 0.08), Work("latency-8", works.latency, _FAST_RAIL)],
+    ),
+)

@@ -1,0 +1,116 @@
+"""The stacks that are compared, each as the variables that select it at its best."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from bed import OMPI4, Node, Unavailable, over_libfabric, over_plait
+from bed import Stack as Mpi
+
+Variables = Callable[[Mpi, Node], Mapping[str, str]]
+
+
+@dataclass(frozen=True)
+class Stack:
+    name: str
+    summary: str
+    variables: Variables
+    level: Literal["mpi", "libfabric"] = "mpi"
+    rail: str | None = None  # the one rail that it keeps to
+
+    @property
+    def is_plait(self) -> bool:
+        return self.name.startswith("plait")
+
+
+def _bare(rail: str) -> Variables:
+    return lambda mpi, node: {
+        **over_libfabric()(mpi, node),
+        f"FI_{mpi.tcp_provider.upper()}_IFACE": rail,
+    }
+
+
+def _lnx(selection: str) -> Variables:
+    def variables(mpi: Mpi, node: Node) -> dict[str, str]:
+        if mpi == OMPI4:
+            raise Unavailable("LNX needs libfabric 2.x: set PLAIT_CONDA")
+        return {
+            "OMPI_MCA_pml": "cm",
+            "OMPI_MCA_mtl": "ofi",
+            "OMPI_MCA_opal_common_ofi_provider_include": "lnx",
+            "OMPI_MCA_mtl_ofi_av": "table",
+            "OMPI_MCA_mtl_ofi_disable_hmem": "1",
+            "FI_LNX_PROV_LINKS": f"shm+tcp;ofi_rxm:{','.join(node.nics)}",
+            "FI_LNX_MULTI_RAIL_SELECTION": selection,
+        }
+
+    return variables
+
+
+def _ob1(mpi: Mpi, node: Node) -> dict[str, str]:
+    return {
+        "OMPI_MCA_pml": "ob1",
+        "OMPI_MCA_btl": "self,vader,tcp" if mpi == OMPI4 else "self,sm,tcp",
+        "OMPI_MCA_btl_tcp_if_include": ",".join(node.nics),
+    }
+
+
+def _ob1_told(mpi: Mpi, node: Node) -> dict[str, str]:
+    speeds = {f"OMPI_MCA_btl_tcp_bandwidth_{n.name}": f"{n.mbit:.0f}" for n in node.nics.values()}
+    return _ob1(mpi, node) | speeds
+
+
+def _ucx(_: Mpi, node: Node) -> dict[str, str]:
+    rails = str(len(node.nics))
+    return {
+        "OMPI_MCA_pml": "ucx",
+        "OMPI_MCA_osc": "ucx",
+        "OMPI_MCA_pml_ucx_tls": "any",
+        "OMPI_MCA_pml_ucx_devices": "any",
+        "UCX_TLS": "tcp,self,sm",
+        "UCX_NET_DEVICES": ",".join(node.nics),
+        "UCX_MAX_RNDV_RAILS": rails,
+        "UCX_MAX_EAGER_RAILS": rails,
+        "UCX_MAX_RMA_RAILS": rails,
+    }
+
+
+def _mrail(_: Mpi, node: Node) -> dict[str, str]:
+    return {
+        # Debian's own libfabric: 2.x took away the buffered receives that ofi_mrail needs.
+        "LD_LIBRARY_PATH": "",
+        "FI_PROVIDER": "tcp;ofi_rxm;ofi_mrail",
+        "FI_OFI_MRAIL_ADDR": ",".join(nic.ip for nic in node.nics.values()),
+    }
+
+
+POLICIES = ("plait", "plait-round-robin", "plait-sticky", "plait-hashed")
+PEERS = ("lnx-per-msg", "lnx-per-peer", "ob1", "ob1-told", "ucx")
+BARE = ("tcp-r0", "tcp-r1", "tcp-r2", "tcp-r3")
+
+STACKS = {
+    stack.name: stack
+    for stack in [
+        Stack("plait", "plait with default settings", over_plait()),
+        *(
+            Stack(f"plait-{policy}", f"plait, policy {policy}", over_plait(policy=policy))
+            for policy in ("round-robin", "sticky", "hashed")
+        ),
+        *(
+            Stack(f"plait-{r}", f"plait on {r} alone", over_plait(rails=f"shm+tcp:{r}"), rail=r)
+            for r in ("r0", "r1")
+        ),
+        Stack("plait-direct", "plait through libfabric, without MPI", over_plait(), "libfabric"),
+        *(
+            Stack(f"tcp-{r}", f"libfabric's tcp provider on {r} alone", _bare(r), rail=r)
+            for r in ("r0", "r1", "r2", "r3")
+        ),
+        Stack("lnx-per-msg", "LNX, the next rail for each message", _lnx("PER_MSG")),
+        Stack("lnx-per-peer", "LNX, one rail for each peer", _lnx("PER_PEER")),
+        Stack("ob1", "Open MPI's ob1", _ob1),
+        Stack("ob1-told", "ob1, told each rail's speed", _ob1_told),
+        Stack("ucx", "UCX, rail limits raised", _ucx),
+        Stack("shm", "libfabric's shm provider", lambda *_: {"FI_PROVIDER": "shm"}, "libfabric"),
+        Stack("mrail", "libfabric's ofi_mrail", _mrail, "libfabric"),
+    ]
+}

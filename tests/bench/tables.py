@@ -1,0 +1,165 @@
+"""A run's figures as Markdown tables, aligned so that they read well in a terminal too."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+from .plan import BEDS
+from .results import Cell, Results
+from .stacks import BARE, STACKS
+from .targets import Verdict, judge
+
+_UNITS = {
+    "mbit": "Mbit/s",
+    "per_second": "messages/s",
+    "us": "µs",
+    "pause_ms": "pause, ms",
+    "after_mbit": "Mbit/s after",
+    "evenness": "evenness",
+    "few_us": "µs, few",
+    "many_us": "µs, many",
+    "bytes_each": "B each",
+    "idle_connections": "idle connections",
+}
+_REORDERS = "†"
+_FOOTNOTE = f"{_REORDERS} delivered messages out of order."
+_HEADLINES = [
+    ("4 MiB stream, equal rails", "equal", "stream-4m", "mbit"),
+    ("8 KiB stream, equal rails", "equal", "stream-8k", "mbit"),
+    ("4 MiB stream, unequal rails", "unequal", "stream-4m", "mbit"),
+    ("8 KiB stream, unequal rails", "unequal", "stream-8k", "mbit"),
+    ("8 B message rate", "equal", "stream-8", "per_second"),
+    ("8 B latency", "equal", "latency-8", "us"),
+    ("a rail is cut for 1 s", "faults", "outage", "pause_ms"),
+]
+_HEADLINE_STACKS = {
+    "plait": ["plait"],
+    "one rail": BARE,
+    "LNX": ["lnx-per-msg", "lnx-per-peer"],
+    "ob1": ["ob1", "ob1-told"],
+    "UCX": ["ucx"],
+}
+
+
+def number(value: float) -> str:
+    """Three significant digits, or all before the point."""
+    if math.isinf(value):
+        return "never"
+    digits = max(2 - math.floor(math.log10(abs(value))), 0) if value else 0
+    return f"{value:,.{digits}f}"
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    rows = [[text.replace("|", "\\|") for text in row] for row in rows]
+    # Padding stops where one long cell would stretch a whole column.
+    widths = [min(max(map(len, column)), 48) for column in zip(*rows, strict=True)]
+    lines = [rows[0], ["-" * width for width in widths], *rows[1:]]
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+
+def _with_footnote(text: str) -> str:
+    return f"{text}\n\n{_FOOTNOTE}" if _REORDERS in text else text
+
+
+def _figure(cell: Cell | None, metric: str, *, spread: bool = True) -> str:
+    if cell is None:
+        return ""
+    if not cell.values(metric):
+        return "fails" if cell.problem else ""
+    words = [number(cell.median(metric))]
+    words += [f"±{cell.spread(metric):.0%}"] if spread and len(cell.samples) > 1 else []
+    words += [_REORDERS] if cell.misordered else []
+    words += ["corrupt"] if cell.corrupt else []
+    words += ["then fails"] if cell.problem else []
+    return " ".join(words)
+
+
+def _bed_tables(results: Results, bed: str) -> list[str]:
+    """One table for each set of stacks that did the same works, the longer side downwards."""
+    by_work: dict[str, list[Cell]] = defaultdict(list)
+    for cell in results.cells:
+        if cell.bed == bed:
+            by_work[cell.work].append(cell)
+    groups: dict[tuple[str, ...], list[list[str]]] = defaultdict(list)
+    for work, cells in by_work.items():
+        metrics = [metric for metric in _UNITS if any(cell.values(metric) for cell in cells)]
+        groups[tuple(cell.stack for cell in cells)] += [
+            [f"{work}, {_UNITS[metric]}", *(_figure(cell, metric) for cell in cells)]
+            for metric in metrics
+        ]
+    grids = [[["", *stacks], *rows] for stacks, rows in groups.items() if rows]
+    return [
+        table(grid if len(grid[0]) <= max(len(grid), 5) else list(zip(*grid, strict=True)))
+        for grid in grids
+    ]
+
+
+def figures(results: Results) -> str:
+    sections = [
+        _with_footnote("\n\n".join([f"### {plan.name}: {plan.summary}", *tables]))
+        for plan in BEDS
+        if (tables := _bed_tables(results, plan.name))
+    ]
+    return "\n\n".join(sections)
+
+
+def _verdict_row(verdict: Verdict) -> list[str]:
+    target = verdict.target
+
+    def bound(limit: float | None) -> str:
+        outcome = "met" if verdict.meets(limit) else "**missed**"
+        return "" if limit is None else f"{target.relation} {limit:g}: {outcome}"
+
+    reached = "fails" if verdict.value is None else f"{number(verdict.value)} {target.figure}"
+    return [target.work, reached, bound(target.must), bound(target.aim)]
+
+
+def targets(results: Results) -> str:
+    verdicts, unmeasured = judge(results)
+    parts = [table([["work", "plait", "must", "aim"], *map(_verdict_row, verdicts)])]
+    note = [f"This run lacks the figures for {unmeasured} targets."] if unmeasured else []
+    return "\n\n".join((parts if verdicts else []) + note)
+
+
+def problems(results: Results) -> str:
+    works: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for cell in results.cells:
+        if cell.problem:
+            works[cell.stack, cell.bed, cell.problem].append(cell.work)
+    rows = [
+        [stack, bed, ", ".join(names) if len(names) < 4 else f"{len(names)} works", f"`{why}`"]
+        for (stack, bed, why), names in works.items()
+    ]
+    return table([["stack", "bed", "work", "reason"], *rows]) if rows else "Every stack ran."
+
+
+def headline(results: Results) -> str:
+    """Each peer is shown in whichever of its settings did best."""
+    rows = [["", *_HEADLINE_STACKS]]
+    for title, bed, work, metric in _HEADLINES:
+        row = [f"{title}, {_UNITS[metric]}"]
+        for stacks in _HEADLINE_STACKS.values():
+            cells = [cell for stack in stacks if (cell := results.cell(bed, work, stack))]
+            ran = sorted((cell.median(metric), n) for n, cell in enumerate(cells) if cell.samples)
+            best = ran[0 if metric in ("us", "pause_ms") else -1][1] if ran else 0
+            row.append(_figure(cells[best], metric, spread=False) if cells else "")
+        rows.append(row)
+    return _with_footnote(table(rows))
+
+
+def settings(results: Results) -> str:
+    rows = [["stack", "what", "variables"]]
+    for name, stack in STACKS.items():
+        if name in results.settings:
+            variables = [
+                f"`{variable}={value}`"
+                for variable, value in results.settings[name].items()
+                if not variable.endswith("_PATH")
+                and (stack.level == "mpi" or not variable.startswith("OMPI_"))
+            ]
+            rows.append([name, stack.summary, " ".join(variables)])
+    return table(rows)
+
+
+def about(results: Results) -> str:
+    return "\n".join(f"- {name}: {value}" for name, value in results.about.items())

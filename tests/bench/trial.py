@@ -1,0 +1,73 @@
+"""What a measurement is handed: one stack on one bed, with a job that starts on first use."""
+
+import math
+import sys
+from collections.abc import Callable
+
+from .job import Job, Reply, Setup
+
+KIB = 1 << 10
+MIB = 1 << 20
+_UNSHAPED_MBIT = 1000  # only to size windows and time limits
+
+Sample = Reply
+Measure = Callable[["Trial"], Sample]
+
+
+class Trial:
+    def __init__(self, setup: Setup, time_scale: float) -> None:
+        self.setup = setup
+        self.bed = setup.bed
+        self.round = 0
+        self.misordered = 0
+        self.corrupt = 0
+        self._time_scale = time_scale
+        self._job: Job | None = None
+        nics = self.bed.nodes[0].nics.values()
+        self._speeds = [
+            nic.mbit or _UNSHAPED_MBIT for nic in nics if setup.stack.rail in (None, nic.name)
+        ]
+
+    @property
+    def job(self) -> Job:
+        if self._job is None:
+            self._job = Job(self.setup)
+            if len(self.setup.places) == 2:
+                self._warm_up()
+        return self._job
+
+    def in_flight(self, size: int) -> int:
+        """Enough messages to keep the rails busy, and so few that a slow stack drains soon."""
+        seconds = 0.032 if size >= MIB else 0.012
+        count = min(math.ceil(sum(self._speeds) * 1e6 / 8 * seconds / size), 4096)
+        return count if count < 4 else count + count % 2
+
+    def scaled(self, seconds: float) -> float:
+        return seconds * self._time_scale
+
+    def run(self, work: str, size: int, count: int, seconds: float) -> Reply:
+        self.job.ask(work, size, count, self.scaled(seconds))
+        return self.answer(self.scaled(seconds), size * count)
+
+    def answer(self, seconds: float, bytes_in_flight: int) -> Reply:
+        """Waits long enough for all that is in flight to go twice by the slowest rail."""
+        drain = min(2 * bytes_in_flight * 8 / (min(self._speeds) * 1e6), 5)
+        reply = self.job.answer(seconds + drain + 3)
+        self.misordered += reply.pop("misordered")
+        self.corrupt += reply.pop("corrupt")
+        return reply
+
+    def stop(self, *, gently: bool = False) -> None:
+        if self._job is None:
+            return
+        job, self._job = self._job, None
+        if gently:
+            job.finish()
+            sys.stderr.write(job.stderr)
+        else:
+            job.kill()
+
+    def _warm_up(self) -> None:
+        """Makes the connections, and lets TCP and the stack learn the rails."""
+        self.run("latency", 8, 8, 0.005)
+        self.run("stream", 256 * KIB, self.in_flight(256 * KIB), 0.1)
