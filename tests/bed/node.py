@@ -82,10 +82,18 @@ class Node:
 
     def traffic(self, since: Mapping[str, Traffic] | None = None) -> dict[str, Traffic]:
         """The counters of each interface but `mgmt`, less an earlier reading if one is given."""
-        lines = Path(f"/proc/{self.namespace.pid}/net/dev").read_text().splitlines()[2:]
-        rows = {row[0]: row for row in (line.replace(":", " ").split() for line in lines)}
-        now = {name: Traffic(int(rows[name][9]), int(rows[name][1])) for name in self.nics}
+        counters = self._counters()
+        now = {name: counters[name] for name in self.nics}
         return {name: now[name] - since[name] for name in now} if since else now
+
+    def loopback_bytes(self) -> int:
+        """What the node has sent to its own addresses, which no rail's counter shows."""
+        return self._counters()["lo"].sent
+
+    def _counters(self) -> dict[str, Traffic]:
+        lines = Path(f"/proc/{self.namespace.pid}/net/dev").read_text().splitlines()[2:]
+        rows = (line.replace(":", " ").split() for line in lines)
+        return {row[0]: Traffic(sent=int(row[9]), received=int(row[1])) for row in rows}
 
     def link_down(self, *nics: str) -> None:
         self.namespace.ip(*(f"link set dev {nic} down" for nic in nics))
@@ -105,15 +113,19 @@ class Node:
             match = f"ip saddr {{ {addresses} }}"
         self._filter(nics, "add rule", f"{match} drop")
 
+    def refuse_incoming(self, *nics: str) -> None:
+        """Answers TCP on `nics` as if nothing listened."""
+        self._filter(nics, "add rule", "meta l4proto tcp reject with tcp reset")
+
     def accept_incoming(self, *nics: str) -> None:
-        """Undoes every `drop_incoming` on `nics`."""
+        """Undoes `drop_incoming` and `refuse_incoming` on `nics`."""
         self._filter(nics, "flush chain")
 
     def _filter(self, nics: Sequence[str], verb: str, rule: str = "") -> None:
         lines = ["add table inet bed"]
         for nic in nics:
             chain = f"inet bed nic{list(self.nics).index(nic)}"
-            lines.append(f"add chain {chain} {{ type filter hook prerouting priority 0; }}")
+            lines.append(f"add chain {chain} {{ type filter hook input priority 0; }}")
             lines.append(f"{verb} {chain} " + (f'iifname "{nic}" {rule}' if rule else ""))
         self.namespace.configure("nft -f -", lines)
 

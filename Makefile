@@ -1,0 +1,55 @@
+# Each target first installs the Debian packages that it lacks; see docs/testing.md.
+
+PYTHON ?= /usr/bin/python3
+PYTEST = $(PYTHON) -m pytest $(PYTEST_FLAGS)
+PREPARE = tests/prepare.sh
+C_SOURCES = $(shell find tests -name '*.c')
+C_HEADERS = $(shell find tests -name '*.h')
+SCRIPTS = .ci/run $(shell find tests packaging -name '*.sh')
+
+# prepare.sh links a Rust toolchain here when the one on PATH is missing or too old.
+CARGO = env PATH="$(CURDIR)/target/toolchain:$$PATH:$$HOME/.cargo/bin" cargo
+
+.PHONY: all demo test test-long test-verbs bench lint clean
+
+all:
+	@$(PREPARE) build
+	$(CARGO) build --release --locked
+
+demo: all
+	@$(PREPARE) mpi
+	@cd tests && $(PYTHON) -m demo
+
+test: all
+	@$(PREPARE) mpi test
+	$(CARGO) test --workspace --locked
+	$(PYTEST) tests --ignore tests/test_verbs.py
+
+test-long: all
+	@$(PREPARE) mpi test
+	$(PYTEST) tests --ignore tests/test_verbs.py -m long
+
+test-verbs: all
+	@$(PREPARE) mpi test verbs
+	$(PYTEST) tests/test_verbs.py -m ''
+
+bench: all
+	@$(PREPARE) mpi
+	cd tests && $(PYTHON) -m bench $(BENCH_FLAGS)
+
+lint:
+	@$(PREPARE) build mpi lint
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
+	cd tests && ../target/linters/bin/ruff check .
+	cd tests && ../target/linters/bin/ruff format --check .
+	cd tests && ../target/linters/bin/mypy .
+	clang-format --dry-run --Werror $(C_SOURCES) $(C_HEADERS)
+	printf '%s\n' $(C_SOURCES) | xargs -P "$$(nproc)" -I {} \
+		clang-tidy --quiet {} -- -std=gnu11 $$(pkg-config --cflags ompi-c)
+	shellcheck $(SCRIPTS)
+
+clean:
+	rm -rf target
+
+include packaging/install.mk

@@ -1,0 +1,121 @@
+"""Runs the MPI programs of tests/mpi, and reads what they print.
+
+Keyword arguments that are not named here are plait's settings, as for `over_plait`.
+"""
+
+import re
+import uuid
+from collections.abc import Sequence
+
+from .cluster import Bed
+from .launch import mpirun, over_plait
+from .node import Node
+from .process import Process, Result
+from .product import MPI_SOURCES
+from .stacks import OMPI4, Stack
+
+KIB, MIB = 1 << 10, 1 << 20
+POLICIES = ("adaptive", "round-robin", "sticky", "hashed")
+SMALL_AND_LARGE = (8, 1000, MIB, 0, 20_000, 300_000, 4, 60_000)
+
+
+def start(
+    bed: Bed,
+    program: str,
+    *arguments: object,
+    stack: Stack = OMPI4,
+    ranks: int | Sequence[int] = 1,
+    bound: float = 120,
+    **settings: object,
+) -> Process:
+    """Starts tests/mpi/PROGRAM.c over plait, for at most `bound` seconds."""
+    command = [stack.compile(MPI_SOURCES / f"{program}.c"), *arguments]
+    return mpirun(bed, stack, command, over_plait(**settings), ranks=ranks, timeout=bound)
+
+
+def misplaced(result: Result) -> tuple[int, int]:
+    """From the ordering program: how many values were out of place, and of how many."""
+    match = re.search(r"misplaced (\d+) of (\d+)", result.stdout)
+    assert match, str(result)
+    return int(match[1]), int(match[2])
+
+
+def notices(output: Result | Process) -> list[str]:
+    """The lines that plait wrote to stderr."""
+    return re.findall(r"^plait: (.*)$", output.stderr, re.MULTILINE)
+
+
+def shares(node: Node) -> list[float]:
+    """Each rail's part of all that the node has sent."""
+    sent = [traffic.sent for traffic in node.traffic().values()]
+    return [count / sum(sent) for count in sent]
+
+
+def flow(
+    sizes: Sequence[int] = SMALL_AND_LARGE, *, source: int = 0, to: int = 1, **options: int
+) -> str:
+    """Describes a flow for `Stream`; mpi/stream.c lists the options."""
+    more = "".join(f" {name}={value}" for name, value in options.items())
+    return f"from={source} to={to} sizes={','.join(map(str, sizes))}{more}"
+
+
+class Gate:
+    """A file that ranks wait for."""
+
+    def __init__(self, bed: Bed) -> None:
+        self._inside = f"/run/bed/gate-{uuid.uuid4().hex}"
+        self._outside = bed.nodes[0].path(self._inside)
+
+    def __str__(self) -> str:
+        return self._inside
+
+    def open(self) -> None:
+        self._outside.touch()
+
+
+class Stream:
+    """A running job of mpi/stream.c, which fails at the first message that is wrong."""
+
+    def __init__(
+        self,
+        bed: Bed,
+        *flows: str,
+        stack: Stack = OMPI4,
+        ranks: int | Sequence[int] = 1,
+        bound: float = 120,
+        **settings: object,
+    ) -> None:
+        self._stop = Gate(bed)
+        self._flows = len(flows)
+        self.job = start(
+            bed, "stream", self._stop, *flows, stack=stack, ranks=ranks, bound=bound, **settings
+        )
+
+    def delivered(self, source: int = 0, to: int = 1) -> int:
+        counts = re.findall(rf"rank {to}: (\d+) messages from {source} ", self.job.stdout)
+        return int(counts[-1]) if counts else 0
+
+    def goes_on(self, source: int = 0, to: int = 1, messages: int = 64) -> None:
+        """Waits until more messages have arrived than can have been on their way."""
+        goal = self.delivered(source, to) + messages
+        self.job.until(lambda: self.delivered(source, to) >= goal, f"messages to rank {to}")
+
+    def uses(self, node: Node, *nics: str, timeout: float = 30) -> None:
+        """Waits until `node` has sent more on each of `nics` than probes would explain."""
+        before = node.traffic()
+        self.job.until(
+            lambda: all(node.traffic(before)[nic].sent > 2 * MIB for nic in nics),
+            f"traffic on {', '.join(nics)}",
+            timeout,
+        )
+
+    def wait(self) -> Result:
+        """Waits for flows with a count to end, and checks that each arrived in full."""
+        result = self.job.wait().check()
+        assert len(re.findall(r": all \d+ messages", result.stdout)) == self._flows, str(result)
+        return result
+
+    def finish(self) -> Result:
+        """Ends the flows, and checks that each arrived in full."""
+        self._stop.open()
+        return self.wait()
