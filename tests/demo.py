@@ -71,7 +71,7 @@ def main() -> None:
             show(on_bed(bed), list(bed.nodes[0].nics))
     except Unavailable as reason:
         print(f"Using loopback rails, which share one CPU-bound link, because {reason}")
-        show(on_loopback, [f"127.0.0.{rail}" for rail in range(1, 5)])
+        show(on_loopback, ["lo"] * 4)
 
 
 if __name__ == "__main__":
