@@ -14,6 +14,7 @@ mod info;
 mod mr;
 pub mod private;
 pub mod provider;
+pub mod sockaddr;
 pub mod sys;
 
 pub use av::Av;

@@ -41,9 +41,12 @@ fn ask<R>(question: impl FnOnce() -> R) -> R {
     ASKING.with(|asking| scoped(asking, true, question))
 }
 
-/// `fi_getinfo` among all providers but plait, whatever `FI_PROVIDER` says.
+/// `fi_getinfo` for exactly the provider that `hints` name, whatever `FI_PROVIDER` says. A core
+/// provider's name brings no layers over it, and plait itself never answers.
 pub fn hidden_getinfo(hints: &InfoRef) -> Result<Info, Error> {
-    ask(|| Info::get(API_VERSION, None, None, OFI_GETINFO_HIDDEN, Some(hints)))
+    let layered = hints.provider_name().contains(';');
+    let flags = OFI_GETINFO_HIDDEN | if layered { 0 } else { OFI_CORE_PROV_ONLY };
+    ask(|| Info::get(API_VERSION, None, None, flags, Some(hints)))
 }
 
 /// The names of the loaded providers, hidden ones too. None of them is asked anything.

@@ -1,0 +1,203 @@
+//! Which rails a rank takes when it may not open them all: the nearest to its NUMA node, and
+//! among equally near ones a share that moves on from rank to rank. Ranks never confer.
+
+use std::fs;
+use std::path::Path;
+
+use nix::sched::sched_getaffinity;
+use nix::unistd::Pid;
+
+use super::interfaces::entries;
+
+/// Where a rank sits on its node.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Seat {
+    pub local_rank: usize,
+    /// Each NUMA node that has processors, and how far it is from the rank's. Empty for a rank
+    /// that is not bound within one node.
+    pub distances: Vec<(u32, u32)>,
+}
+
+impl Seat {
+    pub fn of_this_process() -> Self {
+        let local_rank = crate::launcher::local_rank().unwrap_or_else(std::process::id);
+        let allowed = sched_getaffinity(Pid::from_raw(0));
+        let may_run_on = |cpu| allowed.is_ok_and(|set| set.is_set(cpu) == Ok(true));
+        Self {
+            local_rank: local_rank as usize,
+            distances: read_distances(Path::new("/sys/devices/system/node"), may_run_on),
+        }
+    }
+
+    /// A rail on no known node counts as just beyond the rank's own, which is at 10.
+    fn distance_to(&self, node: Option<u32>) -> u32 {
+        let known = self
+            .distances
+            .iter()
+            .find(|(other, _)| Some(*other) == node);
+        known.map_or(11, |(_, distance)| *distance)
+    }
+
+    /// For each rail, given by its NUMA node, whether none is nearer.
+    pub fn near(&self, rails: &[Option<u32>]) -> Vec<bool> {
+        let least = rails.iter().map(|&node| self.distance_to(node)).min();
+        rails
+            .iter()
+            .map(|&node| Some(self.distance_to(node)) == least)
+            .collect()
+    }
+
+    /// The indices of at most `cap` rails, in rising order.
+    pub fn choose(&self, rails: &[Option<u32>], cap: usize) -> Vec<usize> {
+        let distance = |rail: &usize| self.distance_to(rails[*rail]);
+        let mut by_distance: Vec<_> = (0..rails.len()).collect();
+        by_distance.sort_by_key(distance);
+        let mut chosen = Vec::new();
+        for equals in by_distance.chunk_by(|a, b| distance(a) == distance(b)) {
+            let count = equals.len().min(cap - chosen.len());
+            let shares = equals.len() / gcd(equals.len(), count);
+            let first = self.turn(shares) * count % equals.len();
+            chosen.extend(equals.iter().cycle().skip(first).take(count));
+        }
+        chosen.sort_unstable();
+        chosen
+    }
+
+    /// Which of `shares` is this rank's. Launchers deal ranks to NUMA nodes in blocks or in
+    /// turn; in turn, one node's ranks would all get the same share. Skipping one whenever both
+    /// cycles come round together makes either way even.
+    fn turn(&self, shares: usize) -> usize {
+        let nodes = self.distances.len().max(1);
+        let both_cycles = nodes * shares / gcd(nodes, shares);
+        (self.local_rank + self.local_rank / both_cycles) % shares
+    }
+}
+
+fn gcd(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
+/// The entries of `folder` named `prefix` and a number, as those numbers in rising order.
+fn numbered(folder: &Path, prefix: &str) -> Vec<u32> {
+    let number = |entry: fs::DirEntry| {
+        entry
+            .file_name()
+            .to_str()?
+            .strip_prefix(prefix)?
+            .parse()
+            .ok()
+    };
+    let mut numbers: Vec<_> = entries(folder).filter_map(number).collect();
+    numbers.sort_unstable();
+    numbers
+}
+
+fn read_distances(sysfs: &Path, may_run_on: impl Fn(usize) -> bool) -> Vec<(u32, u32)> {
+    let nodes = numbered(sysfs, "node");
+    let cpus = |node: u32| numbered(&sysfs.join(format!("node{node}")), "cpu");
+    let is_home = |node: &&u32| cpus(**node).into_iter().any(|cpu| may_run_on(cpu as usize));
+    let homes: Vec<_> = nodes.iter().filter(is_home).collect();
+    let [home] = homes[..] else {
+        return Vec::new();
+    };
+    let row = fs::read_to_string(sysfs.join(format!("node{home}/distance"))).unwrap_or_default();
+    let distances = row.split_whitespace().map_while(|text| text.parse().ok());
+    let pairs = nodes.iter().copied().zip(distances);
+    pairs.filter(|(node, _)| !cpus(*node).is_empty()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A rank on NUMA node `home` of `nodes`, where neighbours in a pair are nearer than others.
+    fn seat(local_rank: usize, home: u32, nodes: u32) -> Seat {
+        let distance = |node: u32| match node {
+            _ if node == home => 10,
+            _ if node / 2 == home / 2 => 12,
+            _ => 32,
+        };
+        let distances = (0..nodes).map(|node| (node, distance(node))).collect();
+        Seat {
+            local_rank,
+            distances,
+        }
+    }
+
+    fn ranks_on_each_rail(
+        seats: impl Iterator<Item = Seat>,
+        rails: &[Option<u32>],
+        cap: usize,
+    ) -> Vec<usize> {
+        let mut counts = vec![0; rails.len()];
+        for rail in seats.flat_map(|seat| seat.choose(rails, cap)) {
+            counts[rail] += 1;
+        }
+        counts
+    }
+
+    #[test]
+    fn a_rank_takes_the_rails_of_its_own_node_and_then_the_next_nearest() {
+        let rails = [Some(0), Some(1), Some(2), Some(3)];
+        assert_eq!(seat(0, 3, 4).choose(&rails, 1), [3]);
+        assert_eq!(seat(0, 3, 4).choose(&rails, 2), [2, 3]);
+        assert_eq!(seat(0, 3, 4).choose(&rails, 9), [0, 1, 2, 3]);
+        assert_eq!(seat(0, 3, 4).near(&rails), [false, false, false, true]);
+    }
+
+    #[test]
+    fn a_rank_whose_node_has_no_rail_takes_the_nearest_that_there_is() {
+        let rails = [Some(0), Some(2)];
+        assert_eq!(seat(0, 3, 4).choose(&rails, 1), [1]);
+        assert_eq!(seat(0, 3, 4).near(&rails), [false, true]);
+    }
+
+    #[test]
+    fn unbound_ranks_cover_all_rails_evenly() {
+        for (count, cap) in [(4, 1), (4, 2), (4, 3), (5, 2), (16, 6)] {
+            let rails: Vec<_> = (0..count).map(|rail| Some(rail as u32 % 2)).collect();
+            let seats = (0..count).map(|local_rank| Seat {
+                local_rank,
+                ..Seat::default()
+            });
+            assert_eq!(ranks_on_each_rail(seats, &rails, cap), vec![cap; count]);
+            assert_eq!(Seat::default().near(&rails), vec![true; count]);
+        }
+    }
+
+    #[test]
+    fn bound_ranks_cover_all_rails_evenly_whether_dealt_in_blocks_or_in_turn() {
+        for (nodes, rails_a_node, cap) in [(2, 2, 1), (2, 4, 1), (2, 4, 2), (4, 2, 1), (2, 3, 2)] {
+            let rails: Vec<_> = (0..nodes * rails_a_node)
+                .map(|rail| Some(rail % nodes))
+                .collect();
+            let ranks = 2 * nodes * rails_a_node;
+            let in_blocks =
+                (0..ranks).map(|rank| seat(rank as usize, rank / (ranks / nodes), nodes));
+            let in_turn = (0..ranks).map(|rank| seat(rank as usize, rank % nodes, nodes));
+            let even = vec![2 * cap; rails.len()];
+            assert_eq!(ranks_on_each_rail(in_blocks, &rails, cap), even);
+            assert_eq!(ranks_on_each_rail(in_turn, &rails, cap), even);
+        }
+    }
+
+    #[test]
+    fn a_rank_has_a_home_only_if_it_is_bound_within_one_node() {
+        let sysfs = tempfile::tempdir().unwrap();
+        for folder in [
+            "node0/cpu0",
+            "node0/cpu1",
+            "node2/cpu2",
+            "node2/cpulist",
+            "node3/memory0",
+        ] {
+            fs::create_dir_all(sysfs.path().join(folder)).unwrap();
+        }
+        fs::write(sysfs.path().join("node2/distance"), "21 10 40\n").unwrap();
+        assert_eq!(
+            read_distances(sysfs.path(), |cpu| cpu == 2),
+            [(0, 21), (2, 10)]
+        );
+        assert_eq!(read_distances(sysfs.path(), |cpu| cpu >= 1), []);
+    }
+}

@@ -1,0 +1,85 @@
+//! The outcome of discovery: the rails to open, those passed over, and the reason for each.
+
+use std::net::SocketAddr;
+
+use plait_ffi::{Domain, Error, Fabric, Info, sockaddr};
+
+use super::Address;
+
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// Whether peers on this node are reached through shared memory.
+    pub shm: bool,
+    /// At most [`crate::MAX_RAILS`]; those whose link is down come last.
+    pub rails: Vec<RailPlan>,
+    pub passed_over: Vec<PassedOver>,
+    /// Lines for stderr, without their prefix.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct RailPlan {
+    /// The rail's name in messages and statistics: `tcp:eth0`; `tcp:eth0#2` for a repeat.
+    pub label: String,
+    /// As libfabric has it: `net`, `tcp`, `verbs;ofi_rxm`.
+    pub provider: String,
+    /// The network interface for tcp, and libfabric's domain for the others.
+    pub interface: String,
+    /// The network interface that holds [`Self::address`].
+    pub netdev: Option<String>,
+    /// Its addresses are the ports of plain TCP listeners.
+    pub is_tcp: bool,
+    pub address: Option<Address>,
+    pub link_up: bool,
+    /// The link's nominal speed.
+    pub speed_mbit: Option<u64>,
+    pub numa_node: Option<u32>,
+    /// No rail of the plan is nearer to this process's NUMA node.
+    pub near: bool,
+    /// Why it is used.
+    pub reason: String,
+    pub info: Info,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+pub struct PassedOver {
+    pub label: String,
+    pub reason: String,
+}
+
+impl RailPlan {
+    /// Opens the rail's fabric and domain. Endpoints open on it from [`Self::info`].
+    pub fn open(&self) -> Result<(Fabric, Domain), Error> {
+        let fabric = Fabric::open(&self.info)?;
+        let domain = Domain::open(&fabric, &self.info)?;
+        Ok((fabric, domain))
+    }
+
+    /// [`Self::info`] for an endpoint at a given port. A rail without IP has none, and ignores it.
+    pub fn info_at_port(&self, port: u16) -> Info {
+        let mut info = self.info.clone();
+        if let Some(address) = sockaddr::source_of(&info) {
+            info.set_src_addr(&sockaddr::encode(SocketAddr::new(address.ip(), port)));
+        }
+        info
+    }
+
+    pub(super) fn is_loopback(&self) -> bool {
+        self.address.is_some_and(|address| address.ip.is_loopback())
+    }
+}
+
+impl Plan {
+    pub(super) fn add(&mut self, rail: &RailPlan, reason: &str) {
+        let reason = reason.into();
+        self.rails.push(RailPlan {
+            reason,
+            ..rail.clone()
+        });
+    }
+
+    pub(super) fn pass_over(&mut self, label: &str, reason: &str) {
+        let (label, reason) = (label.into(), reason.into());
+        self.passed_over.push(PassedOver { label, reason });
+    }
+}
