@@ -1,6 +1,6 @@
 #!/bin/bash
 # Installs what is missing on Debian or Ubuntu, and does nothing when all is there.
-# usage: prepare.sh build|mpi|test|verbs|lint ...
+# usage: prepare.sh build|dist|mpi|test|verbs|lint ...
 set -euo pipefail
 cd "$(dirname "$0")/.."
 PATH="$PWD/target/toolchain:$PATH:${HOME:-}/.cargo/bin"
@@ -90,18 +90,20 @@ for group; do
         packages ca-certificates gcc libc6-dev libclang-dev libfabric-dev pkg-config
         rust
         ;;
+    dist) packages binutils dpkg-dev ;;
     mpi) packages hostname iproute2 libopenmpi-dev mount openmpi-bin python3 util-linux ;;
     test)
         packages binutils dpkg-dev git libfabric-bin nftables openssh-client openssh-server \
-            python3-pytest valgrind
+            python3-mpi4py python3-numpy python3-pip python3-pytest python3-setuptools \
+            python3-wheel valgrind
         ;;
-    verbs) packages busybox-static cpio ibverbs-providers kmod qemu-system-x86 rdma-core ;;
+    verbs) packages ibverbs-providers kmod ;;
     lint)
         packages clang-format clang-tidy python3-venv shellcheck
         python_linters
         ;;
     *)
-        echo "usage: $0 build|mpi|test|verbs|lint ..." >&2
+        echo "usage: $0 build|dist|mpi|test|verbs|lint ..." >&2
         exit 2
         ;;
     esac
