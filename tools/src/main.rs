@@ -1,1 +1,58 @@
-fn main() {}
+//! The `plait` command: tools for the people who run plait, on the public libfabric API.
+//! It exits with 0 if all is well, 1 on a fault or an error, and 2 on a mistake in the options.
+
+mod channel;
+mod check;
+mod exercise;
+mod info;
+mod output;
+mod parse;
+mod pingpong;
+mod providers;
+mod stats;
+mod table;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+use clap_complete::Shell;
+
+/// Inspect, check and measure plait, the multi-rail libfabric provider
+#[derive(Parser)]
+#[command(name = "plait", version)]
+enum Command {
+    Info(info::Args),
+    Check(check::Args),
+    /// What `plait check` starts on each host
+    #[command(hide = true)]
+    CheckAgent,
+    Pingpong(pingpong::Args),
+    Stats(stats::Args),
+    /// Print the completion script for a shell
+    Completions {
+        shell: Shell,
+    },
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Info(args) => info::run(&args),
+        Command::Check(args) => check::run(&args),
+        Command::CheckAgent => check::remote::run(),
+        Command::Pingpong(args) => pingpong::run(&args),
+        Command::Stats(args) => stats::run(&args),
+        Command::Completions { shell } => print_completions(shell),
+    };
+    outcome.unwrap_or_else(|error| {
+        output::note(format!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+fn print_completions(shell: Shell) -> Result<ExitCode> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "plait", &mut script);
+    output::print(&String::from_utf8(script)?)?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,163 @@
+//! One host's part in a check: joins the coordinator, then opens endpoints and runs exercises
+//! as it is told. It ends as soon as the coordinator is gone.
+
+use std::fs;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::beacon::Beacon;
+use super::model::{Node, Options};
+use super::survey::Survey;
+use crate::channel::Channel;
+use crate::exercise::link::Link;
+use crate::exercise::{self, Plan};
+
+/// Where the coordinator listens, and the word that lets a process in.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Invitation {
+    /// Names and addresses of one host, the best first.
+    pub hosts: Vec<String>,
+    pub port: u16,
+    pub token: String,
+}
+
+/// An agent's first line. The answer is `true`, or the connection is closed.
+#[derive(Deserialize, Serialize)]
+pub struct Greeting {
+    pub token: String,
+    /// Its place in the list of hosts, or its rank.
+    pub seat: usize,
+    /// The same for all processes that share a network stack.
+    pub identity: String,
+    pub node: Node,
+    pub beacon_port: u16,
+    /// Why plait would not start here.
+    pub defect: Option<String>,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub enum Order {
+    /// Open an endpoint on one rail, or else plait's own. Answered with its address.
+    Open {
+        rail: Option<usize>,
+        memory: usize,
+    },
+    Connect(Vec<u8>),
+    /// Lead the exercise, or follow it if there is no plan. Answered with the outcome.
+    Exercise(Option<Plan>),
+    Close,
+    Shine {
+        port: u16,
+        nonce: u64,
+    },
+    ReportSightings {
+        nonce: u64,
+    },
+    Leave,
+}
+
+/// Every order is answered with one of these.
+pub type Answer<T> = Result<T, String>;
+
+pub struct Agent {
+    channel: Channel,
+    survey: Survey,
+    beacon: Beacon,
+    link: Option<Link>,
+    rail_timeout: Duration,
+}
+
+impl Agent {
+    pub fn join(
+        invitation: &Invitation,
+        seat: usize,
+        name: &str,
+        options: &Options,
+    ) -> Result<Self> {
+        let survey = Survey::take();
+        let beacon = Beacon::open(&survey.rails).context("cannot open a UDP socket")?;
+        let (rails, unused) = (survey.rails.clone(), survey.unused.clone());
+        let greeting = Greeting {
+            token: invitation.token.clone(),
+            seat,
+            identity: identity(),
+            node: Node {
+                name: name.to_owned(),
+                rails,
+                unused,
+            },
+            beacon_port: beacon.port()?,
+            defect: survey.defect.clone(),
+        };
+        // Half the coordinator's time, so that the reason is known before it gives up.
+        let patience = options.timeout / 2;
+        let channel = Channel::dial(&invitation.hosts, invitation.port, patience, |channel| {
+            channel.send(&greeting)?;
+            channel.receive::<bool>(Some(patience)).map(drop)
+        })?;
+        Ok(Self {
+            channel,
+            survey,
+            beacon,
+            link: None,
+            rail_timeout: options.rail_timeout,
+        })
+    }
+
+    pub fn serve(mut self) -> Result<()> {
+        loop {
+            match self.channel.receive(None).context("lost the first host")? {
+                Order::Open { rail, memory } => self.answer(|agent| agent.open(rail, memory)),
+                Order::Connect(address) => self.answer(|agent| agent.link()?.connect(&address)),
+                Order::Exercise(plan) => self.answer(|agent| {
+                    let link = agent.link()?;
+                    Ok(match plan {
+                        Some(plan) => exercise::lead(link, &plan),
+                        None => exercise::follow(link),
+                    })
+                }),
+                Order::Close => {
+                    self.link = None;
+                    self.answer(|_| Ok(()))
+                }
+                Order::Shine { port, nonce } => {
+                    self.beacon.shine(port, nonce);
+                    self.answer(|_| Ok(()))
+                }
+                Order::ReportSightings { nonce } => {
+                    self.answer(|agent| Ok(agent.beacon.sightings(nonce)))
+                }
+                Order::Leave => return Ok(()),
+            }?;
+        }
+    }
+
+    fn answer<T: Serialize>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<()> {
+        let answer: Answer<T> = work(self).map_err(|error| format!("{error:#}"));
+        self.channel.send(&answer)
+    }
+
+    fn open(&mut self, rail: Option<usize>, memory: usize) -> Result<Vec<u8>> {
+        let info = self.survey.endpoint(rail)?;
+        self.link
+            .insert(Link::open(&info, true, memory, self.rail_timeout)?)
+            .address()
+    }
+
+    fn link(&mut self) -> Result<&mut Link> {
+        self.link.as_mut().context("no endpoint is open")
+    }
+}
+
+fn identity() -> String {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let network = fs::read_link("/proc/self/ns/net").unwrap_or_default();
+    format!(
+        "{} {} {}",
+        super::host_name(),
+        boot.trim(),
+        network.display()
+    )
+}

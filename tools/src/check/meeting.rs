@@ -1,0 +1,192 @@
+//! Tests one pair of hosts, by orders to their agents: where the cables lead,
+//! each rail by itself, and then plait over all of them.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use serde::de::DeserializeOwned;
+
+use super::agent::{Answer, Greeting, Order};
+use super::beacon::Sighting;
+use super::model::{Measurement, Options, Pair, RailTest};
+use super::pairing::pair_rails;
+use crate::channel::Channel;
+use crate::exercise::{self, Effort, Outcome, Plan};
+
+const LATENCY_SIZE: usize = 8;
+/// Large enough to fill a rail, small enough that a very slow one is not taken for dead.
+const RAIL_SIZE: usize = 256 << 10;
+const LINKED_SIZE: usize = 1 << 20;
+const STREAM_MESSAGES: u32 = 500;
+
+/// The coordinator's handle on an agent.
+pub struct Member {
+    pub greeting: Greeting,
+    pub channel: Channel,
+    /// Why it can no longer be asked.
+    pub lost: Option<String>,
+}
+
+pub struct Meeting<'a> {
+    pub members: [&'a mut Member; 2],
+    pub options: &'a Options,
+}
+
+impl Meeting<'_> {
+    /// None if either host is lost.
+    pub fn hold(&mut self) -> Option<Pair> {
+        let nonce = rand::random();
+        let port = self.members[1].greeting.beacon_port;
+        // Each host first drops what it has overheard, to make room.
+        self.ask::<Vec<Sighting>>([0, 1].map(|_| Order::ReportSightings { nonce }))
+            .ok()?;
+        self.ask::<()>([Order::Shine { port, nonce }, Order::Close])
+            .ok()?;
+
+        let [one, other] = [0, 1].map(|side| self.members[side].greeting.node.clone());
+        let mut tested: Vec<([usize; 2], Measurement)> = pair_rails(&one, &other)
+            .into_iter()
+            .map(|ends| (ends, self.test_rail(ends)))
+            .collect();
+        let [_, sightings]: [Vec<Sighting>; 2] = self
+            .ask([0, 1].map(|_| Order::ReportSightings { nonce }))
+            .ok()?;
+        self.try_crosswise(&mut tested);
+        let linked = tested
+            .iter()
+            .any(|(_, result)| result.works())
+            .then(|| self.test_linked());
+
+        let describe = |([left, right], measurement): ([usize; 2], Measurement)| RailTest {
+            ends: [
+                one.rails[left].name.clone(),
+                other.rails[right].name.clone(),
+            ],
+            cabled_to: (sightings.iter())
+                .find(|seen| seen[0] == left && !sightings.contains(&[left, right]))
+                .map(|seen| other.rails[seen[1]].name.clone()),
+            measurement,
+        };
+        let rails = tested.into_iter().map(describe).collect();
+        self.is_whole().then_some(Pair {
+            hosts: [one.name, other.name],
+            rails,
+            linked,
+        })
+    }
+
+    /// Measures a rail once more. None if a host is lost.
+    pub fn repeat(&mut self, test: &RailTest) -> Option<Measurement> {
+        let index = |side: usize| {
+            let rails = &self.members[side].greeting.node.rails;
+            rails.iter().position(|rail| rail.name == test.ends[side])
+        };
+        let measurement = self.test_rail([index(0)?, index(1)?]);
+        self.is_whole().then_some(measurement)
+    }
+
+    fn is_whole(&self) -> bool {
+        self.members.iter().all(|member| member.lost.is_none())
+    }
+
+    /// Rails that failed may have been paired wrongly, unless a shared subnet vouched for them.
+    fn try_crosswise(&mut self, tested: &mut [([usize; 2], Measurement)]) {
+        let rail = |meeting: &Self, side: usize, ends: [usize; 2]| {
+            meeting.members[side].greeting.node.rails[ends[side]].clone()
+        };
+        for first in 0..tested.len() {
+            for second in 0..tested.len() {
+                let (own, paired) = (
+                    rail(self, 0, tested[first].0),
+                    rail(self, 1, tested[first].0),
+                );
+                let open_question = first != second
+                    && !tested[first].1.works()
+                    && !tested[second].1.works()
+                    && !own.shares_subnet_with(&paired)
+                    && own.provider() == rail(self, 1, tested[second].0).provider();
+                if !open_question {
+                    continue;
+                }
+                let ([left, right], [other_left, other_right]) =
+                    (tested[first].0, tested[second].0);
+                let crosswise = self.test_rail([left, other_right]);
+                if crosswise.works() {
+                    tested[first] = ([left, other_right], crosswise);
+                    tested[second] = ([other_left, right], self.test_rail([other_left, right]));
+                }
+            }
+        }
+    }
+
+    fn test_rail(&mut self, ends: [usize; 2]) -> Measurement {
+        self.test(ends.map(Some), RAIL_SIZE, 0)
+    }
+
+    fn test_linked(&mut self) -> Measurement {
+        self.test([None, None], LINKED_SIZE, STREAM_MESSAGES)
+    }
+
+    fn test(&mut self, rails: [Option<usize>; 2], size: usize, messages: u32) -> Measurement {
+        let plan = Plan {
+            messages,
+            latency_sizes: vec![LATENCY_SIZE],
+            bandwidth_sizes: vec![size],
+            effort: Effort::Time(self.options.seconds),
+        };
+        let measured = self.measure(rails, plan);
+        let _ = self.ask::<()>([Order::Close, Order::Close]);
+        measured.unwrap_or_else(|error| Measurement::failed(format!("{error:#}")))
+    }
+
+    fn measure(&mut self, rails: [Option<usize>; 2], plan: Plan) -> Result<Measurement> {
+        let memory = plan.memory();
+        let [one, other] = self.ask(rails.map(|rail| Order::Open { rail, memory }))?;
+        self.ask::<()>([Order::Connect(other), Order::Connect(one)])?;
+        let way_back = Plan {
+            messages: 0,
+            latency_sizes: Vec::new(),
+            ..plan.clone()
+        };
+        let there = self.exercise([Some(plan.clone()), None])?;
+        let back = self.exercise([None, Some(way_back)])?;
+        let mbit = |leader: &Outcome| exercise::megabits(plan.bandwidth_sizes[0], leader.rates[0]);
+        Ok(Measurement {
+            latency_us: there[0].latencies_us.first().copied(),
+            bandwidth_mbit: Some([mbit(&there[0]), mbit(&back[1])]),
+            stream: (plan.messages > 0).then(|| there[0].tally + there[1].tally),
+            error: None,
+        })
+    }
+
+    fn exercise(&mut self, plans: [Option<Plan>; 2]) -> Result<[Outcome; 2]> {
+        let outcomes: [Outcome; 2] = self.ask(plans.map(Order::Exercise))?;
+        match outcomes.iter().find_map(|outcome| outcome.error.as_ref()) {
+            Some(error) => bail!("{error}"),
+            None => Ok(outcomes),
+        }
+    }
+
+    /// Gives both agents their order, then takes both answers.
+    fn ask<T: DeserializeOwned>(&mut self, orders: [Order; 2]) -> Result<[T; 2]> {
+        if !self.is_whole() {
+            bail!("a host was lost");
+        }
+        for (member, order) in self.members.iter_mut().zip(&orders) {
+            // A broken connection shows when the answer is read.
+            let _ = member.channel.send(order);
+        }
+        let limit = self.answer_limit();
+        let [one, other] = self.members.each_mut().map(|member| {
+            let answer = member.channel.receive::<Answer<T>>(Some(limit));
+            let answer = answer.inspect_err(|error| member.lost = Some(format!("{error:#}")))?;
+            answer.map_err(|error| anyhow!("on {}: {error}", member.greeting.node.name))
+        });
+        Ok([one?, other?])
+    }
+
+    /// An exercise times two figures, in batches that grow until one is long enough.
+    fn answer_limit(&self) -> Duration {
+        self.options.timeout + 2 * self.options.rail_timeout + 10 * self.options.seconds
+    }
+}

@@ -1,0 +1,220 @@
+//! `plait info`: what a job started from this shell would get. It asks the code that the provider
+//! runs, so the two agree, and it works when the provider is not installed.
+
+mod library;
+
+use std::env;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use plait_config::settings::{Origin, Value};
+use plait_config::{NAME, PassedOver, Plan, RailPlan, Settings, discover, launcher};
+use serde::Serialize;
+
+use crate::{output, providers, table};
+use library::Libfabric;
+
+/// Show the rails that plait would use on this node, its libfabric and its settings
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Report {
+    host: String,
+    version: &'static str,
+    /// The provider's file, if libfabric has loaded it.
+    library: Option<String>,
+    libfabric: Libfabric,
+    rails: Vec<Rail>,
+    passed_over: Vec<PassedOver>,
+    settings: Vec<Value>,
+    warnings: Vec<String>,
+    /// What would keep a job from starting.
+    errors: Vec<String>,
+}
+
+#[derive(Default, Serialize)]
+struct Rail {
+    label: String,
+    /// Absent for shared memory, which is plait's own.
+    provider: Option<String>,
+    interface: Option<String>,
+    address: Option<String>,
+    link_up: bool,
+    speed_mbit: Option<u64>,
+    numa_node: Option<u32>,
+    near: bool,
+    reason: String,
+}
+
+impl From<RailPlan> for Rail {
+    fn from(rail: RailPlan) -> Self {
+        Self {
+            label: rail.label,
+            provider: Some(rail.provider),
+            interface: Some(rail.netdev.unwrap_or(rail.interface)),
+            address: rail.address.map(|address| address.to_string()),
+            link_up: rail.link_up,
+            speed_mbit: rail.speed_mbit,
+            numa_node: rail.numa_node,
+            near: rail.near,
+            reason: rail.reason,
+        }
+    }
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let report = Report::gather();
+    output::report(&report, args.json, render)?;
+    report.warnings.iter().for_each(output::warn);
+    report.errors.iter().for_each(output::note);
+    Ok(ExitCode::from(u8::from(!report.errors.is_empty())))
+}
+
+impl Report {
+    fn gather() -> Self {
+        let (settings, bad_values) = Settings::with_errors(env::vars_os());
+        let libfabric = Libfabric::loaded();
+        let library = library::provider(&libfabric);
+        let mut report = Self {
+            host: launcher::host_name(),
+            version: env!("CARGO_PKG_VERSION"),
+            library: library.clone().ok(),
+            libfabric,
+            rails: Vec::new(),
+            passed_over: Vec::new(),
+            settings: settings.values.clone(),
+            warnings: settings.warnings.clone(),
+            errors: bad_values.iter().map(ToString::to_string).collect(),
+        };
+        if bad_values.is_empty() {
+            match discover(&settings, None) {
+                Ok(plan) => report.add(plan),
+                Err(refusal) => report.errors.push(refusal.to_string()),
+            }
+        }
+        let filter = env::var(providers::FILTER).unwrap_or_default();
+        if hides_plait(&filter) {
+            let advice = "hides plait from jobs; set FI_PROVIDER=plait";
+            let warning = format!("FI_PROVIDER={filter:?} {advice}");
+            report.warnings.push(warning);
+        }
+        report.errors.extend(library.err());
+        report
+    }
+
+    fn add(&mut self, plan: Plan) {
+        self.passed_over = plan.passed_over;
+        if plan.shm {
+            self.rails.push(Rail {
+                label: "shm".into(),
+                link_up: true,
+                near: true,
+                reason: "for peers on this node".into(),
+                ..Rail::default()
+            });
+        } else {
+            self.passed_over.push(PassedOver {
+                label: "shm".into(),
+                reason: "not named in FI_PLAIT_RAILS".into(),
+            });
+        }
+        self.rails.extend(plan.rails.into_iter().map(Rail::from));
+        self.warnings.extend(plan.warnings);
+    }
+}
+
+/// `filter` lists the providers that libfabric shows or, after a `^`, those that it does not.
+fn hides_plait(filter: &str) -> bool {
+    let mut names = filter.trim_start_matches('^').split([',', ';']);
+    let named = names.any(|name| name.eq_ignore_ascii_case(NAME));
+    !filter.is_empty() && named == filter.starts_with('^')
+}
+
+fn render(report: &Report) -> String {
+    let Libfabric { version, path, .. } = &report.libfabric;
+    let library = report.library.as_deref().unwrap_or("not loaded");
+    let about = vec![
+        table::row(&["host", &report.host]),
+        table::row(&[&format!("plait {}", report.version), library]),
+        table::row(&[&format!("libfabric {version}"), &or_dash(path)]),
+    ];
+    let rails = section(
+        &[
+            "RAIL",
+            "PROVIDER",
+            "INTERFACE",
+            "ADDRESS",
+            "MBIT/S",
+            "NUMA",
+            "WHY",
+        ],
+        report.rails.iter().map(rail_row),
+    );
+    let passed_over = report.passed_over.iter();
+    let passed_over = section(
+        &["PASSED OVER", "WHY"],
+        passed_over.map(|rail| table::row(&[&rail.label, &rail.reason])),
+    );
+    let settings = section(
+        &["SETTING", "VALUE", "ORIGIN"],
+        report.settings.iter().map(setting_row),
+    );
+    table::render(&about) + &rails + &passed_over + &settings
+}
+
+/// A table after a blank line, or nothing if it has no rows.
+fn section(headings: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+    let rows: Vec<_> = [table::row(headings)].into_iter().chain(rows).collect();
+    match rows.len() {
+        1 => String::new(),
+        _ => format!("\n{}", table::render(&rows)),
+    }
+}
+
+fn rail_row(rail: &Rail) -> Vec<String> {
+    table::row(&[
+        &rail.label,
+        &or_dash(&rail.provider),
+        &or_dash(&rail.interface),
+        &or_dash(&rail.address),
+        &match rail.link_up {
+            true => or_dash(&rail.speed_mbit),
+            false => "down".into(),
+        },
+        &(or_dash(&rail.numa_node) + if rail.near { "" } else { " (far)" }),
+        &rail.reason,
+    ])
+}
+
+fn setting_row(setting: &Value) -> Vec<String> {
+    let origin = match setting.origin {
+        Origin::Default => "default",
+        Origin::Environment => "environment",
+    };
+    let value = setting.value.replace(char::is_control, " ");
+    table::row(&[setting.name, &value, origin])
+}
+
+fn or_dash(value: &Option<impl ToString>) -> String {
+    value.as_ref().map_or("-".into(), ToString::to_string)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::hides_plait;
+
+    #[test]
+    fn a_filter_hides_plait_by_leaving_it_out_or_by_excluding_it() {
+        assert!(["tcp", "^plait", "^shm,PLAIT"].into_iter().all(hides_plait));
+        assert!(
+            !["", "plait", "tcp,Plait", "^shm"]
+                .into_iter()
+                .any(hides_plait)
+        );
+    }
+}
