@@ -34,6 +34,7 @@ class Namespace:
             reason = self._holder.communicate()[1].strip()
             raise Unavailable(f"the test bed needs root or user namespaces: {reason}")
         self.pid, self.inner_pid = map(int, pids)
+        self._bursts: dict[str, int] = {}
 
     def enter(self, *kinds: str) -> list[str]:
         """The words to put before a command, to run it in the namespaces of these kinds."""
@@ -63,7 +64,9 @@ class Namespace:
         filters, segments = [], []
         for name, mbit in rates:
             # Half a millisecond of burst rides out late timers, yet lets the rate bind.
-            burst = max(int(mbit * 1e6 / 8 * 0.0005), 20_000)
+            # It never shrinks: a queued packet larger than the burst would block the link for good.
+            burst = max(int(mbit * 1e6 / 8 * 0.0005), self._bursts.get(name, 20_000))
+            self._bursts[name] = burst
             filters.append(
                 f"qdisc replace dev {name} root tbf rate {int(mbit * 1000)}kbit"
                 f" burst {burst} limit {4 << 20}"
