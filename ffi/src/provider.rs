@@ -51,6 +51,27 @@ impl Provider {
     }
 }
 
+/// The folders in which the loaded libfabric looks for providers without `FI_PROVIDER_PATH`,
+/// joined by colons. It tells them only in that variable's help.
+pub fn default_provider_path() -> Option<String> {
+    let (mut params, mut count) = (std::ptr::null_mut(), 0);
+    // SAFETY: both pointers are valid for the call.
+    if unsafe { sys::fi_getparams(&mut params, &mut count) } != 0 || params.is_null() {
+        return None;
+    }
+    // SAFETY: the list has `count` entries, each with a name and a help, and is ours to free.
+    let help = unsafe {
+        let help = std::slice::from_raw_parts(params, count as usize)
+            .iter()
+            .find(|param| CStr::from_ptr(param.name) == c"FI_PROVIDER_PATH")
+            .map(|param| CStr::from_ptr(param.help_string).to_owned());
+        sys::fi_freeparams(params);
+        help?
+    };
+    let (_, path) = help.to_str().ok()?.rsplit_once("(default: ")?;
+    Some(path.strip_suffix(')')?.into())
+}
+
 fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', " ")).unwrap_or_default()
 }

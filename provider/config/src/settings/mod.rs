@@ -112,14 +112,25 @@ impl Settings {
     pub fn from_variables(
         environment: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
     ) -> Result<Self, SettingError> {
+        let (settings, errors) = Self::with_errors(environment);
+        errors.into_iter().next().map_or(Ok(settings), Err)
+    }
+
+    /// Goes on past bad values, for a report of them all. If there is one, only [`Self::values`]
+    /// and [`Self::warnings`] mean anything.
+    pub fn with_errors(
+        environment: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
+    ) -> (Self, Vec<SettingError>) {
         let mut given: BTreeMap<String, OsString> = environment
             .into_iter()
             .map(|(name, value)| (name.into().to_string_lossy().into_owned(), value.into()))
             .filter(|(name, _)| name.to_ascii_uppercase().starts_with(PREFIX))
             .collect();
         let mut settings = Self::blank();
+        let mut errors = Vec::new();
         for setting in TABLE {
-            settings.take(setting, given.remove(setting.variable).unwrap_or_default())?;
+            let text = given.remove(setting.variable).unwrap_or_default();
+            errors.extend(settings.take(setting, text).err());
         }
         settings
             .warnings
@@ -128,7 +139,7 @@ impl Settings {
             let warning = "FI_PLAIT_ORDER=relaxed: messages may be delivered out of order";
             settings.warnings.push(warning.into());
         }
-        Ok(settings)
+        (settings, errors)
     }
 
     /// The text that a setting was given, or its default.
@@ -150,19 +161,17 @@ impl Settings {
             Some(_) => (setting.apply)(self, value),
             None => Err("that is not UTF-8 text".into()),
         };
+        self.values.push(Value {
+            name: setting.variable,
+            value: value.into(),
+            origin,
+        });
         applied.map_err(|problem| SettingError {
             variable: setting.variable,
             value: value.into(),
             problem,
             choices: (setting.choices)(),
-        })?;
-        let (name, value) = (setting.variable, value.into());
-        self.values.push(Value {
-            name,
-            value,
-            origin,
-        });
-        Ok(())
+        })
     }
 
     /// Every field is then set from the table, which alone holds the defaults.
