@@ -1,6 +1,6 @@
 """The measurements in which a rail slows down or is cut under a running stream.
 
-Each ends its job, so that no sample profits from what the stack learnt in the last.
+plait gets a new job for each, so that no sample profits from what it learnt in the last.
 """
 
 import time
@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from bed import Bed, wait_until
 from bed.cluster import Fault
 
+from .job import Failure
 from .timeline import Timeline
 from .trial import MIB, Measure, Sample, Trial
 
@@ -36,12 +37,13 @@ def _is_up(bed: Bed, rail: str) -> bool:
 
 
 @contextmanager
-def _mended_after(trial: Trial) -> Iterator[str]:
+def _mended_after(trial: Trial, *, keep_job: bool = False) -> Iterator[str]:
     rail = _rail(trial)
     try:
         yield rail
     finally:
-        trial.stop()
+        if not keep_job:
+            trial.stop()
         trial.bed.restore(rail)
         trial.bed.shape(rail, _speed(trial))
         wait_until(lambda: _is_up(trial.bed, rail), f"{rail} to come up")
@@ -64,6 +66,8 @@ def _stream_through(
     reply = trial.answer(seconds + 1, size * count)
     arrivals = [moment - zero for moment in reply["arrivals"]]
     due = arrivals[0] + _LEAD_SECONDS + seconds
+    if due < seconds / 4:
+        raise Failure("the machine is too busy: the fault came as the stream ended")
     return Timeline(size, arrivals, time.monotonic() - zero if reply.get("stuck") else due)
 
 
@@ -77,12 +81,17 @@ def slowed(trial: Trial) -> Sample:
 
 
 def slowdown(trial: Trial) -> Sample:
-    # A peer learns nothing, so a short look at it shows all.
-    seconds = 1.3 if trial.setup.stack.name == "plait" else 0.5
-    with _mended_after(trial) as rail:
-        line = _stream_through(
-            trial, MIB, seconds, lambda: trial.bed.shape(rail, _speed(trial) / SLOWDOWN)
-        )
+    # No peer measures its rails, so a short look at one shows all, and its job can go on.
+    learns = trial.setup.stack.is_plait
+    seconds = 1.4 if learns else 0.5
+    with _mended_after(trial, keep_job=not learns) as rail:
+
+        def slow_down() -> None:
+            # The sender comes last, so that time 0 is when its data slows.
+            for node in reversed(trial.bed.nodes):
+                node.shape(rail, _speed(trial) / SLOWDOWN)
+
+        line = _stream_through(trial, MIB, seconds, slow_down)
     arrivals = [round(moment, 4) for moment in line.arrivals]
     return {"after_mbit": line.mbit(line.end / 2, line.end), "timeline": [MIB, arrivals, line.end]}
 

@@ -28,7 +28,7 @@ _WORKS = [
     SOURCES / f"{name}.c"
     for name in ("main", "stream", "latency", "one_sided", "matching", "payload")
 ]
-_START_SECONDS = 10
+_START_SECONDS = 15
 _LIFE_SECONDS = 3600
 
 Reply = dict[str, Any]
@@ -45,6 +45,7 @@ class StartFailure(Failure):
 def last_words(output: str) -> str:
     """The line of a program's output that is most likely to say why it failed."""
     lines = [line.strip() for line in output.splitlines() if re.search(r"\w", line)]
+    lines = [line for line in lines if "setpgid" not in line]  # a harmless race in mpirun
     for pattern in (r"^(plait|bench): |panicked", r"(?i)error|fail|signal|unable|cannot", r""):
         for line in lines:
             if re.search(pattern, line):

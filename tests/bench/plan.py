@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from bed import Trunk, Wiring, rails
 
 from . import clients, faults, works
-from .stacks import BARE, PEERS, POLICIES
+from .stacks import BARE, LNX, POLICIES
 from .trial import KIB, MIB, Measure
 
 
@@ -51,27 +51,36 @@ CUTS = {
 }
 ALTERNATING_SIZES = (32 * KIB, MIB)
 
-_UNTOLD = tuple(peer for peer in PEERS if peer != "ob1-told")
-_ONE_SIDED = [
-    Work(f"{operation}-4m", works.one_sided(operation), ("plait-direct", "ucx"))
-    for operation in ("write", "read")
-]
+
+def _one_sided(*peers: str) -> list[Work]:
+    return [
+        Work(f"{verb}-4m", works.one_sided(verb), ("plait-direct", *peers))
+        for verb in ("write", "read")
+    ]
 
 
 def _streams(sizes: Sequence[int], stacks: Sequence[str], seconds: float = 0.1) -> list[Work]:
     return [Work(f"stream-{size_name(n)}", works.stream(n, seconds), stacks) for n in sizes]
 
 
-def _main_streams(stacks: Sequence[str]) -> list[Work]:
-    return [*_streams([4 * MIB], stacks, 0.15), *_streams([64 * KIB, 8 * KIB], stacks)]
-
-
-def _sweep(peers: Sequence[str], *, without: int = 0) -> list[Work]:
-    """The other sizes. Peers stop at 4 MiB, where their curves are flat."""
-    rest = [size for size in SIZES if size not in (*MAIN_SIZES, without)]
+def _main_streams(
+    stacks: Sequence[str], large: Sequence[str] = (), small: Sequence[str] = ()
+) -> list[Work]:
+    """The stacks in `large` and `small` are tuned for such messages, and send no others."""
     return [
-        *_streams([size for size in rest if size < 4 * MIB], ("plait", "tcp-r0", *peers), 0.04),
-        *_streams([size for size in rest if size > 4 * MIB], ("plait", "tcp-r0")),
+        *_streams([4 * MIB], (*stacks, *large), 0.15),
+        *_streams([64 * KIB, 8 * KIB], (*stacks, *small)),
+    ]
+
+
+def _sweep(small: Sequence[str], large: Sequence[str], *, without: int = 0) -> list[Work]:
+    """The other sizes, with the peers' settings for up to 64 KiB, and for up to 4 MiB."""
+    rest = [size for size in SIZES if size not in (*MAIN_SIZES, without)]
+    always = ("plait", "tcp-r0")
+    return [
+        *_streams([n for n in rest if n < 64 * KIB], (*always, *small), 0.04),
+        *_streams([n for n in rest if 64 * KIB < n < 4 * MIB], (*always, *large), 0.05),
+        *_streams([n for n in rest if n > 4 * MIB], always),
     ]
 
 
@@ -83,7 +92,9 @@ def _bottlenecked() -> Wiring:
     }
 
 
-_EQUAL = (*POLICIES, *_UNTOLD)
+_EQUAL = (*POLICIES, *LNX, "ob1", "ucx")
+_UNEQUAL = (*_EQUAL, "ob1-told", "ucx-default")
+_FEW_RAILS = ("lnx-per-peer", "ucx-default")
 _ONE_RAIL = ("plait", "plait-r0", "tcp-r0")
 _FAST_RAIL = ("plait", "plait-r1", "tcp-r1")
 _NODE = ("plait", "lnx-per-peer", "ob1", "ucx")
@@ -95,16 +106,16 @@ BEDS = (
         "four rails of 1000 Mbit/s",
         rails([1000] * 4),
         [
-            *_main_streams((*_EQUAL, *BARE)),
+            *_main_streams((*_EQUAL, *BARE), ["ob1-told-send"]),
             Work("latency-8", works.latency, (*_EQUAL, "tcp-r0")),
             *_streams([8], (*_EQUAL, "tcp-r0"), 0.06),
             Work("burst-8", works.burst, (*_EQUAL, "tcp-r0")),
-            *_sweep(("lnx-per-msg", "ob1", "ucx"), without=8),
+            *_sweep(_SPREADING[1:], _SPREADING[1:], without=8),
             *(
                 Work(f"alternate-{size_name(n)}", works.alternate(n), POLICIES[:2])
                 for n in ALTERNATING_SIZES
             ),
-            *_ONE_SIDED,
+            *_one_sided("ucx"),
             Work("pingpong-4m", clients.pingpong(4 * MIB), ("plait-direct", "mrail")),
         ],
     ),
@@ -113,10 +124,10 @@ BEDS = (
         "rails of 2000, 1000, 500 and 100 Mbit/s",
         rails([2000, 1000, 500, 100]),
         [
-            *_main_streams((*POLICIES, *PEERS, *BARE)),
-            Work("single-4m", works.single(4 * MIB, 0.08), (*POLICIES, *PEERS)),
-            *_sweep(("ob1-told", "ucx")),
-            *_ONE_SIDED,
+            *_main_streams((*_UNEQUAL, *BARE), ["ob1-told-send"], ["ob1-told-eager"]),
+            Work("single-4m", works.single(4 * MIB, 0.08), (*_UNEQUAL, "ob1-told-send")),
+            *_sweep(("ob1-told-eager", *_FEW_RAILS), ("ob1-told", *_FEW_RAILS)),
+            *_one_sided("ucx", "ucx-default"),
             Work("pingpong-4m", clients.pingpong(4 * MIB), ("plait-direct", "mrail")),
         ],
     ),

@@ -2,9 +2,12 @@
 
 import json
 import statistics
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
+
+Key = tuple[str, str, str]  # bed, work, stack
 
 
 @dataclass
@@ -18,6 +21,7 @@ class Cell:
     misordered: int = 0
     corrupt: int = 0
     problem: str | None = None  # why it could not run, or not to the end
+    seconds: float = 0  # spent on it, with the start of jobs
 
     def values(self, metric: str) -> list[float]:
         return [sample[metric] for sample in self.samples if metric in sample]
@@ -43,6 +47,21 @@ class Results:
 
     def cell(self, bed: str, work: str, stack: str) -> Cell | None:
         return next((c for c in self.cells if (c.bed, c.work, c.stack) == (bed, work, stack)), None)
+
+    def best(self, bed: str, work: str, stacks: Sequence[str], metric: str) -> Cell | None:
+        """The cell with the best median, among those of these stacks that have one."""
+        cells = [c for stack in stacks if (c := self.cell(bed, work, stack)) and c.samples]
+        pick = min if metric in ("us", "pause_ms") else max
+        return pick(cells, key=lambda cell: cell.median(metric), default=None)
+
+    def updated(self, later: "Results") -> "Results":
+        """This run, with the beds that a later one measured again."""
+        beds = list(dict.fromkeys(cell.bed for cell in later.cells))
+        return Results(
+            self.about | {f"Run of {', '.join(beds)}": later.about["Run"]},
+            later.settings | self.settings,
+            [cell for cell in self.cells if cell.bed not in beds] + later.cells,
+        )
 
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self), separators=(",", ":")) + "\n")

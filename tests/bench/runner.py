@@ -5,14 +5,13 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
+from dataclasses import dataclass
 
 from bed import Bed, Unavailable
 from bed import Stack as Mpi
 
 from .job import Failure, Setup, StartFailure
-from .plan import BEDS, BedPlan, Work
+from .plan import BedPlan, Work
 from .results import Cell, Results
 from .stacks import STACKS
 from .trial import Trial
@@ -26,32 +25,6 @@ class Options:
     rounds: int
     time_scale: float
     plait_variables: Mapping[str, str]
-
-
-def select(beds: Sequence[str], works: Sequence[str], stacks: Sequence[str]) -> list[BedPlan]:
-    """The part of the plan that the patterns name. Raises ValueError if they name nothing."""
-
-    def named(kind: str, patterns: Sequence[str], names: Sequence[str]) -> set[str]:
-        for pattern in patterns:
-            if not any(fnmatchcase(name, pattern) for name in names):
-                raise ValueError(f"no {kind} matches {pattern!r}; choose from {', '.join(names)}")
-        return {name for name in names if any(fnmatchcase(name, p) for p in patterns)}
-
-    bed_names = named("bed", beds, [plan.name for plan in BEDS])
-    work_names = named("work", works, list({w.name: None for plan in BEDS for w in plan.works}))
-    stack_names = named("stack", stacks, list(STACKS))
-    plans = []
-    for plan in BEDS:
-        kept = [
-            replace(work, stacks=chosen)
-            for work in plan.works
-            if plan.name in bed_names and work.name in work_names
-            if (chosen := [stack for stack in work.stacks if stack in stack_names])
-        ]
-        plans += [replace(plan, works=kept)] if kept else []
-    if not plans:
-        raise ValueError("none of those stacks does those works on those beds; see `list`")
-    return plans
 
 
 class _BedRun:
@@ -85,6 +58,7 @@ class _BedRun:
     def _sample(self, work: Work, cell: Cell, number: int) -> None:
         trial = self._trials[cell.stack]
         trial.round, trial.misordered, trial.corrupt = number, 0, 0
+        start = time.monotonic()
         try:
             variables = trial.setup.variables(trial.bed.nodes[0])
             self._results.settings.setdefault(cell.stack, variables)
@@ -98,6 +72,7 @@ class _BedRun:
                 self._given_up[cell.stack] = cell.problem
             elif self._failures[cell.stack] == _FAILURES_ALLOWED:
                 self._given_up[cell.stack] = f"given up after {_FAILURES_ALLOWED} failures"
+        cell.seconds += time.monotonic() - start
         cell.misordered += trial.misordered
         cell.corrupt += trial.corrupt
 

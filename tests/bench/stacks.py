@@ -40,8 +40,12 @@ def _lnx(selection: str) -> Variables:
             "OMPI_MCA_opal_common_ofi_provider_include": "lnx",
             "OMPI_MCA_mtl_ofi_av": "table",
             "OMPI_MCA_mtl_ofi_disable_hmem": "1",
+            "FI_PROVIDER": "lnx,shm,tcp,ofi_rxm",
             "FI_LNX_PROV_LINKS": f"shm+tcp;ofi_rxm:{','.join(node.nics)}",
             "FI_LNX_MULTI_RAIL_SELECTION": selection,
+            # Lets 64 KiB go without a rendezvous.
+            "FI_OFI_RXM_BUFFER_SIZE": "66000",
+            "FI_OFI_RXM_COMP_PER_PROGRESS": "16",
         }
 
     return variables
@@ -58,6 +62,10 @@ def _ob1(mpi: Mpi, node: Node) -> dict[str, str]:
 def _ob1_told(mpi: Mpi, node: Node) -> dict[str, str]:
     speeds = {f"OMPI_MCA_btl_tcp_bandwidth_{n.name}": f"{n.mbit:.0f}" for n in node.nics.values()}
     return _ob1(mpi, node) | speeds
+
+
+def _plus(base: Variables, **more: str) -> Variables:
+    return lambda mpi, node: {**base(mpi, node), **more}
 
 
 def _ucx(_: Mpi, node: Node) -> dict[str, str]:
@@ -85,8 +93,13 @@ def _mrail(_: Mpi, node: Node) -> dict[str, str]:
 
 
 POLICIES = ("plait", "plait-round-robin", "plait-sticky", "plait-hashed")
-PEERS = ("lnx-per-msg", "lnx-per-peer", "ob1", "ob1-told", "ucx")
 BARE = ("tcp-r0", "tcp-r1", "tcp-r2", "tcp-r3")
+# No one setting is a peer's best at every size, so each has several.
+LNX = ("lnx-per-msg", "lnx-per-peer")
+OB1 = ("ob1", "ob1-told", "ob1-told-send", "ob1-told-eager")
+UCX = ("ucx", "ucx-default")
+PEERS = (*LNX, *OB1, *UCX)
+FAMILIES = {"plait": ("plait",), "one rail": BARE, "LNX": LNX, "ob1": OB1, "UCX": UCX}
 
 STACKS = {
     stack.name: stack
@@ -109,7 +122,22 @@ STACKS = {
         Stack("lnx-per-peer", "LNX, one rail for each peer", _lnx("PER_PEER")),
         Stack("ob1", "Open MPI's ob1", _ob1),
         Stack("ob1-told", "ob1, told each rail's speed", _ob1_told),
+        Stack(
+            "ob1-told-send",
+            "ob1-told without its put protocol: for large messages",
+            _plus(_ob1_told, OMPI_MCA_btl_tcp_flags="send,inplace,need-ack,need-csum"),
+        ),
+        Stack(
+            "ob1-told-eager",
+            "ob1-told with eager messages on the fastest rail: for small messages",
+            _plus(_ob1_told, OMPI_MCA_btl_tcp_latency_r0="10"),
+        ),
         Stack("ucx", "UCX, rail limits raised", _ucx),
+        Stack(
+            "ucx-default",
+            "UCX with its default rail limits, which keep it off the slowest rails",
+            _plus(_ucx, UCX_MAX_EAGER_RAILS="1", UCX_MAX_RNDV_RAILS="2", UCX_MAX_RMA_RAILS="1"),
+        ),
         Stack("shm", "libfabric's shm provider", lambda *_: {"FI_PROVIDER": "shm"}, "libfabric"),
         Stack("mrail", "libfabric's ofi_mrail", _mrail, "libfabric"),
     ]

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from .plan import BEDS
 from .results import Cell, Results
-from .stacks import BARE, STACKS
-from .targets import Verdict, judge
+from .stacks import FAMILIES, STACKS
+from .targets import TARGETS, Verdict, judge
 
 _UNITS = {
     "mbit": "Mbit/s",
@@ -30,15 +30,8 @@ _HEADLINES = [
     ("8 KiB stream, unequal rails", "unequal", "stream-8k", "mbit"),
     ("8 B message rate", "equal", "stream-8", "per_second"),
     ("8 B latency", "equal", "latency-8", "us"),
-    ("a rail is cut for 1 s", "faults", "outage", "pause_ms"),
+    ("one of four rails is cut for 1 s", "faults", "outage", "pause_ms"),
 ]
-_HEADLINE_STACKS = {
-    "plait": ["plait"],
-    "one rail": BARE,
-    "LNX": ["lnx-per-msg", "lnx-per-peer"],
-    "ob1": ["ob1", "ob1-told"],
-    "UCX": ["ucx"],
-}
 
 
 def number(value: float) -> str:
@@ -83,6 +76,8 @@ def _bed_tables(results: Results, bed: str) -> list[str]:
     groups: dict[tuple[str, ...], list[list[str]]] = defaultdict(list)
     for work, cells in by_work.items():
         metrics = [metric for metric in _UNITS if any(cell.values(metric) for cell in cells)]
+        if "per_second" in metrics:
+            metrics.remove("mbit")
         groups[tuple(cell.stack for cell in cells)] += [
             [f"{work}, {_UNITS[metric]}", *(_figure(cell, metric) for cell in cells)]
             for metric in metrics
@@ -110,15 +105,16 @@ def _verdict_row(verdict: Verdict) -> list[str]:
         outcome = "met" if verdict.meets(limit) else "**missed**"
         return "" if limit is None else f"{target.relation} {limit:g}: {outcome}"
 
-    reached = "fails" if verdict.value is None else f"{number(verdict.value)} {target.figure}"
-    return [target.work, reached, bound(target.must), bound(target.aim)]
+    reached = "no figure" if verdict.value is None else f"{number(verdict.value)} {target.unit}"
+    return [target.name, target.work, bound(target.must), bound(target.aim), reached]
 
 
 def targets(results: Results) -> str:
-    verdicts, unmeasured = judge(results)
-    parts = [table([["work", "plait", "must", "aim"], *map(_verdict_row, verdicts)])]
-    note = [f"This run lacks the figures for {unmeasured} targets."] if unmeasured else []
-    return "\n\n".join((parts if verdicts else []) + note)
+    verdicts = judge(results)
+    rows = [["target", "work", "must", "aim", "reached"], *map(_verdict_row, verdicts)]
+    left_out = len(TARGETS) - len(verdicts)
+    note = [f"This run left out {left_out} targets."] if left_out else []
+    return "\n\n".join(([table(rows)] if verdicts else []) + note)
 
 
 def problems(results: Results) -> str:
@@ -135,14 +131,12 @@ def problems(results: Results) -> str:
 
 def headline(results: Results) -> str:
     """Each peer is shown in whichever of its settings did best."""
-    rows = [["", *_HEADLINE_STACKS]]
+    rows = [["", *FAMILIES]]
     for title, bed, work, metric in _HEADLINES:
         row = [f"{title}, {_UNITS[metric]}"]
-        for stacks in _HEADLINE_STACKS.values():
-            cells = [cell for stack in stacks if (cell := results.cell(bed, work, stack))]
-            ran = sorted((cell.median(metric), n) for n, cell in enumerate(cells) if cell.samples)
-            best = ran[0 if metric in ("us", "pause_ms") else -1][1] if ran else 0
-            row.append(_figure(cells[best], metric, spread=False) if cells else "")
+        for stacks in FAMILIES.values():
+            cell = results.best(bed, work, stacks, metric) or results.cell(bed, work, stacks[0])
+            row.append(_figure(cell, metric, spread=False))
         rows.append(row)
     return _with_footnote(table(rows))
 

@@ -1,45 +1,37 @@
-"""The targets, and whether a run met them. Each figure compares medians of one run."""
+"""The targets, and whether a run met them. Each figure compares medians of one bed."""
 
 # ruff: noqa: RUF001 (the multiplication signs are meant)
 
-import math
 import operator
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
+from .formulas import Formula, LeftOut, NoFigure, best, combined, median, pooled, recovery_ms
 from .plan import ALTERNATING_SIZES, CUTS, MAIN_SIZES, SIZES, STRIPING_SIZES, size_name
-from .results import Cell, Results
+from .results import Results
 from .stacks import BARE, PEERS, POLICIES, STACKS
-from .timeline import Timeline
 
 _RELATIONS = {"≥": operator.ge, "≤": operator.le, "<": operator.lt}
-_SHAPED = ("equal", "unequal")
-
-
-class _NotMeasured(Exception):
-    """The run lacks a figure that a target needs."""
-
-
-class _Broken(Exception):
-    """plait failed, or broke order or content, in a work that a target needs."""
+_DIRECT = "plait-direct"
+_SUM, _PEER, _RAIL = "× the sum", "× the best peer", "× one bare rail"
 
 
 @dataclass(frozen=True)
 class Target:
+    name: str
     work: str
-    figure: str
-    compute: Callable[[], float]
+    formula: Formula
+    unit: str
     relation: str
     must: float | None
-    aim: float | None
+    aim: float | None = None
 
 
 @dataclass(frozen=True)
 class Verdict:
     target: Target
-    value: float | None  # None if plait broke; infinite if it never got there
+    value: float | None  # None if a stack failed; infinite if plait never got there
 
     def meets(self, bound: float | None) -> bool:
         if bound is None:
@@ -47,163 +39,136 @@ class Verdict:
         return self.value is not None and _RELATIONS[self.target.relation](self.value, bound)
 
 
-class _Figures:
-    def __init__(self, results: Results) -> None:
-        self._results = results
-
-    def cell(self, bed: str, work: str, stack: str = "plait") -> Cell:
-        cell = self._results.cell(bed, work, stack)
-        if cell and STACKS[stack].is_plait and not cell.sound:
-            raise _Broken
-        if not cell or not cell.samples:
-            raise _NotMeasured
-        return cell
-
-    def median(self, bed: str, work: str, metric: str, stack: str = "plait") -> float:
-        return self.cell(bed, work, stack).median(metric)
-
-    def of_sum(self, bed: str, work: str, rails_work: str, stack: str = "plait") -> float:
-        own = self.median(bed, work, "mbit", stack)
-        return own / sum(self.median(bed, rails_work, "mbit", rail) for rail in BARE)
-
-    def ratio(
-        self, bed: str, work: str, metric: str, others: Sequence[str], stack: str = "plait"
-    ) -> float:
-        """The stack's figure over the best among those of the others that ran."""
-        own = self.median(bed, work, metric, stack)
-        cells = [self._results.cell(bed, work, other) for other in others]
-        theirs = [cell.median(metric) for cell in cells if cell and cell.samples]
-        if not theirs:
-            raise _NotMeasured
-        return own / (min(theirs) if metric == "us" else max(theirs))
-
-    def worst_size(self, bed: str, kind: str, sizes: Sequence[int], others: Sequence[str]) -> float:
-        return min(self.ratio(bed, f"{kind}-{size_name(size)}", "mbit", others) for size in sizes)
-
-    def rail_mbit(self, work: str) -> float:
-        return self.median("faults", work, "mbit", "tcp-r0")
-
-    def recovery_ms(self) -> float:
-        lines = [Timeline(*each["timeline"]) for each in self.cell("faults", "slowdown").samples]
-        new_sum = 3 * self.rail_mbit("stream-1m") + self.rail_mbit("slowed-1m")
-        times = [line.recovery(0.9 * new_sum) for line in lines]
-        return statistics.median(math.inf if time is None else time * 1e3 for time in times)
-
-    def of_cuts(self, metric: str, summary: Callable[[list[float]], float]) -> float:
-        return summary([v for work in CUTS for v in self.cell("faults", work).values(metric)])
-
-    def after_cuts(self) -> float:
-        return self.of_cuts("after_mbit", statistics.median) / (3 * self.rail_mbit("stream-1m"))
-
-    def ns_over_shm(self) -> float:
-        own = self.median("node", "pingpong-8", "us", "plait-direct")
-        return (own - self.median("node", "pingpong-8", "us", "shm")) * 1e3
+def _of_sum(bed: str, work: str, rails_work: str, stack: str = "plait") -> Formula:
+    total = combined(sum, [median(bed, rails_work, rail) for rail in BARE])
+    return median(bed, work, stack) / total
 
 
-def _bandwidth(f: _Figures) -> Iterator[Target]:
-    for bed in _SHAPED:
-        work = f"4 MiB stream, {bed} rails"
-        share = partial(f.of_sum, bed, "stream-4m", "stream-4m")
-        yield Target(work, "× the sum", share, "≥", 0.95, 0.99)
-        lead = partial(f.ratio, bed, "stream-4m", "mbit", PEERS)
-        yield Target(work, "× the best peer", lead, "≥", None, 1)
-    share = partial(f.of_sum, "unequal", "single-4m", "stream-4m")
-    yield Target("4 MiB, one at a time, unequal rails", "× the sum", share, "≥", 0.8, 0.95)
-    for bed in _SHAPED:
-        for kib in (8, 64):
-            share = partial(f.of_sum, bed, f"stream-{kib}k", f"stream-{kib}k")
-            yield Target(f"{kib} KiB stream, {bed} rails", "× the sum", share, "≥", 0.85, 0.95)
-        worst = partial(f.worst_size, bed, "stream", SIZES, BARE)
-        work = f"worst size from 1 B to 64 MiB, {bed} rails"
-        yield Target(work, "× the best rail", worst, "≥", 0.9, 1)
-        for operation in ("write", "read"):
-            share = partial(f.of_sum, bed, f"{operation}-4m", "stream-4m", "plait-direct")
-            yield Target(f"4 MiB {operation}s, {bed} rails", "× the sum", share, "≥", 0.95, None)
-    work, against = "4 MiB, unshaped rails", partial(f.ratio, "unshaped", "stream-4m", "mbit")
-    yield Target(work, "× one bare rail", partial(against, BARE), "≥", 0.9, None)
-    yield Target(work, "× the best peer", partial(against, PEERS), "≥", None, 1)
+def _of_best(bed: str, work: str, others: Sequence[str], metric: str = "mbit") -> Formula:
+    return median(bed, work, "plait", metric) / best(bed, work, others, metric)
 
 
-def _small_messages(f: _Figures) -> Iterator[Target]:
-    work, against = "8 B latency between nodes", partial(f.ratio, "equal", "latency-8", "us")
-    yield Target(work, "× one bare rail", partial(against, BARE), "≤", 1.25, 1.05)
-    yield Target(work, "× the best peer", partial(against, PEERS), "≤", None, 1)
-    rate = partial(f.ratio, "equal", "stream-8", "per_second", PEERS)
-    yield Target("8 B message rate between nodes", "× the best peer", rate, "≥", 2, 10)
-    delay = partial(f.median, "equal", "burst-8", "us")
-    yield Target("last message of a burst", "µs", delay, "≤", 2000, 200)
+def _worst_size(bed: str, kind: str, sizes: Sequence[int], others: Sequence[str]) -> Formula:
+    return combined(min, [_of_best(bed, f"{kind}-{size_name(size)}", others) for size in sizes])
 
 
-def _within_a_node(f: _Figures) -> Iterator[Target]:
+def _shaped(bed: str) -> Iterator[Target]:
+    work, share = f"4 MiB stream, {bed} rails", _of_sum(bed, "stream-4m", "stream-4m")
+    yield Target(f"{bed}-4m", work, share, _SUM, "≥", 0.95, 0.99)
+    yield Target(f"{bed}-4m-peers", work, _of_best(bed, "stream-4m", PEERS), _PEER, "≥", None, 1)
+    for kib in (8, 64):
+        work = f"{kib} KiB stream, {bed} rails"
+        share = _of_sum(bed, f"stream-{kib}k", f"stream-{kib}k")
+        yield Target(f"{bed}-{kib}k", work, share, _SUM, "≥", 0.85, 0.95)
+    work, worst = f"worst size, 1 B to 64 MiB, {bed}", _worst_size(bed, "stream", SIZES, BARE)
+    yield Target(f"{bed}-sizes", work, worst, "× the best rail", "≥", 0.9, 1)
+    for verb in ("write", "read"):
+        share = _of_sum(bed, f"{verb}-4m", "stream-4m", _DIRECT)
+        yield Target(f"{bed}-{verb}", f"4 MiB {verb}s, {bed} rails", share, _SUM, "≥", 0.95)
+
+
+def _bandwidth() -> Iterator[Target]:
+    yield from _shaped("equal")
+    yield from _shaped("unequal")
+    work, share = "4 MiB, one at a time, unequal", _of_sum("unequal", "single-4m", "stream-4m")
+    yield Target("unequal-single", work, share, _SUM, "≥", 0.8, 0.95)
+    work, where = "4 MiB stream, unshaped rails", ("unshaped", "stream-4m")
+    yield Target("unshaped", work, _of_best(*where, BARE), _RAIL, "≥", 0.9)
+    yield Target("unshaped-peers", work, _of_best(*where, PEERS), _PEER, "≥", None, 1)
+
+
+def _small_messages() -> Iterator[Target]:
+    work, where = "8 B latency between nodes", ("equal", "latency-8")
+    yield Target("latency", work, _of_best(*where, BARE, "us"), _RAIL, "≤", 1.25, 1.05)
+    yield Target("latency-peers", work, _of_best(*where, PEERS, "us"), _PEER, "≤", None, 1)
+    rate = _of_best("equal", "stream-8", PEERS, "per_second")
+    yield Target("rate", "8 B message rate between nodes", rate, _PEER, "≥", 2, 10)
+    delay = median("equal", "burst-8", "plait", "us")
+    yield Target("burst", "last message of a burst", delay, "µs", "≤", 2000, 200)
+
+
+def _within_a_node() -> Iterator[Target]:
     work = "8 B latency within a node"
-    yield Target(work, "ns over bare shm", f.ns_over_shm, "≤", 150, None)
-    yield Target(
-        work, "× ob1", partial(f.ratio, "node", "latency-8", "us", ["ob1"]), "≤", None, 1.5
-    )
+    both = [median("node", "pingpong-8", stack, "us") for stack in (_DIRECT, "shm")]
+    excess = combined(lambda us: (us[0] - us[1]) * 1e3, both)
+    yield Target("node-latency", work, excess, "ns over bare shm", "≤", 150)
+    of_ob1 = _of_best("node", "latency-8", ["ob1"], "us")
+    yield Target("node-latency-ob1", work, of_ob1, "× ob1", "≤", None, 1.5)
     work = "4 MiB within a node"
-    of_shm = partial(f.ratio, "node", "pingpong-4m", "mbit", ["shm"], "plait-direct")
-    yield Target(work, "× bare shm", of_shm, "≥", 0.9, None)
-    lead = partial(f.ratio, "node", "stream-4m", "mbit", PEERS)
-    yield Target(work, "× the best peer", lead, "≥", None, 1)
+    of_shm = median("node", "pingpong-4m", _DIRECT) / median("node", "pingpong-4m", "shm")
+    yield Target("node-4m", work, of_shm, "× bare shm", "≥", 0.9)
+    yield Target("node-4m-peers", work, _of_best("node", "stream-4m", PEERS), _PEER, "≥", None, 1)
 
 
-def _scale(f: _Figures) -> Iterator[Target]:
+def _scale() -> Iterator[Target]:
     for queue in ("posted", "unexpected"):
-        cost = partial(f.median, "node", f"match-{queue}", "cost_ratio", "plait-direct")
-        yield Target(f"a match among 10,000 {queue}", "× among 10", cost, "≤", 2, 1.2)
-    work = "100,000 addresses, 8 in use"
-    cell = partial(f.cell, "addresses", "addresses", "plait-direct")
-    yield Target(
-        work, "idle connections", lambda: max(cell().values("idle_connections")), "≤", 0, 0
-    )
-    yield Target(work, "B for each", lambda: cell().median("bytes_each"), "≤", 512, 128)
-    yield Target(work, "× the cost with 8", lambda: cell().median("cost_ratio"), "≤", 1.1, None)
+        name, work = f"match-{queue}", f"a match among 10,000 {queue}"
+        cost = median("node", name, _DIRECT, "cost_ratio")
+        yield Target(name, work, cost, "× among 10", "≤", 2, 1.2)
+    work, key = "100,000 addresses, 8 in use", ("addresses", "addresses", _DIRECT)
+    connections = pooled(max, [key], "idle_connections")
+    yield Target("addresses-idle", work, connections, "idle connections", "≤", 0)
+    yield Target("addresses-memory", work, median(*key, "bytes_each"), "B for each", "≤", 512, 128)
+    yield Target("addresses-cost", work, median(*key, "cost_ratio"), "× the cost with 8", "≤", 1.1)
 
 
-def _faults(f: _Figures) -> Iterator[Target]:
-    yield Target("a rail slows tenfold", "ms to 90% of the new sum", f.recovery_ms, "≤", 1000, 200)
-    work, pause = "a rail is cut", partial(f.of_cuts, "pause_ms")
-    yield Target(work, "ms pause, median", partial(pause, statistics.median), "<", 100, None)
-    yield Target(work, "ms pause, worst", partial(pause, max), "<", None, None)
-    yield Target(work, "× the rails left", f.after_cuts, "≥", 0.9, None)
+def _faults() -> Iterator[Target]:
+    rail, slowed = (median("faults", work, "tcp-r0") for work in ("stream-1m", "slowed-1m"))
+    enough = combined(lambda mbit: 0.9 * (3 * mbit[0] + mbit[1]), [rail, slowed])
+    time = recovery_ms(("faults", "slowdown", "plait"), enough)
+    yield Target("slowdown", "a rail slows tenfold", time, "ms to 90% of the sum", "≤", 1000, 200)
+    work, cuts = "a rail is cut", [("faults", name, "plait") for name in CUTS]
+    pause = pooled(statistics.median, cuts, "pause_ms")
+    yield Target("cut-pause", work, pause, "ms pause, median", "<", 100)
+    yield Target("cut-worst", work, pooled(max, cuts, "pause_ms"), "ms pause, worst", "<", None)
+    after = pooled(statistics.median, cuts, "after_mbit") / combined(sum, [rail] * 3)
+    yield Target("cut-after", work, after, "× the rails left", "≥", 0.9)
 
 
-def _scenarios(f: _Figures) -> Iterator[Target]:
+def _scenarios() -> Iterator[Target]:
     even = "least ÷ most used rail"
     for stack in POLICIES:
-        spread = partial(f.median, "crowd", "gather", "evenness", stack)
-        yield Target(f"eight ranks on a node, {stack}", even, spread, "≥", 0.8, None)
-    for name in map(size_name, ALTERNATING_SIZES):
-        spread = partial(f.median, "equal", f"alternate-{name}", "evenness")
-        yield Target(f"8 B and {name} by turns", even, spread, "≥", 0.8, None)
+        policy = stack.partition("-")[2] or "adaptive"
+        spread = median("crowd", "gather", stack, "evenness")
+        yield Target(f"crowd-{policy}", f"eight ranks on a node, {policy}", spread, even, "≥", 0.8)
+    for size in map(size_name, ALTERNATING_SIZES):
+        spread = median("equal", f"alternate-{size}", "plait", "evenness")
+        yield Target(f"alternate-{size}", f"8 B and {size} by turns", spread, even, "≥", 0.8)
+    first, fast = ["plait-r0", "tcp-r0"], ["plait-r1", "tcp-r1"]
     for work, bed, kind, sizes, one_rail in [
-        ("only just striped, streams", "pair", "stream", STRIPING_SIZES, ["plait-r0", "tcp-r0"]),
-        ("only just striped, one at a time", "pair", "single", STRIPING_SIZES, ["plait-r0"]),
-        ("a shared bottleneck", "bottleneck", "stream", MAIN_SIZES, ["plait-r0", "tcp-r0"]),
-        ("a slow rail added, streams", "slow-fast", "stream", MAIN_SIZES, ["plait-r1", "tcp-r1"]),
+        ("only just striped, streams", "pair", "stream", STRIPING_SIZES, first),
+        ("only just striped, one at a time", "pair", "single", STRIPING_SIZES, first[:1]),
+        ("a shared bottleneck", "bottleneck", "stream", MAIN_SIZES, first),
+        ("a slow rail added, streams", "slow-fast", "stream", MAIN_SIZES, fast),
     ]:
-        worst = partial(f.worst_size, bed, kind, sizes, one_rail)
-        yield Target(work, "× one rail, worst size", worst, "≥", 0.95, 1)
-    latency = partial(f.ratio, "slow-fast", "latency-8", "us", ["plait-r1"])
-    yield Target("a slow rail added, 8 B latency", "× the fast rail", latency, "≤", 1.25, 1.05)
+        worst = _worst_size(bed, kind, sizes, one_rail)
+        yield Target(f"{bed}-{kind}", work, worst, "× one rail, worst size", "≥", 0.95, 1)
+    work = "a slow rail added, 8 B latency"
+    ratio = _of_best("slow-fast", "latency-8", fast[:1], "us")
+    yield Target("slow-fast-latency", work, ratio, "× the fast rail", "≤", 1.25, 1.05)
 
 
-def judge(results: Results) -> tuple[list[Verdict], int]:
-    """A verdict for each target that the run has figures for, and the count of the others."""
-    figures = _Figures(results)
-    verdicts, unmeasured = [], 0
-    for group in (_bandwidth, _small_messages, _within_a_node, _scale, _faults, _scenarios):
-        for target in group(figures):
-            try:
-                verdicts.append(Verdict(target, target.compute()))
-            except _Broken:
-                verdicts.append(Verdict(target, None))
-            except _NotMeasured:
-                unmeasured += 1
-    return verdicts, unmeasured
+TARGETS = {
+    target.name: target
+    for group in (_bandwidth, _small_messages, _within_a_node, _scale, _faults, _scenarios)
+    for target in group()
+}
+
+
+def judge(results: Results) -> list[Verdict]:
+    """A verdict for each target whose works were part of the run."""
+    verdicts = []
+    for target in TARGETS.values():
+        try:
+            verdicts.append(Verdict(target, target.formula.compute(results)))
+        except NoFigure:
+            verdicts.append(Verdict(target, None))
+        except LeftOut:
+            continue
+    return verdicts
 
 
 def passed(results: Results) -> bool:
-    """Whether plait ran every work soundly, and met every "must" that was measured."""
+    """Whether plait ran every work soundly, and met every "must" that was part of the run."""
     sound = all(cell.sound for cell in results.cells if STACKS[cell.stack].is_plait)
-    return sound and all(verdict.meets(verdict.target.must) for verdict in judge(results)[0])
+    return sound and all(verdict.meets(verdict.target.must) for verdict in judge(results))

@@ -21,13 +21,12 @@ class Timeline:
         times = [*self.arrivals[first:], self.end]
         return max(later - earlier for earlier, later in pairwise(times))
 
-    def recovery(self, mbit: float, window: float = 0.1) -> float | None:
-        """The seconds until a window begins that reaches `mbit`, as does all that follows."""
-        for step in range(int((self.end - window) * 100) + 1):
-            start = step / 100
-            if min(self.mbit(start, start + window), self.mbit(start, self.end)) >= mbit:
-                return start
-        return None
+    def recovery(self, mbit: float) -> float | None:
+        """The seconds until 100 ms begin that reach `mbit`, as do any 250 ms from then on."""
+        starts = [step / 100 for step in range(int((self.end - 0.25) * 100) + 1)]
+        dips = [start for start in starts if self.mbit(start, start + 0.25) < mbit]
+        later = [start for start in starts if start > max(dips, default=-1)]
+        return next((start for start in later if self.mbit(start, start + 0.1) >= mbit), None)
 
     def curve(self, step: float = 0.04) -> list[tuple[float, float]]:
         steps = range(int(self.arrivals[0] / step), int(self.end / step))

@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Callable
 
-from .job import Job, Reply, Setup
+from .job import Failure, Job, Reply, Setup, last_words
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -55,6 +55,10 @@ class Trial:
         reply = self.job.answer(seconds + drain + 3)
         self.misordered += reply.pop("misordered")
         self.corrupt += reply.pop("corrupt")
+        if reply.get("stuck"):
+            if self.setup.stack.is_plait:
+                raise Failure(f"the stream is stuck: {last_words(self.job.stderr)}")
+            self.stop()
         return reply
 
     def stop(self, *, gently: bool = False) -> None:
