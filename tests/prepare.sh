@@ -91,9 +91,12 @@ for group; do
         rust
         ;;
     dist) packages binutils dpkg-dev ;;
-    mpi) packages hostname iproute2 libopenmpi-dev mount openmpi-bin python3 util-linux ;;
+    mpi)
+        packages hostname iproute2 libfabric-bin libopenmpi-dev mount nftables openmpi-bin python3 \
+            util-linux
+        ;;
     test)
-        packages binutils dpkg-dev git libfabric-bin nftables openssh-client openssh-server \
+        packages binutils dpkg-dev git openssh-client openssh-server \
             python3-mpi4py python3-numpy python3-pip python3-pytest python3-setuptools \
             python3-wheel valgrind
         ;;
