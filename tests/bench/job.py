@@ -76,6 +76,7 @@ class Setup:
         """Starts a program that is no MPI program, on that rank's node and core."""
         node = self.places[rank]
         env = {**self.mpi.libfabric_env, **self.variables(node), "BENCH_RANK": str(rank)}
+        env["IPATH_NO_BACKTRACE"] = "1"  # or a crash under Debian's libfabric leaves a file here
         return node.spawn(["taskset", "-c", CORES[rank % len(CORES)], *command], env, timeout)
 
 

@@ -106,7 +106,7 @@ BEDS = (
         "four rails of 1000 Mbit/s",
         rails([1000] * 4),
         [
-            *_main_streams((*_EQUAL, *BARE), ["ob1-told-send"]),
+            *_main_streams((*_EQUAL, "mrail", *BARE), ["ob1-told-send"]),
             Work("latency-8", works.latency, (*_EQUAL, "tcp-r0")),
             *_streams([8], (*_EQUAL, "tcp-r0"), 0.06),
             Work("burst-8", works.burst, (*_EQUAL, "tcp-r0")),
@@ -124,11 +124,10 @@ BEDS = (
         "rails of 2000, 1000, 500 and 100 Mbit/s",
         rails([2000, 1000, 500, 100]),
         [
-            *_main_streams((*_UNEQUAL, *BARE), ["ob1-told-send"], ["ob1-told-eager"]),
+            *_main_streams((*_UNEQUAL, "mrail", *BARE), ["ob1-told-send"], ["ob1-told-eager"]),
             Work("single-4m", works.single(4 * MIB, 0.08), (*_UNEQUAL, "ob1-told-send")),
             *_sweep(("ob1-told-eager", *_FEW_RAILS), ("ob1-told", *_FEW_RAILS)),
             *_one_sided("ucx", "ucx-default"),
-            Work("pingpong-4m", clients.pingpong(4 * MIB), ("plait-direct", "mrail")),
         ],
     ),
     BedPlan(

@@ -89,6 +89,8 @@ def _mrail(_: Mpi, node: Node) -> dict[str, str]:
         "LD_LIBRARY_PATH": "",
         "FI_PROVIDER": "tcp;ofi_rxm;ofi_mrail",
         "FI_OFI_MRAIL_ADDR": ",".join(nic.ip for nic in node.nics.values()),
+        # Its striping, the default above 16 KiB, fails over tcp.
+        "FI_OFI_MRAIL_CONFIG": "-1:round-robin",
     }
 
 
@@ -98,7 +100,7 @@ BARE = ("tcp-r0", "tcp-r1", "tcp-r2", "tcp-r3")
 LNX = ("lnx-per-msg", "lnx-per-peer")
 OB1 = ("ob1", "ob1-told", "ob1-told-send", "ob1-told-eager")
 UCX = ("ucx", "ucx-default")
-PEERS = (*LNX, *OB1, *UCX)
+PEERS = (*LNX, *OB1, *UCX, "mrail")
 FAMILIES = {"plait": ("plait",), "one rail": BARE, "LNX": LNX, "ob1": OB1, "UCX": UCX}
 
 STACKS = {
@@ -139,6 +141,6 @@ STACKS = {
             _plus(_ucx, UCX_MAX_EAGER_RAILS="1", UCX_MAX_RNDV_RAILS="2", UCX_MAX_RMA_RAILS="1"),
         ),
         Stack("shm", "libfabric's shm provider", lambda *_: {"FI_PROVIDER": "shm"}, "libfabric"),
-        Stack("mrail", "libfabric's ofi_mrail", _mrail, "libfabric"),
+        Stack("mrail", "libfabric's ofi_mrail, without MPI", _mrail, "libfabric"),
     ]
 }

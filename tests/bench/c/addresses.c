@@ -48,9 +48,10 @@ static double time_batch(struct world *world) {
 
 static void populate(struct world *world, const char *folder, uint32_t count, size_t offset) {
     world->fabric = fabric_open(FI_TAGGED);
-    world->sender = fabric_endpoint(&world->fabric);
     for (int peer = 0; peer < IN_USE; peer++)
-        world->receivers[peer] = fabric_endpoint(&world->fabric);
+        world->receivers[peer] = fabric_endpoint(&world->fabric, IN_USE);
+    double before = resident_bytes();
+    world->sender = fabric_endpoint(&world->fabric, count);
     char idle[sizeof world->sender.address];
     uint32_t original;
     if (offset + sizeof original > world->sender.address_size)
@@ -58,7 +59,6 @@ static void populate(struct world *world, const char *folder, uint32_t count, si
     fetch(folder, "idle", idle, world->sender.address_size);
     memcpy(&original, idle + offset, sizeof original);
 
-    double before = resident_bytes();
     for (uint32_t index = 0, peer = 0; index < count; index++) {
         if (peer < IN_USE && index == count / IN_USE * peer) {
             world->in_use[peer] = fabric_insert(&world->sender, world->receivers[peer].address);
@@ -74,7 +74,7 @@ static void populate(struct world *world, const char *folder, uint32_t count, si
 
 static void stay_idle(const char *folder) {
     struct fabric fabric = fabric_open(FI_TAGGED);
-    struct endpoint endpoint = fabric_endpoint(&fabric);
+    struct endpoint endpoint = fabric_endpoint(&fabric, IN_USE);
     publish(folder, "idle", endpoint.address, endpoint.address_size);
     sleep(60);
 }
@@ -98,7 +98,7 @@ int main(int argc, char **argv) {
     double between = resident_bytes();
     time_batch(&many);
     double on_use = (resident_bytes() - between) - (between - before);
-    double growth = many.resident_growth + (on_use > 0 ? on_use : 0);
+    double growth = many.resident_growth - few.resident_growth + (on_use > 0 ? on_use : 0);
 
     for (int batch = 0; batch < BATCHES; batch++) {
         few.batches[batch] = time_batch(&few);

@@ -2,6 +2,7 @@
 #include "fabric.h"
 
 #include <limits.h>
+#include <string.h>
 #include <unistd.h>
 
 struct fabric fabric_open(uint64_t caps) {
@@ -17,6 +18,9 @@ struct fabric fabric_open(uint64_t caps) {
     hints->domain_attr->threading = FI_THREAD_DOMAIN;
     CHECK(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &opened.info));
     fi_freeinfo(hints);
+    /* ofi_mrail's fi_endpoint refuses the tag format that its own fi_getinfo gives. */
+    if (strstr(opened.info->fabric_attr->prov_name, "ofi_mrail"))
+        opened.info->ep_attr->mem_tag_format = 0;
 
     struct fi_cq_attr cq = {.format = FI_CQ_FORMAT_TAGGED};
     CHECK(fi_fabric(opened.info->fabric_attr, &opened.fabric, NULL));
@@ -25,9 +29,9 @@ struct fabric fabric_open(uint64_t caps) {
     return opened;
 }
 
-struct endpoint fabric_endpoint(const struct fabric *fabric) {
+struct endpoint fabric_endpoint(const struct fabric *fabric, size_t peers) {
     struct endpoint opened = {.address_size = sizeof opened.address};
-    struct fi_av_attr av = {.type = FI_AV_TABLE};
+    struct fi_av_attr av = {.type = FI_AV_TABLE, .count = peers};
     CHECK(fi_av_open(fabric->domain, &av, &opened.av, NULL));
     CHECK(fi_endpoint(fabric->domain, fabric->info, &opened.ep, NULL));
     CHECK(fi_ep_bind(opened.ep, &opened.av->fid, 0));
@@ -39,8 +43,9 @@ struct endpoint fabric_endpoint(const struct fabric *fabric) {
 
 fi_addr_t fabric_insert(const struct endpoint *endpoint, const void *address) {
     fi_addr_t inserted = FI_ADDR_NOTAVAIL;
-    if (fi_av_insert(endpoint->av, address, 1, &inserted, 0, NULL) != 1)
-        DIE("fi_av_insert refused an address");
+    int count = fi_av_insert(endpoint->av, address, 1, &inserted, 0, NULL);
+    if (count != 1)
+        DIE("fi_av_insert: %s", count < 0 ? fi_strerror(-count) : "the address was refused");
     return inserted;
 }
 

@@ -54,7 +54,8 @@ static inline struct operation *begin(struct operation *operation) {
 }
 
 struct fabric fabric_open(uint64_t caps);
-struct endpoint fabric_endpoint(const struct fabric *fabric);
+/* `peers` is how many addresses will be inserted. */
+struct endpoint fabric_endpoint(const struct fabric *fabric, size_t peers);
 fi_addr_t fabric_insert(const struct endpoint *endpoint, const void *address);
 void fabric_poll(const struct fabric *fabric);
 void fabric_wait(const struct fabric *fabric, const struct operation *operation);
