@@ -1,6 +1,7 @@
 //! `plait pingpong`: a server and a client that check and measure any RDM provider.
 //! They swap addresses and results over TCP; the client's options decide what is run.
 
+use std::net::IpAddr;
 use std::process::{self, ExitCode};
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -173,19 +174,16 @@ impl Args {
         }
     }
 
-    fn find(&self, provider: &str, request: &Request) -> Result<Info> {
-        providers::find(
-            provider,
-            self.domain.as_deref().unwrap_or_default(),
-            request.tagged,
-        )
+    fn find(&self, provider: &str, request: &Request, address: Option<IpAddr>) -> Result<Info> {
+        let list = providers::find(provider, request.tagged)?;
+        providers::choose(&list, self.domain.as_deref(), address)
     }
 }
 
 /// Runs this side's part and fills in the report. The link is closed only once that is printed.
 fn converse(args: &Args, report: &mut Report) -> Result<Link> {
     // A mistake in the options shows now, and not when the other side comes.
-    args.find(&report.provider, &args.request())?;
+    args.find(&report.provider, &args.request(), None)?;
     let (mut channel, request) = match &args.server {
         Some(server) => {
             let (hosts, request) = ([server.clone()], args.request());
@@ -243,9 +241,9 @@ fn connect(
     channel: &mut Channel,
     report: &mut Report,
 ) -> Result<Link> {
-    let opened = args.find(&report.provider, request).and_then(|list| {
-        // Of several interfaces, the one that carries the control connection is known to work.
-        let info = providers::at_address(&list, channel.local_address().ok());
+    // Of several interfaces, the one that carries the control connection is known to work.
+    let found = args.find(&report.provider, request, channel.local_address().ok());
+    let opened = found.and_then(|info| {
         (report.provider, report.domain) = (info.provider_name().into(), info.domain_name().into());
         let limit = info.ep().max_msg_size;
         let too_large = request
@@ -258,7 +256,12 @@ fn connect(
             "{} sends at most {limit} bytes at once",
             report.provider
         );
-        let link = Link::open(info, request.tagged, request.plan.memory(), args.patience())?;
+        let link = Link::open(
+            &info,
+            request.tagged,
+            request.plan.memory(),
+            args.patience(),
+        )?;
         Ok((
             Contact {
                 provider: report.provider.clone(),

@@ -3,7 +3,7 @@
 use std::env;
 use std::net::IpAddr;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use plait_ffi::{API_VERSION, Info, InfoRef, sockaddr, sys};
 
 use crate::exercise::link;
@@ -17,19 +17,11 @@ pub fn unhide() {
     unsafe { env::remove_var(FILTER) };
 }
 
-/// The endpoints that can carry a link. An empty `domain` is any.
-pub fn find(provider: &str, domain: &str, tagged: bool) -> Result<Info> {
-    let ask = |domain| {
-        let hints = link::hints(provider, domain, tagged);
-        Info::get(API_VERSION, None, None, 0, Some(&hints))
-    };
-    ask(domain).map_err(|error| match ask("") {
-        Ok(all) => {
-            let domains = distinct(&all, InfoRef::domain_name).join(", ");
-            anyhow!("{provider} has no domain '{domain}'; it has {domains}")
-        }
-        Err(_) => explain_absence(provider, error),
-    })
+/// The endpoints that can carry a link.
+pub fn find(provider: &str, tagged: bool) -> Result<Info> {
+    let hints = link::hints(provider, tagged);
+    Info::get(API_VERSION, None, None, 0, Some(&hints))
+        .map_err(|error| explain_absence(provider, error))
 }
 
 fn explain_absence(provider: &str, error: plait_ffi::Error) -> anyhow::Error {
@@ -59,13 +51,30 @@ fn distinct(list: &Info, name: fn(&InfoRef) -> &str) -> Vec<&str> {
     names
 }
 
-/// The entry whose source is `address`, or else the provider's first choice.
-pub fn at_address(list: &Info, address: Option<IpAddr>) -> &InfoRef {
-    let source = |entry: &InfoRef| sockaddr::source_of(entry).map(|source| source.ip());
-    let mut first_choice = list
-        .iter()
-        .filter(|entry| entry.provider_name() == list.provider_name());
-    first_choice
-        .find(|entry| address.is_some() && source(entry) == address)
-        .unwrap_or(list)
+/// Of the entries for `domain`, the one whose source is `address`, or else the first.
+/// The domain is not left to the hints, since tcp ignores it there.
+pub fn choose(list: &Info, domain: Option<&str>, address: Option<IpAddr>) -> Result<Info> {
+    let provider = list.provider_name();
+    let fits = |entry: &&InfoRef| {
+        entry.provider_name() == provider && domain.is_none_or(|name| entry.domain_name() == name)
+    };
+    let is_elsewhere = |entry: &&InfoRef| {
+        sockaddr::source_of(entry).is_none_or(|source| Some(source.ip()) != address)
+    };
+    let Some(best) = list.iter().filter(fits).min_by_key(is_elsewhere) else {
+        let (domain, known) = (
+            domain.unwrap_or_default(),
+            distinct(list, InfoRef::domain_name),
+        );
+        bail!(
+            "{provider} has no domain '{domain}'; it has {}",
+            known.join(", ")
+        );
+    };
+    let mut info = best.dup();
+    // It refuses to open an endpoint with the tag format that it offers.
+    if provider.ends_with("ofi_mrail") {
+        info.ep_mut().mem_tag_format = 0;
+    }
+    Ok(info)
 }

@@ -72,7 +72,7 @@ impl Survey {
                 .get(rail)
                 .cloned()
                 .context("there is no such rail"),
-            None => providers::find(plait_config::NAME, "", true),
+            None => providers::find(plait_config::NAME, true),
         }
     }
 }

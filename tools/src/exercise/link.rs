@@ -25,10 +25,9 @@ const LOOK_FOR_NEWS: Duration = Duration::from_millis(100);
 pub type Span = Range<usize>;
 
 /// What a [`Link`] needs of a provider, and every mode that it can live with.
-pub fn hints(provider: &str, domain: &str, tagged: bool) -> Info {
+pub fn hints(provider: &str, tagged: bool) -> Info {
     let mut hints = Info::new();
     hints.set_provider_name(provider);
-    hints.set_domain_name(domain);
     hints.raw_mut().caps = if tagged { sys::FI_TAGGED } else { sys::FI_MSG };
     hints.raw_mut().mode = sys::FI_CONTEXT | sys::FI_CONTEXT2;
     hints.ep_mut().type_ = sys::FI_EP_RDM;

@@ -12,9 +12,11 @@ use serde::{Deserialize, Serialize};
 use link::{Link, Span};
 use stream::{Audit, Tally};
 
-const STEP: Span = 0..256;
-const ACK_IN: Span = 256..257;
-const ACK_OUT: Span = 512..513;
+// Apart for each direction: the sides may change roles while a last send is still pending.
+const STEP_IN: Span = 0..256;
+const STEP_OUT: Span = 256..512;
+const ACK_IN: Span = 512..513;
+const ACK_OUT: Span = 768..769;
 const DATA: usize = 4096;
 const STREAM_BUFFERS: usize = 16;
 /// A burst is acknowledged every `WINDOW` messages, and runs at most two windows ahead:
@@ -108,7 +110,7 @@ pub fn lead(link: &mut Link, plan: &Plan) -> Outcome {
 pub fn follow(link: &mut Link) -> Outcome {
     outcome_of(|outcome| {
         loop {
-            link.post_receive(STEP)?;
+            link.post_receive(STEP_IN)?;
             let filled = link.receive()?;
             match serde_json::from_slice(link.bytes(filled)).context("a stray message arrived")? {
                 Step::ReceiveStream(count) => {
@@ -136,7 +138,7 @@ fn outcome_of(work: impl FnOnce(&mut Outcome) -> Result<()>) -> Outcome {
 
 fn announce(link: &mut Link, step: Step) -> Result<()> {
     let text = serde_json::to_vec(&step)?;
-    let span = STEP.start..STEP.start + text.len();
+    let span = STEP_OUT.start..STEP_OUT.start + text.len();
     link.drain_sends(0)?;
     link.bytes(span.clone()).copy_from_slice(&text);
     link.send_with_completion(span)
