@@ -1,0 +1,88 @@
+"""plait over a rail that enforces cxi's rules; see strict/strict.h. No cxi hardware is involved."""
+
+from pathlib import Path
+
+import pytest
+
+from bed import OMPI4, OMPI5, compile_c, plait_env, rails, read_stats
+from clients import TOPICS, passed, run_ranks
+
+KEY = "job-4711"
+REGISTER = {"STRICT_REGISTER": "1"}
+
+
+@pytest.fixture
+def strict_folder():
+    sources = sorted((Path(__file__).parent / "strict").glob("*.c"))
+    flags = ["-shared", "-fPIC", "-fvisibility=hidden", "-lfabric"]
+    return compile_c(*sources, flags=flags, name="libstrict-fi.so").parent
+
+
+@pytest.fixture
+def over_strict(make_bed, strict_folder, tmp_path):
+    def run(*words, env, rail_list="strict:r0,r1"):
+        plait = plait_env(rails=rail_list, stats=tmp_path)
+        plait["FI_PROVIDER_PATH"] += f":{strict_folder}"
+        return run_ranks(make_bed(rails(2)).nodes, words, plait | env)
+
+    return run
+
+
+def rails_used(folder):
+    entries = (rail for endpoint in read_stats(folder) for rail in endpoint["rails"])
+    return {rail["name"] for rail in entries if rail["bytes_sent"]} - {"shm"}
+
+
+@pytest.mark.parametrize(
+    ("stack", "demands"),
+    [
+        pytest.param(OMPI4, REGISTER, id="libfabric1-registered"),
+        pytest.param(OMPI5, {}, id="libfabric2"),
+        pytest.param(OMPI4, {}, id="libfabric1", marks=pytest.mark.long),
+        pytest.param(OMPI5, REGISTER, id="libfabric2-registered", marks=pytest.mark.long),
+    ],
+)
+def test_the_contract_holds_over_strict_rails(over_strict, tmp_path, stack, demands):
+    env = {"STRICT_AUTH_KEY": KEY, **demands, **stack.libfabric_env}
+    passed(over_strict("--auth-key", KEY, *TOPICS, env=env))
+    assert rails_used(tmp_path) == {"strict:r0", "strict:r1"}
+
+
+def test_a_strict_rail_works_beside_a_tcp_rail(over_strict, tmp_path):
+    env = {"FI_PLAIT_POLICY": "round-robin"}
+    passed(over_strict("matching", "order", env=env, rail_list="strict:r0+tcp:r1"))
+    assert rails_used(tmp_path) == {"strict:r0", "tcp:r1"}
+
+
+@pytest.mark.long
+def test_a_message_larger_than_the_rails_limit_arrives_whole(over_strict):
+    case = "forms.a_message_over_4_gib_arrives_whole"
+    passed(over_strict("--seconds", 240, case, env={"FI_PLAIT_POLICY": "sticky"}))
+
+
+@pytest.mark.parametrize("key", [[], ["--auth-key", "job-0815"]], ids=["none", "another"])
+def test_the_rails_get_no_key_but_the_applications(over_strict, key):
+    results = over_strict(*key, "probe", env={"STRICT_AUTH_KEY": KEY})
+    assert "BROKEN RULE: a domain is opened with the job's auth_key" in results[0].stderr
+
+
+@pytest.mark.parametrize(
+    ("case", "demands", "rule"),
+    [
+        ("keep_them_all", {}, None),
+        ("keep_them_all", REGISTER, "a buffer is registered"),
+        ("use_tag_bit_48", {}, "a tag has 48 bits"),
+        ("send_two_pieces", {}, "a message has one piece"),
+        ("inject_too_much", {}, "a message is within inject_size"),
+        ("change_a_buffer_in_flight", {}, "a send's buffer is left alone"),
+        ("use_a_region_that_is_not_bound", {}, "a region is bound to the endpoint"),
+    ],
+)
+def test_the_strict_provider_catches_a_broken_rule(make_bed, strict_folder, case, demands, rule):
+    node = make_bed(rails(1)).nodes[0]
+    env = {"FI_PROVIDER_PATH": str(strict_folder), **demands}
+    results = run_ranks([node, node], ["--provider", "strict", f"rules.{case}"], env)
+    if rule is None:
+        passed(results)
+    else:
+        assert any(f"BROKEN RULE: {rule}" in result.stderr for result in results)
