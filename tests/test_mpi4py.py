@@ -1,0 +1,120 @@
+"""mpi4py's own tests pass over plait wherever they pass over libfabric's plain TCP."""
+
+import pytest
+
+from bed import MPICH, OMPI4, OMPI5, STACKS, over_libfabric, over_plait, rails, read_stats
+from mpi4py_suite import Suite, fetch_tests
+
+MESSAGES = {
+    "point-to-point": ["test_p2p_*", "test_msgzero.*", "test_util_pkl5.*"],
+    "requests": ["test_request.*", "test_grequest.*", "test_threads.*", "test_comm*"],
+    "collectives": ["test_cco_*"],
+}
+QUICK_MESSAGES = [
+    "test_p2p_obj.*World.*",
+    "test_p2p_obj_matched.*World.*",
+    "test_p2p_buf.*World.test*Probe*",
+    "test_request.*",
+    "test_threads.*",
+    "test_cco_obj.*World.*",
+]
+WINDOWS = ["test_rma*", "test_win.*"]
+QUICK_WINDOWS = [
+    f"test_rma.*World.test{name}"
+    for name in ("PutGet", "FetchAndOp", "CompareAndSwap", "Fence", "StartCompletePostWait")
+]
+LAYOUTS = {"one-node": (2, 0), "two-nodes": (1, 1)}
+
+
+@pytest.fixture(scope="session")
+def sources(tmp_path_factory):
+    return tmp_path_factory.mktemp("mpi4py")
+
+
+def adding(transport, **variables):
+    return lambda stack, node: {**transport(stack, node), **variables}
+
+
+@pytest.fixture
+def compare(make_bed, sources, tmp_path):
+    """Runs tests over plait, and those that fail over `plain`. Gives plait's statistics."""
+
+    def compare(stack, layout, patterns, plain, thread_level="multiple", **variables):
+        bed = make_bed(rails(2))
+        suite = Suite(bed, stack, fetch_tests(stack, sources), LAYOUTS[layout], thread_level)
+        outcomes = suite.run(patterns, adding(over_plait(stats=tmp_path), **variables))
+        for name, result in outcomes.failed.items():
+            assert name in suite.run([name], plain).failed, (
+                f"{name} fails only over plait: {result}"
+            )
+        print(
+            f"{len(outcomes.passed)} passed, {len(outcomes.skipped)} skipped by mpi4py;"
+            f" failed over both: {list(outcomes.failed)}"
+        )
+        assert len(outcomes.passed) > len(outcomes.failed)
+        stats = read_stats(tmp_path)
+        used = {rail["name"] for entry in stats for rail in entry["rails"] if rail["bytes_sent"]}
+        assert used == {"shm"} if layout == "one-node" else used - {"shm"}
+        return stats
+
+    return compare
+
+
+def total(stats, counter):
+    return sum(endpoint[counter] for endpoint in stats)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("stack", STACKS, ids=str)
+def test_some_message_tests_pass(compare, stack, layout):
+    stats = compare(stack, layout, QUICK_MESSAGES, over_libfabric())
+    assert total(stats, "sends") > 1000 and total(stats, "receives") > 1000
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("group", MESSAGES)
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("stack", STACKS, ids=str)
+def test_all_message_tests_pass(compare, stack, layout, group):
+    stats = compare(stack, layout, MESSAGES[group], over_libfabric())
+    assert total(stats, "sends") > 100 and total(stats, "receives") > 100
+
+
+@pytest.fixture(
+    params=[
+        pytest.param(("two-nodes", QUICK_WINDOWS), id="some"),
+        pytest.param(("two-nodes", WINDOWS), id="all-two-nodes", marks=pytest.mark.long),
+        pytest.param(("one-node", WINDOWS), id="all-one-node", marks=pytest.mark.long),
+    ]
+)
+def windows(request):
+    return request.param
+
+
+def made_one_sided_calls(stats):
+    counts = {counter: total(stats, counter) for counter in ("reads", "writes", "atomics")}
+    print(counts)
+    return all(counts.values())
+
+
+def test_window_tests_pass_under_mpich(compare, windows):
+    assert made_one_sided_calls(compare(MPICH, *windows, over_libfabric("tcp;ofi_rxm")))
+
+
+def test_window_tests_pass_under_osc_rdma_and_btl_ofi(compare, windows):
+    # Open MPI's btl ofi refuses ofi_rxm, so its own btl tcp is the measure.
+    plain = adding(
+        over_libfabric(),
+        OMPI_MCA_osc="rdma",
+        OMPI_MCA_btl="self,tcp",
+        OMPI_MCA_btl_tcp_if_include="r0",
+    )
+    stats = compare(OMPI5, *windows, plain, OMPI_MCA_osc="rdma", OMPI_MCA_btl="self,ofi")
+    assert made_one_sided_calls(stats)
+
+
+def test_window_tests_pass_as_messages_under_open_mpi_4(compare, windows):
+    # osc pt2pt refuses MPI_THREAD_MULTIPLE.
+    plain = adding(over_libfabric("tcp;ofi_rxm"), OMPI_MCA_osc="pt2pt")
+    stats = compare(OMPI4, *windows, plain, "serialized", OMPI_MCA_osc="pt2pt")
+    assert total(stats, "sends") > 1000
