@@ -64,7 +64,7 @@ def _arguments() -> argparse.Namespace:
         "--out",
         type=Path,
         help="folder of results.json and the plots (default: target/bench, or"
-        " target/bench/partial with a filter)",
+        " target/bench/partial with a filter or --env)",
     )
     add("--update", action="store_true", help="replace the beds of --bed in the saved run")
     add("--docs", action="store_true", help="put the run into README.md and docs/")
@@ -74,7 +74,7 @@ def _arguments() -> argparse.Namespace:
     filters = [kind for kind in _FILTERS if getattr(arguments, kind)]
     if arguments.update and filters != ["bed"]:
         parser.error("--update replaces whole beds: give --bed, and no other filter")
-    partial = bool(filters) and not arguments.update
+    partial = bool(filters or arguments.env) and not arguments.update
     if arguments.docs and (partial or arguments.env):
         parser.error("--docs takes a whole run with default settings, or --update")
     arguments.out = arguments.out or (_OUT / "partial" if partial else _OUT)

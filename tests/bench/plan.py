@@ -116,7 +116,7 @@ BEDS = (
                 for n in ALTERNATING_SIZES
             ),
             *_one_sided("ucx"),
-            Work("pingpong-4m", clients.pingpong(4 * MIB), ("plait-direct", "mrail")),
+            Work("pingpong-4m", clients.pingpong(4 * MIB), ("plait-direct", "mrail"), once=True),
         ],
     ),
     BedPlan(

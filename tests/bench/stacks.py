@@ -43,9 +43,6 @@ def _lnx(selection: str) -> Variables:
             "FI_PROVIDER": "lnx,shm,tcp,ofi_rxm",
             "FI_LNX_PROV_LINKS": f"shm+tcp;ofi_rxm:{','.join(node.nics)}",
             "FI_LNX_MULTI_RAIL_SELECTION": selection,
-            # Lets 64 KiB go without a rendezvous.
-            "FI_OFI_RXM_BUFFER_SIZE": "66000",
-            "FI_OFI_RXM_COMP_PER_PROGRESS": "16",
         }
 
     return variables

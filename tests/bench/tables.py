@@ -36,8 +36,6 @@ _HEADLINES = [
 
 def number(value: float) -> str:
     """Three significant digits, or all before the point."""
-    if math.isinf(value):
-        return "never"
     digits = max(2 - math.floor(math.log10(abs(value))), 0) if value else 0
     return f"{value:,.{digits}f}"
 
@@ -105,7 +103,10 @@ def _verdict_row(verdict: Verdict) -> list[str]:
         outcome = "met" if verdict.meets(limit) else "**missed**"
         return "" if limit is None else f"{target.relation} {limit:g}: {outcome}"
 
-    reached = "no figure" if verdict.value is None else f"{number(verdict.value)} {target.unit}"
+    if verdict.value is None or math.isinf(verdict.value):
+        reached = "no figure" if verdict.value is None else "never"
+    else:
+        reached = f"{number(verdict.value)} {target.unit}"
     return [target.name, target.work, bound(target.must), bound(target.aim), reached]
 
 
