@@ -1,0 +1,117 @@
+//! Whether a peer is alive, whatever the path.
+//!
+//! The deadline runs only while something needs the peer, from the first question that it has
+//! left unanswered.
+
+use crate::ids::{MILLIS, NEVER, Nanos, SECONDS};
+use crate::notice::Victim;
+use crate::path::Direction;
+
+/// A probe shows interest for this long.
+const PROBE_INTEREST: Nanos = 2 * SECONDS;
+/// Paths to a peer are looked after for this long after it was last needed.
+const AFTERCARE: Nanos = 10 * SECONDS;
+/// A timer this late means that this process was not running.
+const OVERSLEPT: Nanos = 250 * MILLIS;
+
+#[derive(Default)]
+pub struct Liveness {
+    pub last_reached: Nanos,
+    unreached_since: Option<Nanos>,
+    /// It has answered promptly from this time on.
+    pub steady_since: Nanos,
+    pub last_needed: Nanos,
+    pub next_round: Nanos,
+    unanswered_rounds: u32,
+    /// A call that was told to try again.
+    pub attempt: Option<Victim>,
+    /// The latest probe for a message from this peer.
+    pub probe: Option<(Victim, Nanos)>,
+    /// Since when data was lost, and none got through. Small packets may pass all the while.
+    starved_since: [Option<Nanos>; 2],
+}
+
+impl Liveness {
+    pub fn reached(&mut self, now: Nanos) {
+        if self
+            .unreached_since
+            .take()
+            .is_some_and(|since| now > since + OVERSLEPT)
+        {
+            self.steady_since = now;
+        }
+        if std::mem::take(&mut self.unanswered_rounds) > 2 {
+            self.next_round = now;
+        }
+        (self.last_reached, self.attempt) = (now, None);
+    }
+
+    /// An answer is awaited. True when none was before.
+    pub fn ask(&mut self, now: Nanos) -> bool {
+        let is_first = self.unreached_since.is_none();
+        self.unreached_since.get_or_insert(now);
+        is_first
+    }
+
+    /// All paths were pinged. Rounds thin out while nothing answers.
+    pub fn round_was_sent(&mut self, now: Nanos) {
+        self.ask(now);
+        self.next_round = now + ((5 * MILLIS) << (self.unanswered_rounds / 2).min(8));
+        self.unanswered_rounds += 1;
+    }
+
+    pub fn starve(&mut self, direction: Direction, now: Nanos) {
+        self.starved_since[direction as usize].get_or_insert(now);
+    }
+
+    #[inline]
+    pub fn feed(&mut self, direction: Direction) {
+        self.starved_since[direction as usize] = None;
+    }
+
+    /// Starts each look at the peer. `late` is how long after its time the look comes.
+    pub fn observe(&mut self, is_needed: bool, late: Nanos, now: Nanos) {
+        let clocks = self
+            .starved_since
+            .iter_mut()
+            .chain([&mut self.unreached_since]);
+        if is_needed {
+            self.last_needed = now;
+            clocks
+                .flatten()
+                .filter(|_| late > OVERSLEPT)
+                .for_each(|since| *since = now.min(*since + late));
+        } else {
+            clocks.for_each(|since| *since = None);
+        }
+    }
+
+    pub fn recent_probe(&self, now: Nanos) -> Option<Victim> {
+        self.probe
+            .filter(|probe| now < probe.1 + PROBE_INTEREST)
+            .map(|probe| probe.0)
+    }
+
+    pub fn is_in_care(&self, now: Nanos) -> bool {
+        now < self.last_needed + AFTERCARE
+    }
+
+    pub fn unreached_since(&self) -> Option<Nanos> {
+        self.unreached_since
+    }
+
+    /// Since when the deadline has been running.
+    pub fn in_trouble_since(&self) -> Option<Nanos> {
+        self.starved_since
+            .into_iter()
+            .chain([self.unreached_since])
+            .flatten()
+            .min()
+    }
+
+    pub fn deadline(&self, timeout: Option<Nanos>) -> Nanos {
+        self.in_trouble_since()
+            .zip(timeout)
+            .map_or(NEVER, |(since, timeout)| since + timeout)
+    }
+}

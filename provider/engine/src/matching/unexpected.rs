@@ -1,0 +1,84 @@
+//! Messages that wait for a receive.
+
+use super::chains::{Chains, Queue, Slot};
+use super::{Class, Selector};
+use crate::ids::PeerId;
+
+/// Each index costs memory for every message. Further classes of receive take turns.
+const MAX_INDEXES: usize = 6;
+
+pub struct Unexpected<T> {
+    queue: Queue<(PeerId, u64, T)>,
+    /// One for each class of receive that has asked lately, the latest first.
+    indexes: Vec<(Class, Chains)>,
+}
+
+impl<T> Default for Unexpected<T> {
+    fn default() -> Self {
+        Self {
+            queue: Queue::default(),
+            indexes: Vec::new(),
+        }
+    }
+}
+
+impl<T> Unexpected<T> {
+    #[inline]
+    pub fn push(&mut self, source: PeerId, tag: u64, message: T) {
+        self.queue.push((source, tag, message));
+    }
+
+    /// The oldest message that the selector takes.
+    #[inline]
+    pub fn find(&mut self, selector: &Selector) -> Option<Slot> {
+        let oldest = self.queue.first()?;
+        let (source, tag, _) = *self.queue.get(oldest);
+        if selector.takes(source, tag) {
+            Some(oldest)
+        } else {
+            self.look_up(selector)
+        }
+    }
+
+    fn look_up(&mut self, selector: &Selector) -> Option<Slot> {
+        let key = selector.key();
+        match self
+            .indexes
+            .iter()
+            .position(|(class, _)| *class == key.class)
+        {
+            Some(0) => {}
+            Some(position) => self.indexes[..=position].rotate_right(1),
+            None => {
+                self.indexes.truncate(MAX_INDEXES - 1);
+                self.indexes.insert(0, (key.class, Chains::default()));
+            }
+        }
+        let (class, chains) = &mut self.indexes[0];
+        for slot in self.queue.since(chains.covers) {
+            let (source, tag, _) = *self.queue.get(slot);
+            chains.push(class.key(source, tag), slot);
+        }
+        chains.covers = self.queue.next_serial();
+        chains.first(&key)
+    }
+
+    #[inline]
+    pub fn get(&self, slot: Slot) -> &T {
+        &self.queue.get(slot).2
+    }
+
+    #[inline]
+    pub fn remove(&mut self, slot: Slot) -> T {
+        let serial = self.queue.serial(slot);
+        let (source, tag, message) = self.queue.remove(slot);
+        for (class, chains) in self
+            .indexes
+            .iter_mut()
+            .filter(|(_, chains)| serial < chains.covers)
+        {
+            chains.remove(class.key(source, tag), slot);
+        }
+        message
+    }
+}

@@ -1,0 +1,108 @@
+//! How fast a path delivers, and how soon.
+//!
+//! Speed is bytes delivered over the time that the path had bytes to deliver. A path that
+//! finishes early so reads faster and is given more, until all are busy equally long.
+
+use crate::ids::{MICROS, MILLIS, Nanos};
+
+/// 1 Gbit/s, until something is measured.
+const ASSUMED_BYTES_PER_NS: f64 = 0.125;
+/// The weight of a guess, as busy time.
+const GUESS_NS: f64 = 50.0 * MICROS as f64;
+/// Samples fade over this much busy time.
+const MEMORY_NS: f64 = 12.0 * MILLIS as f64;
+
+#[derive(Clone, Debug)]
+pub struct Speed {
+    bytes_per_ns: f64,
+    weight_ns: f64,
+    /// Busy time before this has been counted.
+    mark: Nanos,
+    pub is_measured: bool,
+    pub last_sample: Nanos,
+    /// As of the last sample, without the guesses since.
+    measured: f64,
+}
+
+impl Default for Speed {
+    fn default() -> Self {
+        Self {
+            bytes_per_ns: ASSUMED_BYTES_PER_NS,
+            weight_ns: GUESS_NS,
+            mark: 0,
+            is_measured: false,
+            last_sample: 0,
+            measured: 0.0,
+        }
+    }
+}
+
+impl Speed {
+    pub fn bytes_per_ns(&self) -> f64 {
+        self.bytes_per_ns
+    }
+
+    pub fn last_measured(&self) -> Option<f64> {
+        self.is_measured.then_some(self.measured)
+    }
+
+    pub fn time_for(&self, bytes: usize) -> Nanos {
+        (bytes as f64 / self.bytes_per_ns) as Nanos
+    }
+
+    /// Busy time counts from `time`.
+    pub fn start(&mut self, time: Nanos) {
+        self.mark = time;
+    }
+
+    pub fn delivered(&mut self, bytes: usize, time: Nanos) {
+        // One pause of either process must not pass for a slow path.
+        let longest = 4 * self.time_for(bytes) + MILLIS;
+        let busy = time
+            .saturating_sub(self.mark)
+            .clamp(bytes as Nanos / 256 + 1, longest.max(bytes as Nanos)) as f64;
+        let kept = self.weight_ns / (1.0 + busy / MEMORY_NS);
+        self.weight_ns = kept + busy;
+        self.set((self.bytes_per_ns * kept + bytes as f64) / self.weight_ns);
+        self.mark = self.mark.max(time);
+        (self.is_measured, self.last_sample, self.measured) = (true, time, self.bytes_per_ns);
+    }
+
+    /// Takes a figure from elsewhere, to be overruled soon by any sample.
+    pub fn guess(&mut self, bytes_per_ns: f64, now: Nanos) {
+        self.set(bytes_per_ns);
+        self.weight_ns = self.weight_ns.min(MEMORY_NS / 8.0);
+        self.last_sample = now;
+    }
+
+    fn set(&mut self, bytes_per_ns: f64) {
+        self.bytes_per_ns = bytes_per_ns.clamp(1e-5, 256.0);
+    }
+}
+
+/// A round trip of a small packet. Delays only ever add, so it follows the low samples.
+#[derive(Clone, Debug, Default)]
+pub struct RoundTrip {
+    estimate: Nanos,
+    samples: u32,
+}
+
+impl RoundTrip {
+    pub fn sample(&mut self, time: Nanos) {
+        self.estimate = match time.checked_sub(self.estimate) {
+            Some(excess) if self.samples > 0 => self.estimate + excess.min(self.estimate) / 16,
+            _ => time.max(1),
+        };
+        self.samples = self.samples.saturating_add(1);
+    }
+
+    /// Zero before the first sample.
+    pub fn rough(&self) -> Nanos {
+        self.estimate
+    }
+
+    /// `None` while a few unlucky samples could still be all that there is.
+    pub fn settled(&self) -> Option<Nanos> {
+        (self.samples >= 6).then_some(self.estimate)
+    }
+}

@@ -1,0 +1,274 @@
+//! A path: one local rail to one rail of one peer, and the account of what is on it.
+
+pub mod health;
+mod meter;
+pub mod pairing;
+mod set;
+
+use std::collections::VecDeque;
+
+use self::health::Health;
+use self::meter::{RoundTrip, Speed};
+pub use self::set::{Direction, Paths};
+use crate::host::Route;
+use crate::ids::{ChunkId, MILLIS, Nanos, RailId};
+use crate::limits::MAX_BODY;
+use crate::wire::frame::Grant;
+use crate::wire::packet::Report;
+
+/// Fewer bytes than this say more about latency than about speed.
+const LEAST_SAMPLE: usize = 4096;
+/// A path holds this much of its own time, so a sudden slowdown strands little on it.
+const QUEUE_TIME: Nanos = 6 * MILLIS;
+const LEAST_WINDOW: usize = 128 << 10;
+const MAX_WINDOW: usize = 32 << 20;
+
+/// Packets that this end sends.
+#[derive(Debug, Default)]
+pub struct Outbound {
+    pub speed: Speed,
+    pub stamp: u32,
+    reported: u32,
+    reported_chunks: u16,
+    /// The stamp and time of a small packet that had the path to itself.
+    timed: Option<(u32, Nanos)>,
+    /// Since when something has waited for the peer's report, or for the rail to take it.
+    pub waiting_since: Option<Nanos>,
+    /// When the chunks that the peer has granted should be through.
+    pub chunks_until: Nanos,
+    /// Grants that the rail had no room for.
+    pub grants: VecDeque<Grant>,
+}
+
+/// Packets and chunks that this end receives.
+#[derive(Debug, Default)]
+pub struct Inbound {
+    pub speed: Speed,
+    stamp: u32,
+    stamp_arrived: Nanos,
+    chunks: u16,
+    pub report_is_owed: bool,
+    pub last_heard: Nanos,
+    /// Chunks that are granted, with their lengths, oldest first.
+    pub expected: VecDeque<(ChunkId, usize)>,
+    pub expected_bytes: usize,
+    /// Since when the oldest of them has been the oldest.
+    pub oldest_since: Nanos,
+    /// Bytes of packets that held up the chunks since the last sample.
+    interleaved: usize,
+}
+
+#[derive(Debug)]
+pub struct Path {
+    pub local: RailId,
+    pub remote: RailId,
+    pub route: Option<Route>,
+    pub health: Health,
+    pub round_trip: RoundTrip,
+    pub out: Outbound,
+    pub inbound: Inbound,
+    /// A ping that is not answered yet: when it left, and whether it wants a hello.
+    pub pong_owed: Option<(Nanos, bool)>,
+    /// The pairing of rails chose it, so it is expected to work.
+    pub is_planned: bool,
+    /// It is tried in place of a planned path that does not answer.
+    pub is_spare: bool,
+    /// The user has been told of its trouble.
+    pub was_reported: bool,
+}
+
+fn is_after(a: u32, b: u32) -> bool {
+    (a.wrapping_sub(b) as i32) > 0
+}
+
+impl Path {
+    pub fn new(local: RailId, remote: RailId, now: Nanos) -> Self {
+        Self {
+            local,
+            remote,
+            route: None,
+            health: Health::new(now),
+            round_trip: RoundTrip::default(),
+            out: Outbound::default(),
+            inbound: Inbound::default(),
+            pong_owed: None,
+            is_planned: false,
+            is_spare: false,
+            was_reported: false,
+        }
+    }
+
+    pub fn speed(&mut self, direction: Direction) -> &mut Speed {
+        match direction {
+            Direction::Out => &mut self.out.speed,
+            Direction::In => &mut self.inbound.speed,
+        }
+    }
+
+    pub fn window(&self, speed: &Speed) -> usize {
+        if !speed.is_measured {
+            return LEAST_WINDOW;
+        }
+        let time = QUEUE_TIME + 2 * self.round_trip.rough();
+        ((speed.bytes_per_ns() * time as f64) as usize).clamp(LEAST_WINDOW, MAX_WINDOW)
+    }
+
+    pub fn packet_bytes_in_flight(&self) -> usize {
+        self.out.stamp.wrapping_sub(self.out.reported) as usize
+    }
+
+    /// Whether the peer has seen that stamp, or a later one.
+    pub fn has_passed(&self, stamp: u32) -> bool {
+        !is_after(stamp, self.out.reported)
+    }
+
+    /// A packet that wants a report has left.
+    pub fn sent(&mut self, len: usize, now: Nanos) {
+        if self.packet_bytes_in_flight() == 0 {
+            self.out.speed.start(now + self.round_trip.rough());
+            self.out.timed =
+                (len < LEAST_SAMPLE).then_some((self.out.stamp.wrapping_add(len as u32), now));
+        }
+        self.out.stamp = self.out.stamp.wrapping_add(len as u32);
+        self.out.waiting_since.get_or_insert(now);
+    }
+
+    /// True when the report shows that something new got through.
+    pub fn take_report(&mut self, report: &Report, now: Nanos) -> bool {
+        let (stamp, chunks) = (report.stamp.get(), report.chunks.get());
+        let has_packets = is_after(stamp, self.out.reported) && !is_after(stamp, self.out.stamp);
+        let has_chunks = (chunks.wrapping_sub(self.out.reported_chunks) as i16) > 0;
+        if has_chunks {
+            self.out.reported_chunks = chunks;
+        }
+        if has_packets {
+            let arrived = now.saturating_sub(report.held_ns.get().into());
+            if let Some((_, left)) = self
+                .out
+                .timed
+                .take()
+                .filter(|timed| timed.0 == stamp && arrived > timed.1)
+            {
+                self.round_trip.sample(arrived - left);
+            }
+            // Behind chunks, a packet's time is not its own.
+            if self.packet_bytes_in_flight() >= LEAST_SAMPLE
+                && self.out.chunks_until + QUEUE_TIME < now
+            {
+                self.out
+                    .speed
+                    .delivered(stamp.wrapping_sub(self.out.reported) as usize, arrived);
+            }
+            self.out.reported = stamp;
+        }
+        if has_packets || has_chunks {
+            self.out.waiting_since = (self.packet_bytes_in_flight() > 0).then_some(now);
+            self.health.acquit();
+        }
+        has_packets || has_chunks
+    }
+
+    pub fn packet_arrived(&mut self, stamp: u32, len: usize, now: Nanos) {
+        let inbound = &mut self.inbound;
+        inbound.last_heard = now;
+        if is_after(stamp, inbound.stamp) {
+            (inbound.stamp, inbound.stamp_arrived, inbound.report_is_owed) = (stamp, now, true);
+        }
+        if !inbound.expected.is_empty() {
+            inbound.interleaved += len;
+        }
+    }
+
+    pub fn report(&self, now: Nanos) -> Report {
+        Report {
+            your_rail: self.remote.0,
+            my_rail: self.local.0,
+            chunks: self.inbound.chunks.into(),
+            stamp: self.inbound.stamp.into(),
+            held_ns: u32::try_from(now - self.inbound.stamp_arrived)
+                .unwrap_or(u32::MAX)
+                .into(),
+        }
+    }
+
+    pub fn expect(&mut self, chunk: ChunkId, len: usize, now: Nanos) {
+        let inbound = &mut self.inbound;
+        if inbound.expected.is_empty() {
+            inbound.speed.start(now);
+            (inbound.oldest_since, inbound.interleaved) = (now, 0);
+        }
+        inbound.expected.push_back((chunk, len));
+        inbound.expected_bytes += len;
+    }
+
+    /// The rail has let go of an expected chunk.
+    pub fn settle(&mut self, chunk: ChunkId, len: usize, has_arrived: bool, now: Nanos) {
+        let inbound = &mut self.inbound;
+        let Some(position) = inbound
+            .expected
+            .iter()
+            .position(|expected| expected.0 == chunk)
+        else {
+            return;
+        };
+        inbound.expected.remove(position);
+        inbound.expected_bytes -= len;
+        if position == 0 {
+            inbound.oldest_since = now;
+        }
+        if has_arrived {
+            let bytes = len + std::mem::take(&mut inbound.interleaved);
+            if bytes >= LEAST_SAMPLE {
+                inbound.speed.delivered(bytes, now);
+            }
+            (inbound.chunks, inbound.report_is_owed, inbound.last_heard) =
+                (inbound.chunks.wrapping_add(1), true, now);
+        }
+    }
+
+    /// Since when something that should have come through has not.
+    pub fn silent_since(&self) -> Option<Nanos> {
+        if !self.health.is_up() {
+            return Some(self.health.since());
+        }
+        let inbound = &self.inbound;
+        let for_chunks =
+            (!inbound.expected.is_empty()).then(|| inbound.oldest_since.max(inbound.last_heard));
+        [self.out.waiting_since, for_chunks]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    /// The bytes of expected chunks that should still be on their way.
+    pub fn chunk_bytes_in_flight(&self, now: Nanos) -> usize {
+        let inbound = &self.inbound;
+        let Some(&(_, oldest)) = inbound.expected.front() else {
+            return 0;
+        };
+        let through = (now - inbound.oldest_since) as f64 * inbound.speed.bytes_per_ns();
+        inbound.expected_bytes - oldest.min(through as usize)
+    }
+
+    /// The bytes that a packet would queue behind.
+    pub fn backlog(&self, now: Nanos) -> usize {
+        let chunks =
+            self.out.chunks_until.saturating_sub(now) as f64 * self.out.speed.bytes_per_ns();
+        self.packet_bytes_in_flight() + chunks as usize
+    }
+
+    /// How long a healthy path may be silent.
+    pub fn expected_silence(&self) -> Nanos {
+        let oldest_chunk = self.inbound.expected.front().map_or(0, |oldest| oldest.1);
+        let packets = self
+            .out
+            .speed
+            .time_for(self.packet_bytes_in_flight().min(MAX_BODY));
+        self.round_trip.rough() + packets.max(self.inbound.speed.time_for(oldest_chunk))
+    }
+
+    /// Nothing that is on it will be heard of again.
+    pub fn write_off(&mut self) {
+        (self.out.reported, self.out.timed, self.out.waiting_since) = (self.out.stamp, None, None);
+    }
+}

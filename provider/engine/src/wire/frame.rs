@@ -1,0 +1,383 @@
+//! Frames: the units of a lane. Each is a word that holds its kind, flags and payload length,
+//! the words of its kind, and the payload.
+
+use arrayvec::ArrayVec;
+
+use super::{Malformed, Reader};
+use crate::atomic::{Atomic, Datatype, Op};
+use crate::buffer::{Buffer, Extent, MAX_EXTENTS};
+use crate::limits::HEADER_COST;
+
+const TAGGED: u8 = 1;
+const HAS_DATA: u8 = 2;
+const FETCHES: u8 = 4;
+const DENIED: u8 = 8;
+
+/// What a message is matched by, and what its completion shows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Envelope {
+    pub tagged: bool,
+    pub tag: u64,
+    /// Remote CQ data.
+    pub data: Option<u64>,
+}
+
+/// A place in a peer's registered memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub key: u64,
+    pub address: u64,
+}
+
+/// One end of a path, in one opening of its rail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct End {
+    pub rail: u8,
+    /// The low 24 bits.
+    pub generation: u32,
+}
+
+impl End {
+    pub fn new(rail: u8, generation: u32) -> Self {
+        Self {
+            rail,
+            generation: generation & 0xff_ffff,
+        }
+    }
+
+    fn pack(self) -> u64 {
+        u64::from(self.generation) << 8 | u64::from(self.rail)
+    }
+
+    fn unpack(bits: u64) -> Self {
+        Self::new(bits as u8, (bits >> 8) as u32)
+    }
+}
+
+/// The receiver expects these bytes of `op` under `tag`, on that path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grant {
+    pub op: u64,
+    pub offset: u64,
+    pub len: u64,
+    pub tag: u64,
+    pub from: End,
+    pub to: End,
+    /// The receiver's view of the path, for placing small messages around the chunks.
+    pub bytes_per_ms: u32,
+    pub backlog: u32,
+}
+
+/// `op` is always the name that the frame's first sender gave an operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Frame {
+    /// A whole message.
+    Eager(Envelope),
+    /// A message to be pulled. The payload lists its extents.
+    Request {
+        envelope: Envelope,
+        op: u64,
+    },
+    Write {
+        op: u64,
+        target: Target,
+        data: Option<u64>,
+    },
+    /// A write to be pulled. The payload lists its extents.
+    WriteRequest {
+        op: u64,
+        target: Target,
+        data: Option<u64>,
+    },
+    Read {
+        op: u64,
+        target: Target,
+        len: u64,
+    },
+    /// The payload holds the operands, then the values to compare with.
+    Atomic {
+        op: u64,
+        target: Target,
+        data: Option<u64>,
+        atomic: Atomic,
+    },
+    Grant(Grant),
+    /// Asks a local peer for bytes that cannot be copied out of its memory.
+    Fetch {
+        op: u64,
+        offset: u64,
+        len: u64,
+    },
+    /// Answers the oldest `Fetch`.
+    Piece,
+    /// The operation is over. The payload holds what it read.
+    Done {
+        op: u64,
+        denied: bool,
+    },
+    /// Answers a large `Read`: pull it from `source`. The payload lists the extents.
+    Offer {
+        op: u64,
+        source: u64,
+    },
+    /// A granted chunk will not come.
+    Lost {
+        tag: u64,
+    },
+    /// A rail was reopened. The payload is its new entry.
+    Moved {
+        rail: u8,
+    },
+}
+
+pub type Head = ArrayVec<u8, 56>;
+
+#[inline]
+fn head<const WORDS: usize>(
+    kind: u8,
+    flags: u8,
+    extra: [u8; 2],
+    payload_len: usize,
+    words: [u64; WORDS],
+) -> Head {
+    let first = u32::from_le_bytes([kind, flags, extra[0], extra[1]]);
+    let mut head = [[0; 8]; 7];
+    head[0] = (u64::from(first) | (payload_len as u64) << 32).to_le_bytes();
+    head[1..=WORDS].copy_from_slice(&words.map(u64::to_le_bytes));
+    let bytes: [u8; 56] = zerocopy::transmute!(head);
+    let mut head = Head::from(bytes);
+    head.truncate(8 + 8 * WORDS);
+    head
+}
+
+fn flag_if(flag: u8, set: bool) -> u8 {
+    if set { flag } else { 0 }
+}
+
+impl Frame {
+    /// All but the payload.
+    #[inline(always)]
+    pub fn encode(&self, len: usize) -> Head {
+        let data_flag = |data: Option<u64>| flag_if(HAS_DATA, data.is_some());
+        let flags_of =
+            |envelope: Envelope| flag_if(TAGGED, envelope.tagged) | data_flag(envelope.data);
+        let write = |kind, op, target: Target, data: Option<u64>| {
+            head(
+                kind,
+                data_flag(data),
+                [0; 2],
+                len,
+                [op, target.key, target.address, data.unwrap_or(0)],
+            )
+        };
+        match *self {
+            Self::Eager(envelope) => head(
+                0,
+                flags_of(envelope),
+                [0; 2],
+                len,
+                [envelope.tag, envelope.data.unwrap_or(0)],
+            ),
+            Self::Request { envelope, op } => head(
+                1,
+                flags_of(envelope),
+                [0; 2],
+                len,
+                [envelope.tag, envelope.data.unwrap_or(0), op],
+            ),
+            Self::Write { op, target, data } => write(2, op, target, data),
+            Self::WriteRequest { op, target, data } => write(3, op, target, data),
+            Self::Read {
+                op,
+                target,
+                len: wanted,
+            } => head(4, 0, [0; 2], len, [op, target.key, target.address, wanted]),
+            Self::Atomic {
+                op,
+                target,
+                data,
+                atomic,
+            } => head(
+                5,
+                data_flag(data) | flag_if(FETCHES, atomic.fetches),
+                [atomic.op as u8, atomic.datatype as u8],
+                len,
+                [
+                    op,
+                    target.key,
+                    target.address,
+                    data.unwrap_or(0),
+                    atomic.count as u64,
+                ],
+            ),
+            Self::Grant(grant) => {
+                let ends = grant.from.pack() | grant.to.pack() << 32;
+                let view = u64::from(grant.bytes_per_ms) | u64::from(grant.backlog) << 32;
+                head(
+                    16,
+                    0,
+                    [0; 2],
+                    len,
+                    [grant.op, grant.offset, grant.len, grant.tag, ends, view],
+                )
+            }
+            Self::Fetch {
+                op,
+                offset,
+                len: wanted,
+            } => head(17, 0, [0; 2], len, [op, offset, wanted]),
+            Self::Piece => head(18, 0, [0; 2], len, []),
+            Self::Done { op, denied } => head(19, flag_if(DENIED, denied), [0; 2], len, [op]),
+            Self::Offer { op, source } => head(20, 0, [0; 2], len, [op, source]),
+            Self::Lost { tag } => head(21, 0, [0; 2], len, [tag]),
+            Self::Moved { rail } => head(22, 0, [rail, 0], len, []),
+        }
+    }
+
+    /// Takes one frame and its payload off the front of `bytes`.
+    #[inline(always)]
+    pub fn decode<'a>(bytes: &mut &'a [u8]) -> Result<(Self, &'a [u8]), Malformed> {
+        let mut reader = Reader(bytes);
+        let first = reader.word()?;
+        let [kind, flags, a, b] = (first as u32).to_le_bytes();
+        let data = |word| (flags & HAS_DATA != 0).then_some(word);
+        let envelope = |reader: &mut Reader| {
+            Ok(Envelope {
+                tagged: flags & TAGGED != 0,
+                tag: reader.word()?,
+                data: data(reader.word()?),
+            })
+        };
+        let target = |reader: &mut Reader| {
+            Ok(Target {
+                key: reader.word()?,
+                address: reader.word()?,
+            })
+        };
+        let from = &mut reader;
+        let frame = match kind {
+            0 => Self::Eager(envelope(from)?),
+            1 => Self::Request {
+                envelope: envelope(from)?,
+                op: from.word()?,
+            },
+            2 => Self::Write {
+                op: from.word()?,
+                target: target(from)?,
+                data: data(from.word()?),
+            },
+            3 => Self::WriteRequest {
+                op: from.word()?,
+                target: target(from)?,
+                data: data(from.word()?),
+            },
+            4 => Self::Read {
+                op: from.word()?,
+                target: target(from)?,
+                len: from.word()?,
+            },
+            5 => Self::Atomic {
+                op: from.word()?,
+                target: target(from)?,
+                data: data(from.word()?),
+                atomic: Atomic {
+                    op: Op::from_number(a.into())
+                        .ok_or(Malformed::Invalid("an unknown atomic operation"))?,
+                    datatype: Datatype::from_number(b.into())
+                        .ok_or(Malformed::Invalid("an unknown datatype"))?,
+                    count: from.word()? as usize,
+                    fetches: flags & FETCHES != 0,
+                },
+            },
+            16 => Self::Grant(Grant {
+                op: from.word()?,
+                offset: from.word()?,
+                len: from.word()?,
+                tag: from.word()?,
+                from: End::unpack(from.number(4)?),
+                to: End::unpack(from.number(4)?),
+                bytes_per_ms: from.number(4)? as u32,
+                backlog: from.number(4)? as u32,
+            }),
+            17 => Self::Fetch {
+                op: from.word()?,
+                offset: from.word()?,
+                len: from.word()?,
+            },
+            18 => Self::Piece,
+            19 => Self::Done {
+                op: from.word()?,
+                denied: flags & DENIED != 0,
+            },
+            20 => Self::Offer {
+                op: from.word()?,
+                source: from.word()?,
+            },
+            21 => Self::Lost { tag: from.word()? },
+            22 => Self::Moved { rail: a },
+            _ => return Err(Malformed::Invalid("an unknown frame")),
+        };
+        let payload = reader.bytes((first >> 32) as usize)?;
+        *bytes = reader.0;
+        Ok((frame, payload))
+    }
+
+    /// The envelope, if this frame is a message.
+    #[inline]
+    pub fn envelope(&self) -> Option<Envelope> {
+        match *self {
+            Self::Eager(envelope) | Self::Request { envelope, .. } => Some(envelope),
+            _ => None,
+        }
+    }
+
+    /// The credit that it takes: what the receiver may have to keep for its application.
+    #[inline]
+    pub fn cost(&self, payload_len: usize) -> u64 {
+        match self {
+            Self::Eager(_) | Self::Request { .. } => HEADER_COST + payload_len as u64,
+            Self::Write { data: Some(_), .. }
+            | Self::WriteRequest { data: Some(_), .. }
+            | Self::Atomic { data: Some(_), .. } => HEADER_COST,
+            _ => 0,
+        }
+    }
+
+    /// Whether the frame that begins with this byte belongs to the control lane.
+    #[inline]
+    pub fn is_control(first_byte: u8) -> bool {
+        first_byte >= 16
+    }
+}
+
+/// Lists a buffer's extents. Only a peer on the same node is shown their addresses.
+pub fn encode_extents(buffer: &Buffer, with_addresses: bool) -> ArrayVec<u8, { 16 * MAX_EXTENTS }> {
+    let words = |extent: &Extent| {
+        [
+            if with_addresses { extent.address } else { 0 },
+            extent.len as u64,
+        ]
+    };
+    buffer
+        .extents()
+        .iter()
+        .flat_map(words)
+        .flat_map(u64::to_le_bytes)
+        .collect()
+}
+
+pub fn decode_extents(bytes: &[u8]) -> Result<Buffer, Malformed> {
+    let invalid = Malformed::Invalid("a bad list of extents");
+    let mut reader = Reader(bytes);
+    let mut extents = ArrayVec::<_, MAX_EXTENTS>::new();
+    while !reader.0.is_empty() {
+        let extent = Extent {
+            address: reader.word()?,
+            len: reader.word()? as usize,
+        };
+        extents.try_push(extent).map_err(|_| invalid)?;
+    }
+    Buffer::gather(extents)
+        .filter(|buffer| buffer.len() <= isize::MAX as usize)
+        .ok_or(invalid)
+}

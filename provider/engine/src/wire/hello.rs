@@ -1,0 +1,103 @@
+//! The handshake's body: all that did not fit into the address.
+
+use super::address::{ADDRESS_LEN, Address, RailAddress};
+use super::{Malformed, Reader, printable};
+use crate::limits::MAX_RAILS;
+
+/// One rail of an endpoint, as its peers know it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RailEntry {
+    /// How often it has been reopened.
+    pub generation: u32,
+    pub near: bool,
+    /// Its first address, which takes packets for as long as the endpoint lives.
+    pub home: RailAddress,
+    pub current: RailAddress,
+}
+
+impl RailEntry {
+    pub fn fresh(address: RailAddress, near: bool) -> Self {
+        Self {
+            generation: 0,
+            near,
+            home: address.clone(),
+            current: address,
+        }
+    }
+
+    pub fn encode(&self, to: &mut Vec<u8>) {
+        to.extend(self.generation.to_le_bytes());
+        to.extend([u8::from(self.near), self.home.kind]);
+        for address in [&self.home, &self.current] {
+            to.push(address.bytes.len() as u8);
+            to.extend(address.bytes());
+        }
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
+        Self::read(&mut Reader(bytes))
+    }
+
+    fn read(reader: &mut Reader) -> Result<Self, Malformed> {
+        let generation = reader.number(4)? as u32;
+        let (near, kind) = (reader.byte()? != 0, reader.byte()?);
+        let mut address = || {
+            let len = reader.byte()?;
+            RailAddress::checked(kind, reader.bytes(len.into())?)
+        };
+        Ok(Self {
+            generation,
+            near,
+            home: address()?,
+            current: address()?,
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hello {
+    /// With the whole host name.
+    pub address: Address,
+    /// What the sender wants in the `slot` of packets to it.
+    pub slot: u32,
+    pub rank_on_node: u32,
+    pub rails: Vec<RailEntry>,
+}
+
+impl Hello {
+    pub fn encode(&self) -> Vec<u8> {
+        let host = &self.address.host.as_bytes()[..self.address.host.len().min(255)];
+        let mut bytes = [
+            &self.address.encode()[..],
+            &self.slot.to_le_bytes(),
+            &self.rank_on_node.to_le_bytes(),
+            &[host.len() as u8],
+            host,
+            &[self.rails.len() as u8],
+        ]
+        .concat();
+        self.rails.iter().for_each(|rail| rail.encode(&mut bytes));
+        bytes
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
+        let mut reader = Reader(bytes);
+        let mut address = Address::decode(reader.bytes(ADDRESS_LEN)?)?;
+        let (slot, rank_on_node) = (reader.number(4)? as u32, reader.number(4)? as u32);
+        let host_len = reader.byte()?;
+        address.host = printable(reader.bytes(host_len.into())?);
+        let count = usize::from(reader.byte()?);
+        if count > MAX_RAILS {
+            return Err(Malformed::Invalid("too many rails"));
+        }
+        let rails = (0..count)
+            .map(|_| RailEntry::read(&mut reader))
+            .collect::<Result<_, _>>()?;
+        Ok(Self {
+            address,
+            slot,
+            rank_on_node,
+            rails,
+        })
+    }
+}

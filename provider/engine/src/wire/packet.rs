@@ -1,0 +1,127 @@
+//! A packet: a header, reports on the paths, and a body.
+//!
+//! Every header repeats the sender's acknowledgements and credit, so any packet may be lost.
+
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use super::{Malformed, Reader};
+use crate::limits::{MAX_BODY, MAX_PATHS};
+
+pub const MAX_HEAD: usize = size_of::<Header>() + MAX_PATHS * size_of::<Report>();
+/// The `slot` of a packet whose sender has not been greeted.
+pub const NO_SLOT: u32 = u32::MAX;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Frames of the data lane.
+    Data = 0,
+    /// Frames of the control lane.
+    Control = 1,
+    Ack = 2,
+    /// Asks for a pong on the same path. The body is empty, or a hello.
+    Ping = 3,
+    Pong = 4,
+    /// The sender has closed its endpoint.
+    Bye = 5,
+}
+
+pub mod flag {
+    /// The sender waits for the acknowledgement.
+    pub const ACK_NOW: u8 = 1;
+    /// The sender doubts a path, and the receiver should test its own direction.
+    pub const ALARM: u8 = 2;
+    /// The sender has messages, and no credit for them.
+    pub const BLOCKED: u8 = 4;
+    /// An untagged message is among them.
+    pub const BLOCKED_UNTAGGED: u8 = 8;
+    /// Something that needs no receive is behind them: a one-sided operation, or a close.
+    pub const INSISTS: u8 = 16;
+    /// The sender's application waits for something, so it may never receive unless helped.
+    pub const WAITING: u8 = 32;
+}
+
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct Header {
+    pub magic: u8,
+    pub version: u8,
+    pub kind: u8,
+    pub flags: u8,
+    /// The sender's rail.
+    pub rail: u8,
+    pub reports: u8,
+    pub body_len: U32,
+    /// The receiver's number for the sender.
+    pub slot: U32,
+    /// Counts what the sender has put on this path.
+    pub stamp: U32,
+    /// See [`session`].
+    pub session: U64,
+    /// The body's position in its lane; in a ping and its pong, when the ping left.
+    pub seq: U64,
+    /// How far the data lane and the control lane have been carried out.
+    pub acked: [U64; 2],
+    pub credit: U64,
+}
+
+/// What has arrived on one path.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct Report {
+    /// The rail of the endpoint that reads the report.
+    pub your_rail: u8,
+    pub my_rail: u8,
+    /// Counts the chunks, which carry no stamp.
+    pub chunks: U16,
+    pub stamp: U32,
+    /// How long ago that stamp arrived.
+    pub held_ns: U32,
+}
+
+const _: () = assert!(size_of::<Header>() == 58 && size_of::<Report>() == 12);
+
+/// Ties a packet to both endpoints and to its direction.
+pub fn session(source_incarnation: u64, destination_incarnation: u64) -> u64 {
+    source_incarnation ^ destination_incarnation.rotate_left(16)
+}
+
+#[derive(Debug)]
+pub struct Packet<'a> {
+    pub kind: Kind,
+    pub header: &'a Header,
+    pub reports: &'a [Report],
+    pub body: &'a [u8],
+}
+
+impl<'a> Packet<'a> {
+    pub fn decode(bytes: &'a [u8]) -> Result<Self, Malformed> {
+        Reader(bytes).preamble()?;
+        let (header, rest) = Header::ref_from_prefix(bytes).map_err(|_| Malformed::Truncated)?;
+        let (reports, body) = <[Report]>::ref_from_prefix_with_elems(rest, header.reports.into())
+            .map_err(|_| Malformed::Truncated)?;
+        let kinds = [
+            Kind::Data,
+            Kind::Control,
+            Kind::Ack,
+            Kind::Ping,
+            Kind::Pong,
+            Kind::Bye,
+        ];
+        let kind = *kinds
+            .get(usize::from(header.kind))
+            .ok_or(Malformed::Invalid("an unknown kind"))?;
+        match header.body_len.get() as usize {
+            len if len > MAX_BODY || len < body.len() => {
+                Err(Malformed::Invalid("an oversized body"))
+            }
+            len if len > body.len() => Err(Malformed::Truncated),
+            _ => Ok(Self {
+                kind,
+                header,
+                reports,
+                body,
+            }),
+        }
+    }
+}
