@@ -56,3 +56,24 @@ fn print_completions(shell: Shell) -> Result<ExitCode> {
     output::print(&String::from_utf8(script)?)?;
     Ok(ExitCode::SUCCESS)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_page_has_every_command_and_option() {
+        let page = include_str!("../../man/plait.1").replace("\\-", "-");
+        let plait = Command::command();
+        plait.clone().debug_assert();
+        for command in plait.get_subcommands().filter(|it| !it.is_hide_set()) {
+            let heading = format!(".SH PLAIT {}\n", command.get_name().to_uppercase());
+            let (_, rest) = page.split_once(&heading).expect(&heading);
+            let section = rest.split("\n.SH ").next().unwrap();
+            for option in command.get_arguments().filter_map(|it| it.get_long()) {
+                let is_there = option == "json" || section.contains(&format!("--{option}"));
+                assert!(is_there, "{heading} lacks --{option}");
+            }
+        }
+    }
+}

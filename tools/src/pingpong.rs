@@ -54,7 +54,7 @@ pub struct Args {
     #[arg(short, long, default_value = "tagged", value_parser = ["tagged", "msg"])]
     mode: String,
     /// Give up after this many seconds without progress [default: 10; no limit for a client to come]
-    #[arg(short, long, value_parser = parse::seconds)]
+    #[arg(short, long, value_parser = parse::seconds, value_name = "SECONDS")]
     timeout: Option<Duration>,
     /// Print JSON
     #[arg(long)]

@@ -1,25 +1,19 @@
 //! `plait stats`: sums up the files that a job wrote under `FI_PLAIT_STATS=DIR`,
 //! and points at the rails and ranks that lag.
 
+mod findings;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use plait_config::stats::Stats;
+use plait_config::stats::{Stats, VERSION};
 use serde::Serialize;
 
 use crate::{output, table};
-
-const FILE_VERSION: u64 = 1;
-/// A speed under this share of its fellows' lags.
-const LAGGING: f64 = 0.5;
-/// A rank that held this many bytes that it had not asked for yet, and
-/// `LATE_FACTOR` times as many as the typical rank, posts its receives late.
-const LATE_BYTES: u64 = 1 << 20;
-const LATE_FACTOR: f64 = 4.0;
-const SHARED_MEMORY: &str = "shm";
+use findings::Finding;
 
 /// Sum up a job's statistics, and point at the rail or rank that lags
 #[derive(clap::Args)]
@@ -65,14 +59,6 @@ struct RankTotal {
     failovers: u64,
 }
 
-#[derive(Serialize)]
-struct Finding {
-    kind: &'static str,
-    rail: Option<String>,
-    ranks: Vec<String>,
-    message: String,
-}
-
 pub fn run(args: &Args) -> Result<ExitCode> {
     let summary = summarize(&load(&args.dir)?);
     output::report(&summary, args.json, render)?;
@@ -114,8 +100,8 @@ fn read(path: &Path) -> Result<Stats> {
     let value: serde_json::Value = serde_json::from_slice(&fs::read(path)?)?;
     let version = &value["version"];
     ensure!(
-        version == FILE_VERSION,
-        "its version is {version}, not {FILE_VERSION}"
+        version == VERSION,
+        "its version is {version}, not {VERSION}"
     );
     Ok(serde_json::from_value(value)?)
 }
@@ -140,10 +126,7 @@ fn speed(stats: &Stats, rail: &str) -> Option<f64> {
 
 fn summarize(endpoints: &[Stats]) -> Summary {
     let (rails, ranks) = (rail_totals(endpoints), rank_totals(endpoints));
-    let mut findings = failing_rails(endpoints, &rails);
-    findings.extend(lagging_rails(&rails));
-    findings.extend(lagging_ranks(endpoints, &rails));
-    findings.extend(late_receivers(&ranks));
+    let findings = findings::all(endpoints, &rails, &ranks);
     let mut hosts: Vec<&str> = endpoints.iter().map(|stats| stats.host.as_str()).collect();
     hosts.sort_unstable();
     hosts.dedup();
@@ -197,111 +180,6 @@ fn rank_totals(endpoints: &[Stats]) -> Vec<RankTotal> {
     let same_process =
         |one: &Stats, other: &Stats| (&one.host, one.pid) == (&other.host, other.pid);
     endpoints.chunk_by(same_process).map(total).collect()
-}
-
-fn names_where(endpoints: &[Stats], wanted: impl Fn(&Stats) -> bool) -> Vec<String> {
-    let mut names: Vec<String> = endpoints
-        .iter()
-        .filter(|stats| wanted(stats))
-        .map(name)
-        .collect();
-    names.dedup();
-    names
-}
-
-fn failing_rails(endpoints: &[Stats], rails: &[RailTotal]) -> Vec<Finding> {
-    let finding = |rail: &RailTotal| {
-        let ranks = names_where(endpoints, |stats| {
-            stats
-                .rails
-                .iter()
-                .any(|own| own.name == rail.name && own.failovers > 0)
-        });
-        let message = format!(
-            "{} failed over {}, seen by {}",
-            rail.name,
-            output::count(rail.failovers as usize, "time"),
-            output::some_of(&ranks)
-        );
-        Finding {
-            kind: "failing-rail",
-            rail: Some(rail.name.clone()),
-            ranks,
-            message,
-        }
-    };
-    rails
-        .iter()
-        .filter(|rail| rail.failovers > 0)
-        .map(finding)
-        .collect()
-}
-
-/// The network rails that were measured, with their speeds.
-fn measured(rails: &[RailTotal]) -> impl Iterator<Item = (&str, f64)> {
-    let network = rails.iter().filter(|rail| rail.name != SHARED_MEMORY);
-    network.filter_map(|rail| Some((rail.name.as_str(), rail.speed_mbit?)))
-}
-
-fn lagging_rails(rails: &[RailTotal]) -> Vec<Finding> {
-    let Some((fastest, best)) = measured(rails).max_by(|one, other| one.1.total_cmp(&other.1))
-    else {
-        return Vec::new();
-    };
-    let finding = |(rail, speed): (&str, f64)| Finding {
-        kind: "slow-rail",
-        rail: Some(rail.to_owned()),
-        ranks: Vec::new(),
-        message: format!("{rail} lags: {speed:.0} Mbit/s, where {fastest} does {best:.0}"),
-    };
-    measured(rails)
-        .filter(|&(_, speed)| speed < best * LAGGING)
-        .map(finding)
-        .collect()
-}
-
-/// Ranks on which a rail is much slower than it is on the others.
-fn lagging_ranks(endpoints: &[Stats], rails: &[RailTotal]) -> Vec<Finding> {
-    let finding = |(rail, usual): (&str, f64)| {
-        let lagging = |stats: &Stats| speed(stats, rail).filter(|&own| own < usual * LAGGING);
-        let slowest = endpoints
-            .iter()
-            .filter_map(lagging)
-            .min_by(f64::total_cmp)?;
-        let ranks = names_where(endpoints, |stats| lagging(stats).is_some());
-        let message = format!(
-            "{rail} lags on {}: down to {slowest:.0} Mbit/s, where the typical rank gets {usual:.0}",
-            output::some_of(&ranks)
-        );
-        Some(Finding {
-            kind: "slow-rank",
-            rail: Some(rail.to_owned()),
-            ranks,
-            message,
-        })
-    };
-    measured(rails).filter_map(finding).collect()
-}
-
-fn late_receivers(ranks: &[RankTotal]) -> Vec<Finding> {
-    let is_late = |rank: &&RankTotal| {
-        let others = ranks.iter().filter(|other| !std::ptr::eq(*other, *rank));
-        let held = rank.peak_unexpected_bytes;
-        held >= LATE_BYTES
-            && median(others.map(|other| other.peak_unexpected_bytes as f64))
-                .is_some_and(|usual| held as f64 > usual * LATE_FACTOR)
-    };
-    let finding = |rank: &RankTotal| Finding {
-        kind: "late-receiver",
-        rail: None,
-        ranks: vec![rank.name.clone()],
-        message: format!(
-            "{} lags behind its senders: {} arrived before it posted the receives",
-            rank.name,
-            table::bytes(rank.peak_unexpected_bytes)
-        ),
-    };
-    ranks.iter().filter(is_late).map(finding).collect()
 }
 
 fn render(summary: &Summary) -> String {

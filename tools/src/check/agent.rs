@@ -87,6 +87,7 @@ impl Agent {
                 name: name.to_owned(),
                 rails,
                 unused,
+                provider_error: survey.endpoint(None).err().map(|error| error.to_string()),
             },
             beacon_port: beacon.port()?,
             defect: survey.defect.clone(),

@@ -1,10 +1,14 @@
 //! From measurements to causes. One bad port spoils a link to every other host,
 //! and is named once; no link is blamed on two causes.
 
+mod inventory;
+mod speed;
+
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::model::{Finding, Kind, Measurement, Node, Pair, RailTest, Report};
+use super::model::{Finding, Kind, Pair, RailTest, Report};
 use crate::output;
+pub use speed::slow_tests;
 
 /// A rail of one host.
 type Port<'a> = (&'a str, &'a str);
@@ -46,8 +50,9 @@ fn links(report: &Report) -> Vec<Link<'_>> {
 
 /// Adds what the measurements show to the report's faults and warnings, and gives the verdict.
 pub fn conclude(report: &mut Report, slow_below: f64) {
-    let (mut faults, mut warnings) = unused_rails(&report.hosts);
-    warnings.extend(shared_addresses(&report.hosts));
+    let (mut faults, mut warnings) = inventory::unused_rails(&report.hosts);
+    faults.extend(inventory::missing_provider(&report.hosts));
+    warnings.extend(inventory::shared_addresses(&report.hosts));
     let mut links = links(report);
 
     faults.extend(swapped_rails(report, &links));
@@ -68,67 +73,12 @@ pub fn conclude(report: &mut Report, slow_below: f64) {
     };
     links.retain(|link| together(link) && !crossed_and_dead(link));
     faults.extend(dead_rails(report, &links));
-    faults.extend(slow_rails(report, slow_below));
+    faults.extend(speed::slow_rails(report, slow_below));
     faults.extend(linked_faults(&report.pairs));
 
     report.faults.extend(faults);
     report.warnings.extend(warnings);
     report.ok = report.faults.is_empty();
-}
-
-/// A broken interface is a fault if it was asked for, or if other hosts use theirs.
-/// It may as well be a spare port, and a host may have fewer rails by design: those are warnings.
-fn unused_rails(nodes: &[Node]) -> (Vec<Finding>, Vec<Finding>) {
-    let (mut faults, mut warnings) = (Vec::new(), Vec::new());
-    let mut spare = BTreeMap::<(&str, &str), Vec<&str>>::new();
-    let most = nodes.iter().map(|node| node.rails.len()).max().unwrap_or(0);
-    for node in nodes {
-        let (host, earlier_faults) = (node.name.as_str(), faults.len());
-        for unused in node.unused.iter().filter(|unused| unused.broken) {
-            let (rail, reason) = (unused.name.as_str(), unused.reason.as_str());
-            if unused.wanted || nodes.iter().any(|other| other.rail(rail).is_some()) {
-                let message = format!("dead rail: {rail} on {host}: {reason}");
-                faults.push(Finding::new(Kind::DeadRail, &[host], &[rail], message));
-            } else {
-                spare.entry((rail, reason)).or_default().push(host);
-            }
-        }
-        if node.rails.len() + faults.len() - earlier_faults < most {
-            let own = output::count(node.rails.len(), "rail");
-            let message = format!("{host} has {own}, where other hosts have {most}");
-            warnings.push(Finding::new(Kind::MissingRail, &[host], &[], message));
-        }
-    }
-    warnings.extend(spare.into_iter().map(|((rail, reason), hosts)| {
-        let message = format!("{rail} is not used on {}: {reason}", list(&hosts));
-        Finding::new(Kind::MissingRail, &hosts, &[rail], message)
-    }));
-    (faults, warnings)
-}
-
-fn shared_addresses(nodes: &[Node]) -> Vec<Finding> {
-    let mut owners = BTreeMap::<_, (BTreeSet<&str>, &str)>::new();
-    for node in nodes {
-        for rail in &node.rails {
-            if let Some((address, _)) = rail.address {
-                owners
-                    .entry(address)
-                    .or_insert((BTreeSet::new(), &rail.name))
-                    .0
-                    .insert(&node.name);
-            }
-        }
-    }
-    let shared = owners.into_iter().filter(|(_, (hosts, _))| hosts.len() > 1);
-    let finding = |(address, (hosts, rail)): (_, (BTreeSet<&str>, &str))| {
-        let hosts = Vec::from_iter(hosts);
-        let message = format!(
-            "{rail} has the address {address} on each of {}",
-            list(&hosts)
-        );
-        Finding::new(Kind::SharedAddress, &hosts, &[rail], message)
-    };
-    shared.map(finding).collect()
 }
 
 /// The two rails that are mixed up on this link, by cable or by name, in order.
@@ -321,79 +271,6 @@ fn dead_rails(report: &Report, links: &[Link]) -> Vec<Finding> {
         cause.finding(Kind::DeadRail, "dead rail", links, error)
     };
     causes(links, |link| !link.works())
-        .into_iter()
-        .map(finding)
-        .collect()
-}
-
-/// What each measured link should do, going by its fellows: the same rail between other hosts,
-/// and rails of its provider that claim the same speed. A rail that claims to be slower may be.
-fn expectations(report: &Report) -> BTreeMap<(usize, usize), f64> {
-    let links = links(report);
-    let classes = |link: &Link| {
-        let rails = link
-            .ports
-            .map(|(host, rail)| report.node(host).rail(rail).cloned().unwrap_or_default());
-        let claimed = rails[0].speed_mbit.max(rails[1].speed_mbit);
-        [
-            (rails[0].name.clone(), None),
-            (rails[0].provider().to_owned(), claimed),
-        ]
-    };
-    let mut speeds = BTreeMap::<_, Vec<f64>>::new();
-    for link in &links {
-        for class in classes(link) {
-            speeds
-                .entry(class)
-                .or_default()
-                .extend(link.test.measurement.mbit());
-        }
-    }
-    speeds
-        .values_mut()
-        .for_each(|speeds| speeds.sort_by(f64::total_cmp));
-    // The upper quartile: on a small cluster one bad port spoils most of a rail's links.
-    let typical = |class| speeds[&class].get(speeds[&class].len() * 3 / 4).copied();
-    let expected = |link: &Link| {
-        Some((
-            link.place,
-            classes(link)
-                .into_iter()
-                .filter_map(typical)
-                .reduce(f64::max)?,
-        ))
-    };
-    links.iter().filter_map(expected).collect()
-}
-
-/// The places of the links that fall short.
-pub fn slow_tests(report: &Report, slow_below: f64) -> Vec<(usize, usize)> {
-    let is_slow = |&((pair, rail), expected): &((usize, usize), f64)| {
-        let measurement: &Measurement = &report.pairs[pair].rails[rail].measurement;
-        measurement
-            .mbit()
-            .is_some_and(|mbit| mbit < expected * slow_below)
-    };
-    expectations(report)
-        .into_iter()
-        .filter(is_slow)
-        .map(|(place, _)| place)
-        .collect()
-}
-
-fn slow_rails(report: &Report, slow_below: f64) -> Vec<Finding> {
-    let links: Vec<Link> = links(report).into_iter().filter(Link::works).collect();
-    let (slow, expected) = (slow_tests(report, slow_below), expectations(report));
-    let finding = |cause: Cause| {
-        let link = cause.links[0];
-        let mbit = link.test.measurement.mbit().unwrap_or_default();
-        let detail = format!(
-            "{mbit:.0} Mbit/s, where its fellows do {:.0}",
-            expected[&link.place]
-        );
-        cause.finding(Kind::SlowRail, "slow rail", &links, &detail)
-    };
-    causes(&links, |link| slow.binary_search(&link.place).is_ok())
         .into_iter()
         .map(finding)
         .collect()

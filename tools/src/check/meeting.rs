@@ -52,10 +52,10 @@ impl Meeting<'_> {
             .ask([0, 1].map(|_| Order::ReportSightings { nonce }))
             .ok()?;
         self.try_crosswise(&mut tested);
-        let linked = tested
-            .iter()
-            .any(|(_, result)| result.works())
-            .then(|| self.test_linked());
+        let can_link = one.provider_error.is_none()
+            && other.provider_error.is_none()
+            && tested.iter().any(|(_, result)| result.works());
+        let linked = can_link.then(|| self.test_linked());
 
         let describe = |([left, right], measurement): ([usize; 2], Measurement)| RailTest {
             ends: [

@@ -26,6 +26,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::{output, parse, providers};
 use hosts::Host;
@@ -65,13 +66,13 @@ pub struct Args {
     #[arg(long)]
     port: Option<u16>,
     /// Seconds for a host to start, to join, or to answer
-    #[arg(short, long, default_value = "30", value_parser = parse::seconds)]
+    #[arg(short, long, default_value = "30", value_parser = parse::seconds, value_name = "SECONDS")]
     timeout: Duration,
     /// Seconds of silence after which a rail is dead
-    #[arg(long, default_value = "3", value_parser = parse::seconds)]
+    #[arg(long, default_value = "3", value_parser = parse::seconds, value_name = "SECONDS")]
     rail_timeout: Duration,
     /// How long each figure is measured
-    #[arg(long, default_value = "0.1", value_parser = parse::seconds)]
+    #[arg(long, default_value = "0.1", value_parser = parse::seconds, value_name = "SECONDS")]
     seconds: Duration,
     /// A rail is slow under this percentage of its fellows' bandwidth; 0 is never
     #[arg(long, default_value_t = 50, value_name = "PERCENT")]
@@ -84,6 +85,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     providers::unhide();
+    allow_many_files();
     let hosts = match (&args.hosts, &args.hostfile) {
         (Some(list), _) => Some(hosts::parse(list).context("--hosts")?),
         (None, file) => file.as_deref().map(hosts::read).transpose()?,
@@ -131,6 +133,13 @@ fn check(args: &Args, hosts: Option<Vec<Host>>) -> Result<Option<Report>> {
         hosts[0]
     );
     launcher::run(&hosts, &ssh::Ssh::new(args)?, options).map(Some)
+}
+
+/// Each host costs three pipes and a socket, and the usual soft limit is 1024.
+fn allow_many_files() {
+    if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
+    }
 }
 
 /// With its domain, if it has one: others may have to dial it.

@@ -23,6 +23,8 @@ pub struct Node {
     pub name: String,
     pub rails: Vec<Rail>,
     pub unused: Vec<Unused>,
+    /// Why libfabric does not offer plait here. The rails are tested all the same.
+    pub provider_error: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -51,7 +53,7 @@ pub struct Unused {
 pub struct Pair {
     pub hosts: [String; 2],
     pub rails: Vec<RailTest>,
-    /// Over plait itself, with all rails. Not tried if none of them works.
+    /// Over plait itself, with all rails. Not tried if none of them works, or a host lacks it.
     pub linked: Option<Measurement>,
 }
 
@@ -79,6 +81,7 @@ pub struct Measurement {
 pub enum Kind {
     UnreachableHost,
     NoRails,
+    NoProvider,
     DeadRail,
     SlowRail,
     SwappedRails,

@@ -3,12 +3,14 @@
 
 use super::model::{Node, Rail};
 
+type Rule<'a> = &'a dyn Fn(&Rail, &Rail) -> bool;
+
 /// Pairs of indexes into the two hosts' rails; no rail is in two.
 pub fn pair_rails(one: &Node, other: &Node) -> Vec<[usize; 2]> {
     let knows = |node: &Node, rail: &Rail| {
         node.rail(&rail.name).is_some() || node.unused(&rail.name).is_some()
     };
-    let rules: [&dyn Fn(&Rail, &Rail) -> bool; 4] = [
+    let rules: [Rule; 4] = [
         &|own, theirs| own.shares_subnet_with(theirs) && own.name == theirs.name,
         &|own, theirs| own.shares_subnet_with(theirs),
         &|own, theirs| own.name == theirs.name,

@@ -1,7 +1,7 @@
 //! Made-up clusters with two rails, `tcp:r0` and `tcp:r1`, on hosts named by letters.
 
 use super::*;
-use crate::check::model::Rail;
+use crate::check::model::{Measurement, Node, Rail};
 use crate::exercise::stream::Tally;
 
 /// `speed` gives Mbit/s for a pair, such as "ab", and a rail; 0 is a dead link.
@@ -17,7 +17,7 @@ fn cluster(hosts: &str, speed: impl Fn(&str, usize) -> f64) -> Report {
         report.hosts.push(Node {
             name: one.into(),
             rails: vec![rail(0), rail(1)],
-            unused: vec![],
+            ..Node::default()
         });
         for other in hosts[index + 1..].chars() {
             let test = |rail| {
