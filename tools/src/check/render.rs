@@ -23,6 +23,8 @@ pub fn render(report: &Report) -> String {
                 Some(cell(&test.measurement, side))
             });
         }
+    }
+    if report.pairs.iter().any(|pair| pair.linked.is_some()) {
         text += &matrix(report, "plait", |pair, side| {
             Some(cell(pair.linked.as_ref()?, side))
         });
