@@ -29,11 +29,12 @@ tarball() {
     echo "$output/$name.tar.gz"
 }
 
-# The packages, with their versions, that hold the libraries which the two binaries link.
+# The packages that hold the libraries which the binaries link. libfabric's symbols alone would
+# allow too old a version, so it is left out here.
 dependencies() {
     mkdir "$scratch/debian"
     touch "$scratch/debian/control"
-    (cd "$scratch" && dpkg-shlibdeps --warnings=0 -O "$@") | sed 's/^shlibs:Depends=//'
+    (cd "$scratch" && dpkg-shlibdeps --warnings=0 -xlibfabric1 -O "$@") | sed 's/^shlibs:Depends=//'
 }
 
 debian_package() {
