@@ -1,0 +1,342 @@
+//! Turns a seed into a job and its misfortunes, and runs it.
+//!
+//! Each job is a correct program, and each pair of nodes is left a way to talk, at once or in the
+//! end. So everything must complete, and only what involves a node that is ended may fail.
+
+use fastrand::Rng;
+use plait_engine::limits::{HEADER_RESERVE, INJECT_SIZE, MAX_BODY, MAX_SHARE, WINDOW};
+use plait_engine::{Level, MICROS, MILLIS, Nanos, SECONDS};
+
+use crate::world::{Cancels, Condition, Life, Place, Setup, Task, WINDOW_LEN, World};
+
+/// How long a job may go on after the last thing that is done to it.
+const RECOVERY: Nanos = 30 * SECONDS;
+
+#[derive(Debug)]
+enum Action {
+    Post(usize, Task),
+    Wire([usize; 3], Condition, Nanos),
+    Speed([usize; 3], f64),
+    BreakRail(usize, usize, u32),
+    Pause(usize, Nanos),
+    Congest(usize, bool),
+    End(usize, Life),
+    Close(usize),
+}
+
+struct Scenario {
+    rng: Rng,
+    setup: Setup,
+    /// Operations and faults begin within this time.
+    span: Nanos,
+    /// The node that will be ended.
+    victim: Option<usize>,
+    actions: Vec<(Nanos, Action)>,
+}
+
+fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+/// Each order of magnitude is as likely as the next.
+fn spread(rng: &mut Rng, least: u64, most: u64) -> u64 {
+    (least as f64 * (most as f64 / least as f64).powf(rng.f64())) as u64
+}
+
+fn setup(seed: u64, rng: &mut Rng) -> Setup {
+    let is_wide = rng.u8(..100) == 0;
+    let rails = if is_wide {
+        rng.usize(5..=20)
+    } else {
+        rng.usize(1..=4)
+    };
+    Setup {
+        seed,
+        nodes: match rng.u8(..100) {
+            0 if !is_wide => rng.usize(6..=24),
+            1..40 => rng.usize(3..=5),
+            _ => 2,
+        },
+        per_machine: pick(rng, &[1, 1, 1, 2]),
+        rails,
+        missing_rails: rng.usize(..rails) * usize::from(rng.u8(..5) == 0),
+        has_one_subnet: rng.u8(..4) == 0,
+        policy: pick(rng, plait_policies::POLICIES).name,
+        is_ordered: rng.u8(..8) > 0,
+        eager_limit: pick(rng, &[1 << 10, 1 << 10, 16 << 10, 64 << 10]),
+        timeout: pick(rng, &[None, Some(180 * SECONDS), Some(20 * SECONDS)]),
+        stall_warn: pick(rng, &[None, None, None, Some(SECONDS)]),
+        reaction: spread(rng, 200, 500 * MICROS),
+        busy: pick(rng, &[0.0, 0.0, 0.02, 0.3]),
+        copied_chunks: pick(rng, &[0.0, 0.5, 1.0]),
+        cancels: pick(rng, &[Cancels::Never, Cancels::Unmatched]),
+        knocks: rng.u8(..4) > 0,
+        ring_size: pick(rng, &[20 << 10, 256 << 10]),
+        pulls: rng.bool(),
+        extents: pick(rng, &[1, 4]),
+    }
+}
+
+impl Scenario {
+    fn new(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let mut setup = setup(seed, &mut rng);
+        let victim = (rng.u8(..6) == 0).then(|| rng.usize(..setup.nodes));
+        if victim.is_some() {
+            setup.timeout = Some(20 * SECONDS);
+        }
+        let mut scenario = Self {
+            span: spread(&mut rng, 100 * MICROS, SECONDS),
+            rng,
+            setup,
+            victim,
+            actions: Vec::new(),
+        };
+        scenario.plan_messages();
+        scenario.plan_one_sided();
+        scenario.plan_faults();
+        scenario.actions.sort_by_key(|action| action.0);
+        scenario
+    }
+
+    /// Moments cluster, so that things happen while others are under way.
+    fn moment(&mut self) -> Nanos {
+        if self.actions.is_empty() || self.rng.u8(..4) == 0 {
+            return self.rng.u64(..self.span);
+        }
+        let other = self.actions[self.rng.usize(..self.actions.len())].0;
+        other.min(self.span) + spread(&mut self.rng, 1, 500 * MICROS) - 1
+    }
+
+    fn soon(&mut self, action: Action) -> Nanos {
+        let moment = self.moment();
+        self.actions.push((moment, action));
+        moment
+    }
+
+    fn pair(&mut self) -> (usize, usize) {
+        let (nodes, rng) = (self.setup.nodes, &mut self.rng);
+        let from = rng.usize(..nodes);
+        let is_to_self = rng.u8(..30) == 0;
+        (
+            from,
+            if is_to_self {
+                from
+            } else {
+                (from + rng.usize(1..nodes)) % nodes
+            },
+        )
+    }
+
+    fn len(&mut self) -> usize {
+        match self.rng.u8(..100) {
+            0..5 => 0,
+            5..10 => pick(&mut self.rng, &[1024, 8192, 16384, 65536]) + self.rng.usize(..2),
+            10 => spread(&mut self.rng, 64 << 10, 1 << 20) as usize,
+            _ => spread(&mut self.rng, 8, 48 << 10) as usize,
+        }
+    }
+
+    /// All receives of a job are of one kind, so that none takes a message that another needs.
+    fn plan_messages(&mut self) {
+        let is_directed = self.victim.is_some() || self.rng.bool();
+        let ignore = pick(&mut self.rng, &[0, 1, u64::MAX]);
+        let is_flood = self.rng.u8(..100) == 0;
+        let count = if is_flood {
+            1200
+        } else {
+            self.rng.usize(1..24 + 2 * self.setup.nodes)
+        };
+        let flood = self.pair();
+        if is_flood {
+            self.actions.push((0, Action::Congest(flood.1, true)));
+            let relief = self.span + self.rng.u64(..50 * MILLIS);
+            self.actions.push((relief, Action::Congest(flood.1, false)));
+        }
+        for _ in 0..count {
+            let (from, to) = if is_flood { flood } else { self.pair() };
+            let len = if is_flood {
+                self.rng.usize(600..1200)
+            } else {
+                self.len()
+            };
+            let tag = (self.rng.u8(..5) > 0).then(|| self.rng.u64(..4));
+            let is_injected = len <= INJECT_SIZE && self.rng.u8(..3) == 0;
+            let levels = [
+                Level::Copied,
+                Level::Copied,
+                Level::Delivered,
+                Level::Matched,
+            ];
+            let level = if is_injected {
+                Level::Copied
+            } else {
+                pick(&mut self.rng, &levels)
+            };
+            let send = Task::Send {
+                to,
+                tag,
+                len,
+                level,
+                is_injected,
+            };
+            self.soon(Action::Post(from, send));
+            let receive = Task::Receive {
+                from: is_directed.then_some(from),
+                tag,
+                ignore: if tag.is_some() { ignore } else { 0 },
+                len: pick(&mut self.rng, &[len, len, len + 100, len / 2, 48 << 10])
+                    .min(len + 20_000),
+            };
+            self.soon(Action::Post(to, receive));
+        }
+    }
+
+    fn plan_one_sided(&mut self) {
+        for _ in 0..pick(&mut self.rng, &[0, 4, 20]) {
+            let (from, to) = self.pair();
+            let (place, len) = match self.rng.u8(..10) {
+                0 => (Place::Nowhere, self.len()),
+                1..7 if self.setup.is_ordered => {
+                    let len = spread(&mut self.rng, 8, WINDOW_LEN as u64 + 1) as usize;
+                    (
+                        Place::Window(self.rng.usize(..=(WINDOW_LEN - len).min(16))),
+                        len,
+                    )
+                }
+                _ => (Place::Fresh, self.len()),
+            };
+            let task = match (self.rng.u8(..3), place) {
+                (0, _) => Task::Write { to, place, len },
+                (1, _) => Task::Read { to, place, len },
+                (_, Place::Fresh) => Task::FetchAdd {
+                    to,
+                    place: Place::Counter,
+                },
+                _ => Task::FetchAdd { to, place },
+            };
+            self.soon(Action::Post(from, task));
+        }
+    }
+
+    fn plan_faults(&mut self) {
+        // Either rail 0 is spared and the others may stay broken, or all are mended in the end.
+        let is_one_spared = self.setup.rails > 1 && self.rng.bool();
+        for _ in 0..pick(&mut self.rng, &[0, 1, 2, 4, 8]) {
+            let (node, other) = self.pair();
+            let rail = self.rng.usize(usize::from(is_one_spared)..self.setup.rails);
+            match self.rng.u8(..10) {
+                0 => {
+                    let span = spread(&mut self.rng, MILLIS, SECONDS);
+                    self.soon(Action::Pause(node, span));
+                }
+                1 if rail < self.setup.rails_of(node) => {
+                    let failing_reopens = pick(&mut self.rng, &[0, 0, 1, 2]);
+                    self.soon(Action::BreakRail(node, rail, failing_reopens));
+                }
+                2 => {
+                    let speed = spread(&mut self.rng, 5, 5000) as f64 / 1000.0;
+                    self.soon(Action::Speed([node, other, rail], speed));
+                }
+                _ => self.plan_outage([node, other, rail], is_one_spared),
+            }
+        }
+        if let Some(victim) = self.victim {
+            let action = match self.rng.u8(..4) {
+                0 => Action::End(victim, Life::Exited),
+                1 => Action::End(victim, Life::Vanished),
+                _ => Action::Close(victim),
+            };
+            self.soon(action);
+        }
+    }
+
+    fn plan_outage(&mut self, [node, other, rail]: [usize; 3], may_last: bool) {
+        let conditions = [
+            Condition::Drops,
+            Condition::Stalls,
+            Condition::Stalls,
+            Condition::Breaks,
+            Condition::Refuses,
+            Condition::Lossy(0.05),
+            Condition::Lossy(0.4),
+            Condition::DropsAbove(1500),
+        ];
+        let condition = pick(&mut self.rng, &conditions);
+        let wires = match self.rng.u8(..3) {
+            0 => vec![[node, other, rail]],
+            1 => vec![[node, other, rail], [other, node, rail]],
+            _ => (0..self.setup.nodes)
+                .flat_map(|other| [[node, other, rail], [other, node, rail]])
+                .collect(),
+        };
+        let start = if self.rng.u8(..8) == 0 {
+            0
+        } else {
+            self.moment()
+        };
+        let span = spread(&mut self.rng, 100 * MICROS, 2 * SECONDS);
+        let backoff = pick(&mut self.rng, &[0, span]);
+        let lasts = may_last && self.rng.bool();
+        for wire in wires {
+            self.actions.push((start, Action::Wire(wire, condition, 0)));
+            if !lasts {
+                let mend = Action::Wire(wire, Condition::Clear, backoff);
+                self.actions.push((start + span, mend));
+            }
+        }
+    }
+
+    fn lay_wires(&mut self, world: &mut World) {
+        let (nodes, rng) = (self.setup.nodes, &mut self.rng);
+        for rail in 0..self.setup.rails {
+            let speed = spread(rng, 10, 20_000) as f64 / 1000.0;
+            let latency = spread(rng, MICROS, 2 * MILLIS);
+            let jitter = pick(rng, &[0, 0, latency, 3 * MILLIS]);
+            let duplicates = pick(rng, &[0.0, 0.0, 0.2]);
+            for pair in 0..nodes * nodes {
+                let mut wire = world.wire(pair / nodes, pair % nodes, rail);
+                (wire.bytes_per_ns, wire.latency) = (speed, latency);
+                (wire.jitter, wire.duplicates) = (jitter, duplicates);
+            }
+        }
+    }
+}
+
+pub fn describe(seed: u64) -> String {
+    format!("{:?}", Scenario::new(seed).setup)
+}
+
+/// Panics if the engine breaks a promise.
+pub fn run(seed: u64) -> World {
+    let mut scenario = Scenario::new(seed);
+    let mut world = World::new(scenario.setup.clone());
+    scenario.lay_wires(&mut world);
+    for (time, action) in scenario.actions {
+        if time > world.time() {
+            world.run_for(time - world.time());
+        }
+        match action {
+            Action::Post(node, task) => _ = world.post(node, task),
+            Action::Wire(wire, condition, backoff) => world.set_wire(wire, condition, backoff),
+            Action::Speed([from, to, rail], speed) => {
+                world.wire(from, to, rail).bytes_per_ns = speed
+            }
+            Action::BreakRail(node, rail, failures) => world.break_rail(node, rail, failures),
+            Action::Pause(node, span) => world.pause(node, span),
+            Action::Congest(node, is_congested) => world.set_congested(node, is_congested),
+            Action::End(node, life) => world.end(node, life),
+            Action::Close(node) => world.close(node),
+        }
+    }
+    // An application that is held up by a dead peer makes its later calls after the deadline.
+    let deadlines = if scenario.victim.is_some() { 3 } else { 0 };
+    world.finish(RECOVERY + deadlines * scenario.setup.timeout.unwrap_or(0));
+
+    let nodes = scenario.setup.nodes;
+    for stats in (0..nodes).map(|node| world.stats(node)) {
+        assert!(stats.deepest_reorder_bytes as usize <= WINDOW + MAX_BODY);
+        assert!(stats.peak_unexpected_bytes <= nodes as u64 * (MAX_SHARE + HEADER_RESERVE));
+    }
+    world
+}

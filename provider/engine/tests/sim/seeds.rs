@@ -1,0 +1,50 @@
+//! Runs many seeded scenarios. `PLAIT_SIM_SEEDS` chooses them: `17`, or `0..1000000`.
+
+use std::ops::Range;
+use std::panic::catch_unwind;
+
+use crate::scenario;
+
+const MAX_FAILURES: usize = 10;
+
+fn chosen_seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("PLAIT_SIM_SEEDS") else {
+        return 0..2000;
+    };
+    let number = |text: &str| -> u64 {
+        let parsed = text.parse();
+        parsed.expect("PLAIT_SIM_SEEDS is a number, or FIRST..END")
+    };
+    match text.split_once("..") {
+        Some((first, end)) => number(first)..number(end),
+        None => number(&text)..number(&text) + 1,
+    }
+}
+
+#[test]
+fn every_seed_keeps_every_promise() {
+    let seeds = chosen_seeds();
+    assert!(!seeds.is_empty(), "PLAIT_SIM_SEEDS names no seed");
+    let failed: Vec<u64> = seeds
+        .filter(|&seed| catch_unwind(|| scenario::run(seed).turns).is_err())
+        .inspect(|&seed| eprintln!("that was {}", scenario::describe(seed)))
+        .take(MAX_FAILURES)
+        .collect();
+    assert!(
+        failed.is_empty(),
+        "seeds {failed:?} fail. To replay one:\n  PLAIT_SIM_SEEDS={} PLAIT_SIM_TRACE=1 \
+         cargo test -p plait-engine --test sim every_seed",
+        failed[0]
+    );
+}
+
+#[test]
+fn a_seed_gives_the_same_run_each_time() {
+    let outline = |seed| {
+        let world = scenario::run(seed);
+        (world.turns, world.time(), format!("{:?}", world.stats(0)))
+    };
+    for seed in 0..50 {
+        assert_eq!(outline(seed), outline(seed));
+    }
+}

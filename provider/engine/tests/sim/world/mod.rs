@@ -1,0 +1,403 @@
+//! A few nodes, each an engine with an application, and the loop that runs them.
+//!
+//! All chance comes from one seed, and nothing reads a real clock, so every run can be repeated.
+
+mod host;
+mod ledger;
+mod memory;
+mod network;
+mod task;
+
+use std::cell::{RefCell, RefMut};
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use plait_engine::*;
+
+use self::host::{SimHost, address_of};
+use self::ledger::Ledger;
+use self::network::{Arrival, Network, Port};
+pub use self::network::{Condition, Life, Wire};
+pub use self::task::{Place, Task, Ticket, WINDOW_LEN};
+
+/// How soon an application repeats a refused call, if nothing else wakes it.
+const RETRY_CALL: Nanos = 20 * MILLIS;
+/// An engine that asks to run again at once, this often in a row, spins.
+const MAX_IDLE_TURNS: u32 = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cancels {
+    Never,
+    Unmatched,
+}
+
+#[derive(Clone, Debug)]
+pub struct Setup {
+    pub seed: u64,
+    pub nodes: usize,
+    /// That many nodes in a row share a machine, and so rings.
+    pub per_machine: usize,
+    pub rails: usize,
+    /// Nodes with odd numbers have that many rails less.
+    pub missing_rails: usize,
+    pub has_one_subnet: bool,
+    pub policy: &'static str,
+    pub is_ordered: bool,
+    pub eager_limit: usize,
+    pub timeout: Option<Nanos>,
+    pub stall_warn: Option<Nanos>,
+    /// The longest that a node takes to notice an arrival.
+    pub reaction: Nanos,
+    /// The share of calls that a rail answers with "busy".
+    pub busy: f32,
+    /// The share of chunks that complete at the sender before they leave.
+    pub copied_chunks: f32,
+    pub cancels: Cancels,
+    pub knocks: bool,
+    pub ring_size: usize,
+    pub pulls: bool,
+    /// Buffers have up to that many extents.
+    pub extents: usize,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        Self {
+            seed: 0,
+            nodes: 2,
+            per_machine: 1,
+            rails: 2,
+            missing_rails: 0,
+            has_one_subnet: false,
+            policy: "adaptive",
+            is_ordered: true,
+            eager_limit: 16 << 10,
+            timeout: Some(180 * SECONDS),
+            stall_warn: None,
+            reaction: 2 * MICROS,
+            busy: 0.0,
+            copied_chunks: 0.0,
+            cancels: Cancels::Unmatched,
+            knocks: true,
+            ring_size: 256 << 10,
+            pulls: true,
+            extents: 1,
+        }
+    }
+}
+
+impl Setup {
+    pub fn rails_of(&self, node: usize) -> usize {
+        self.rails - node % 2 * self.missing_rails
+    }
+
+    fn address(&self, node: usize) -> Address {
+        let machine = node / self.per_machine;
+        let port = |rail| Port {
+            node,
+            rail,
+            opening: 0,
+        };
+        Address {
+            incarnation: fastrand::Rng::with_seed(self.seed << 8 | node as u64).u64(..1 << 48),
+            network_stack: machine as u32,
+            shares_memory: true,
+            has_rank: true,
+            number: node as u32,
+            host: format!("node-{machine}"),
+            contacts: (0..self.rails_of(node))
+                .map(|rail| address_of(self, port(rail)))
+                .collect(),
+        }
+    }
+
+    fn config(&self, node: usize) -> Config {
+        let address = self.address(node);
+        let rail = |(index, address): (usize, &RailAddress)| LocalRail {
+            name: format!("tcp:r{index}"),
+            address: address.clone(),
+            prefix_len: 16,
+            near: true,
+        };
+        Config {
+            rails: address.contacts.iter().enumerate().map(rail).collect(),
+            address,
+            rank_on_node: (node % self.per_machine) as u32,
+            policy: (plait_policies::find(self.policy).unwrap().build)(),
+            is_ordered: self.is_ordered,
+            eager_limit: self.eager_limit,
+            timeout: self.timeout,
+            stall_warn: self.stall_warn,
+        }
+    }
+}
+
+struct Node {
+    engine: Engine<SimHost>,
+    /// By node. An address is inserted on first use.
+    peers: Vec<Option<PeerId>>,
+    /// By writer, once its first record is read.
+    ring_owners: Vec<Option<PeerId>>,
+    /// Calls to make. One that is refused holds up the rest.
+    calls: VecDeque<Ticket>,
+    paused_until: Nanos,
+    is_closing: bool,
+    idle_turns: u32,
+}
+
+pub struct World {
+    network: Rc<RefCell<Network>>,
+    nodes: Vec<Node>,
+    ledger: Ledger,
+    start: Nanos,
+    /// How often any engine has run.
+    pub turns: u64,
+}
+
+impl World {
+    pub fn new(setup: Setup) -> Self {
+        let network = Rc::new(RefCell::new(Network::new(setup.clone())));
+        let node = |node| Node {
+            engine: Engine::new(
+                setup.config(node),
+                SimHost {
+                    node,
+                    network: network.clone(),
+                    neighbours: Vec::new(),
+                },
+            ),
+            peers: vec![None; setup.nodes],
+            ring_owners: vec![None; setup.nodes],
+            calls: VecDeque::new(),
+            paused_until: 0,
+            is_closing: false,
+            idle_turns: 0,
+        };
+        let start = network.borrow().now;
+        Self {
+            nodes: (0..setup.nodes).map(node).collect(),
+            ledger: Ledger::default(),
+            network,
+            start,
+            turns: 0,
+        }
+    }
+
+    fn network(&self) -> RefMut<'_, Network> {
+        self.network.borrow_mut()
+    }
+
+    /// Since the world began.
+    pub fn time(&self) -> Nanos {
+        self.network().now - self.start
+    }
+
+    pub fn wire(&mut self, from: usize, to: usize, rail: usize) -> RefMut<'_, Wire> {
+        RefMut::map(self.network(), |network| network.wire(from, to, rail))
+    }
+
+    /// `wire` is from, to and rail. Connections that were stalled sleep on for `backoff`.
+    pub fn set_wire(&mut self, wire: [usize; 3], condition: Condition, backoff: Nanos) {
+        self.network().set(wire, condition, backoff);
+    }
+
+    /// Between all nodes, both ways.
+    pub fn set_rail(&mut self, rail: usize, condition: Condition) {
+        for from in 0..self.nodes.len() {
+            for to in 0..self.nodes.len() {
+                self.set_wire([from, to, rail], condition, 0);
+            }
+        }
+    }
+
+    /// The rail reports that it is broken as a whole, and then fails to reopen that often.
+    pub fn break_rail(&mut self, node: usize, rail: usize, failing_reopens: u32) {
+        let mut network = self.network();
+        network.stations[node].rails[rail].failing_reopens = failing_reopens;
+        network.hand(node, Arrival::RailError(rail));
+    }
+
+    /// The process does not run at all for that long.
+    pub fn pause(&mut self, node: usize, span: Nanos) {
+        let until = self.network().now.saturating_add(span);
+        self.nodes[node].paused_until = until;
+    }
+
+    pub fn set_congested(&mut self, node: usize, is_congested: bool) {
+        self.nodes[node].engine.set_congested(is_congested);
+        self.network().wake(node);
+    }
+
+    pub fn end(&mut self, node: usize, life: Life) {
+        self.ledger.excuse(node);
+        let mut network = self.network();
+        network.trace(node, || format!("{life:?}"));
+        network.stations[node].life = life;
+        for rail in 0..network.stations[node].rails.len() {
+            network.drop_work(node, rail);
+        }
+    }
+
+    /// The application closes its endpoint, whatever is open, and exits.
+    pub fn close(&mut self, node: usize) {
+        self.ledger.excuse(node);
+        self.network().trace(node, || "closes".into());
+        self.network().wake(node);
+        let node = &mut self.nodes[node];
+        node.calls.clear();
+        node.is_closing = true;
+        node.engine.begin_close();
+    }
+
+    pub fn is_running(&self, node: usize) -> bool {
+        self.network().stations[node].life == Life::Running
+    }
+
+    pub fn stats(&self, node: usize) -> Stats {
+        self.nodes[node].engine.stats()
+    }
+
+    pub fn notices(&self, node: usize, severity: Severity) -> Vec<String> {
+        let network = self.network();
+        let notices = network.stations[node].notices.iter();
+        let notices = notices.filter(|(_, notice)| notice.severity == severity);
+        notices.map(|(_, notice)| notice.text.clone()).collect()
+    }
+
+    /// The packets sent since the last call, each with the node and rail that it was for.
+    pub fn tap(&mut self) -> Vec<(usize, usize, Vec<u8>)> {
+        self.network().tap.replace(Vec::new()).unwrap_or_default()
+    }
+
+    /// Hands a node bytes that no engine of this world has just sent.
+    pub fn slip_in(&mut self, node: usize, rail: usize, bytes: Vec<u8>) {
+        self.network().hand(node, Arrival::Packet(rail, bytes));
+    }
+
+    pub fn run_for(&mut self, span: Nanos) {
+        self.run_until(span, |_| false);
+    }
+
+    /// False when `limit` has passed first.
+    pub fn run_until(&mut self, limit: Nanos, is_over: impl Fn(&Self) -> bool) -> bool {
+        let end = self.network().now + limit;
+        while !is_over(self) {
+            let mut network = self.network();
+            let stations = network.stations.iter().zip(&self.nodes).enumerate();
+            let (turn, node) = stations
+                .filter(|(_, (station, _))| station.life == Life::Running)
+                .map(|(index, (station, node))| (station.wake_at.max(node.paused_until), index))
+                .min()
+                .unwrap_or((NEVER, 0));
+            let event = network.next_event();
+            network.now = network.now.max(event.min(turn).min(end));
+            if event.min(turn) > end {
+                return false;
+            } else if event <= turn {
+                network.run_event();
+            } else {
+                drop(network);
+                self.take_turn(node);
+            }
+        }
+        true
+    }
+
+    /// Runs until every operation has completed, and checks all that is promised of them.
+    #[track_caller]
+    pub fn finish(&mut self, limit: Nanos) {
+        let is_over = |world: &Self| {
+            let is_closing = |node| world.nodes[node as usize].is_closing && world.is_running(node);
+            world.ledger.is_settled() && !(0..world.nodes.len()).any(is_closing)
+        };
+        let is_over = self.run_until(limit, is_over);
+        assert!(is_over, "a hang: {}", self.ledger.describe_open());
+        self.ledger.audit(&mut self.network.borrow_mut());
+    }
+
+    fn take_turn(&mut self, index: usize) {
+        self.turns += 1;
+        self.network().stations[index].wake_at = NEVER;
+        let now = self.nodes[index].engine.tick();
+        let had_news = self.hand_in_arrivals(index) | self.read_rings(index);
+        self.nodes[index].engine.end_run();
+        self.nodes[index].engine.progress();
+        self.take_completions(index);
+        self.make_calls(index);
+
+        let node = &mut self.nodes[index];
+        if node.is_closing && node.engine.has_drained() {
+            node.engine.say_goodbye();
+            return self.end(index, Life::Exited);
+        }
+        let mut wake_at = node.engine.next_wake();
+        let is_idle = wake_at <= now && !had_news;
+        node.idle_turns = if is_idle { node.idle_turns + 1 } else { 0 };
+        assert!(node.idle_turns < MAX_IDLE_TURNS, "node {index} spins");
+        if node.engine.holds_data() {
+            wake_at = wake_at.min(now + 50 * MICROS);
+        }
+        if node.is_closing || !node.calls.is_empty() {
+            wake_at = wake_at.min(now + RETRY_CALL);
+        }
+        let station = &mut self.network().stations[index];
+        station.wake_at = station.wake_at.min(wake_at.max(now + MICROS));
+    }
+
+    fn hand_in_arrivals(&mut self, index: usize) -> bool {
+        let arrivals = std::mem::take(&mut self.network().stations[index].inbox);
+        let (engine, had_any) = (&mut self.nodes[index].engine, !arrivals.is_empty());
+        for arrival in arrivals {
+            match arrival {
+                Arrival::Packet(rail, bytes) => _ = engine.on_packet(RailId(rail as u8), &bytes),
+                Arrival::Chunk(_, chunk, outcome) => engine.on_chunk(chunk, outcome),
+                Arrival::PathError(_, token, error) => engine.on_path_error(token, error),
+                Arrival::RailError(rail) => {
+                    engine.on_rail_error(RailId(rail as u8), &network::error(5, "I/O error"));
+                }
+                Arrival::Knock(token, outcome) => engine.on_knock(token, outcome),
+            }
+        }
+        had_any
+    }
+
+    fn read_rings(&mut self, index: usize) -> bool {
+        let mut had_any = false;
+        for writer in 0..self.nodes.len() {
+            let records = {
+                let ring = &mut self.network().stations[index].rings[writer];
+                ring.bytes = 0;
+                std::mem::take(&mut ring.records)
+            };
+            had_any |= !records.is_empty();
+            let node = &mut self.nodes[index];
+            for record in records {
+                match node.ring_owners[writer] {
+                    Some(peer) => node.engine.on_local(peer, &record),
+                    None => node.ring_owners[writer] = node.engine.on_first_local(&record),
+                }
+            }
+        }
+        had_any
+    }
+
+    fn take_completions(&mut self, index: usize) {
+        let engine = &mut self.nodes[index].engine;
+        while let Some(completion) = engine.next_completion() {
+            let peer = completion.peer.map(|peer| engine.address_of(peer));
+            let peer = peer.map(|address| address.number as usize);
+            let network = &mut *self.network.borrow_mut();
+            network.trace(index, || format!("{completion:?}"));
+            self.ledger.complete(network, index, peer, completion);
+        }
+    }
+
+    /// The address goes through its 64 bytes, as it does between real processes.
+    fn peer(&mut self, index: usize, other: usize) -> PeerId {
+        let node = &mut self.nodes[index];
+        *node.peers[other].get_or_insert_with(|| {
+            let bytes = self.network.borrow().setup.address(other).encode();
+            node.engine.peer(&Address::decode(&bytes).unwrap())
+        })
+    }
+}

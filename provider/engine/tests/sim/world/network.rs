@@ -1,0 +1,458 @@
+//! Wires between nodes, and all that can happen to a packet or a chunk on one.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use fastrand::Rng;
+use plait_engine::{
+    Buffer, ChunkId, Extent, Knock, MICROS, NEVER, Nanos, Notice, PathToken, RailError,
+};
+
+use super::Setup;
+use super::memory::Memory;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Condition {
+    Clear,
+    /// Loses everything without a word.
+    Drops,
+    /// Loses that share without a word.
+    Lossy(f32),
+    /// Keeps everything, and delivers it when the condition changes.
+    Stalls,
+    /// Reports errors. What it reports as failed may have arrived all the same.
+    Breaks,
+    /// The rail says "busy" to all that is sent.
+    Refuses,
+    /// Carries no chunk and no packet above that size, like a link with a wrong MTU.
+    DropsAbove(usize),
+}
+
+/// One direction, from one rail of one node to another node.
+#[derive(Clone)]
+pub struct Wire {
+    pub bytes_per_ns: f64,
+    pub latency: Nanos,
+    /// Extra delay of up to this much, which reorders.
+    pub jitter: Nanos,
+    pub duplicates: f32,
+    pub carried: usize,
+    pub(super) condition: Condition,
+    free_at: Nanos,
+    stalled: Vec<Transit>,
+    /// Connections that sleep on after a stall, and until when.
+    backoff: (Vec<Connection>, Nanos),
+}
+
+impl Default for Wire {
+    fn default() -> Self {
+        Self {
+            bytes_per_ns: 1.0,
+            latency: 10 * MICROS,
+            jitter: 0,
+            duplicates: 0.0,
+            carried: 0,
+            condition: Condition::Clear,
+            free_at: 0,
+            stalled: Vec::new(),
+            backoff: (Vec::new(), 0),
+        }
+    }
+}
+
+/// One opening of a node's rail. Opening 0 is its first address.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Port {
+    pub node: usize,
+    pub rail: usize,
+    pub opening: u32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Connection {
+    pub from: Port,
+    pub to: Port,
+    /// The opening that took the connection, also if it was made to the first address.
+    pub accepted_by: u32,
+}
+
+#[derive(Clone)]
+pub enum Cargo {
+    Packet(Vec<u8>, PathToken),
+    /// Copied when it was sent, as into a socket's buffer.
+    Copied(u64, Vec<u8>),
+    /// Read from the sender's memory at the last moment.
+    Held(u64, Extent, ChunkId),
+}
+
+#[derive(Clone)]
+pub struct Transit {
+    pub connection: Connection,
+    pub cargo: Cargo,
+}
+
+/// What a host hands to its engine.
+pub enum Arrival {
+    Packet(usize, Vec<u8>),
+    Chunk(usize, ChunkId, Result<usize, Option<RailError>>),
+    PathError(usize, PathToken, RailError),
+    RailError(usize),
+    Knock(PathToken, Knock),
+}
+
+enum Event {
+    Transit(Transit),
+    Arrival(usize, Arrival),
+}
+
+pub struct Expected {
+    pub tag: u64,
+    pub to: Extent,
+    pub chunk: ChunkId,
+    /// Its first bytes have come, so it cannot be cancelled.
+    pub is_matched: bool,
+}
+
+#[derive(Default)]
+pub struct Rail {
+    pub opening: u32,
+    /// Its last reopening failed.
+    pub is_closed: bool,
+    pub failing_reopens: u32,
+    pub expected: Vec<Expected>,
+    pub sending: Vec<(ChunkId, Extent)>,
+}
+
+#[derive(Default)]
+pub struct Ring {
+    pub records: VecDeque<Vec<u8>>,
+    pub bytes: usize,
+    /// The reader may no longer pull from the writer.
+    pub is_revoked: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Life {
+    Running,
+    /// The process has ended, and its kernel refuses connections.
+    Exited,
+    /// The machine is off.
+    Vanished,
+}
+
+/// The part of a node that lies outside its engine.
+pub struct Station {
+    pub life: Life,
+    pub wake_at: Nanos,
+    pub rails: Vec<Rail>,
+    pub inbox: VecDeque<Arrival>,
+    /// By writer.
+    pub rings: Vec<Ring>,
+    /// By key.
+    pub regions: Vec<Option<Buffer>>,
+    pub notices: Vec<(Nanos, Notice)>,
+}
+
+pub struct Network {
+    pub setup: Setup,
+    pub now: Nanos,
+    pub rng: Rng,
+    pub memory: Memory,
+    pub stations: Vec<Station>,
+    /// Every packet sent, with the node and rail that it is for, while this is `Some`.
+    pub tap: Option<Vec<(usize, usize, Vec<u8>)>>,
+    pub is_traced: bool,
+    wires: Vec<Wire>,
+    events: BTreeMap<(Nanos, u64), Event>,
+    scheduled: u64,
+}
+
+pub fn error(code: i32, text: &str) -> RailError {
+    RailError {
+        code,
+        text: text.into(),
+        refused: code == 111,
+    }
+}
+
+pub fn unreachable() -> RailError {
+    error(113, "no route to host")
+}
+
+pub fn refused() -> RailError {
+    error(111, "connection refused")
+}
+
+fn reset() -> RailError {
+    error(104, "connection reset")
+}
+
+impl Network {
+    pub fn new(setup: Setup) -> Self {
+        let now = 1000 * plait_engine::SECONDS;
+        let station = |node| Station {
+            life: Life::Running,
+            wake_at: now,
+            rails: (0..setup.rails_of(node)).map(|_| Rail::default()).collect(),
+            inbox: VecDeque::new(),
+            rings: (0..setup.nodes).map(|_| Ring::default()).collect(),
+            regions: Vec::new(),
+            notices: Vec::new(),
+        };
+        Self {
+            now,
+            rng: Rng::with_seed(setup.seed),
+            memory: Memory::default(),
+            stations: (0..setup.nodes).map(station).collect(),
+            tap: None,
+            is_traced: std::env::var_os("PLAIT_SIM_TRACE").is_some(),
+            wires: vec![Wire::default(); setup.nodes * setup.nodes * setup.rails],
+            events: BTreeMap::new(),
+            scheduled: 0,
+            setup,
+        }
+    }
+
+    pub fn trace(&self, node: usize, what: impl FnOnce() -> String) {
+        if self.is_traced {
+            let ms = (self.now as f64 - 1e12) / 1e6;
+            println!("{ms:12.3} ms  node {node}: {}", what());
+        }
+    }
+
+    pub fn chance(&mut self, share: f32) -> bool {
+        share > 0.0 && self.rng.f32() < share
+    }
+
+    pub fn wire(&mut self, from: usize, to: usize, rail: usize) -> &mut Wire {
+        &mut self.wires[(from * self.setup.nodes + to) * self.setup.rails + rail]
+    }
+
+    /// Connections that were stalled sleep on for `backoff`; new ones work at once.
+    pub fn set(&mut self, [from, to, rail]: [usize; 3], condition: Condition, backoff: Nanos) {
+        self.trace(from, || format!("rail {rail} to {to} is {condition:?}"));
+        let until = self.now + backoff;
+        let wire = self.wire(from, to, rail);
+        wire.condition = condition;
+        let stalled = std::mem::take(&mut wire.stalled);
+        if !stalled.is_empty() {
+            wire.backoff = (stalled.iter().map(|t| t.connection).collect(), until);
+            wire.backoff.0.dedup();
+        }
+        for transit in stalled {
+            self.schedule(until, Event::Transit(transit));
+        }
+    }
+
+    pub fn has_rail(&self, node: usize, rail: usize) -> bool {
+        node < self.setup.nodes && rail < self.setup.rails_of(node)
+    }
+
+    pub fn rail(&mut self, port: Port) -> &mut Rail {
+        &mut self.stations[port.node].rails[port.rail]
+    }
+
+    pub fn launch(&mut self, from: Port, to: Port, cargo: Cargo) {
+        let (now, accepted_by) = (self.now, self.rail(to).opening);
+        let wire = self.wire(from.node, to.node, from.rail);
+        wire.carried += cargo.len();
+        wire.free_at = wire.free_at.max(now) + (cargo.len() as f64 / wire.bytes_per_ns) as Nanos;
+        let (due, jitter, duplicates) = (wire.free_at + wire.latency, wire.jitter, wire.duplicates);
+        let connection = Connection {
+            from,
+            to,
+            accepted_by,
+        };
+        let transit = Transit { connection, cargo };
+        if matches!(transit.cargo, Cargo::Packet(..)) && self.chance(duplicates) {
+            let scale = self.rng.u32(10..28);
+            let late = self.rng.u64(..1 << scale);
+            self.schedule(due + late, Event::Transit(transit.clone()));
+        }
+        let due = due + self.rng.u64(..=jitter);
+        self.schedule(due, Event::Transit(transit));
+    }
+
+    pub fn hand(&mut self, node: usize, arrival: Arrival) {
+        if self.stations[node].life == Life::Running {
+            self.stations[node].inbox.push_back(arrival);
+            self.wake(node);
+        }
+    }
+
+    pub fn hand_after(&mut self, delay: Nanos, node: usize, arrival: Arrival) {
+        self.schedule(self.now + delay, Event::Arrival(node, arrival));
+    }
+
+    pub fn wake(&mut self, node: usize) {
+        let time = self.now + self.rng.u64(100..=self.setup.reaction);
+        let wake_at = &mut self.stations[node].wake_at;
+        *wake_at = time.min(*wake_at);
+    }
+
+    /// The rail lets go of all buffers, and forgets what it has not yet reported.
+    pub fn drop_work(&mut self, node: usize, index: usize) {
+        let station = &mut self.stations[node];
+        let rail = &mut station.rails[index];
+        rail.opening += 1;
+        let expected = rail.expected.drain(..).map(|expected| expected.to);
+        for extent in expected.chain(rail.sending.drain(..).map(|held| held.1)) {
+            self.memory.let_go(extent);
+        }
+        station.inbox.retain(|arrival| match arrival {
+            Arrival::Packet(rail, _)
+            | Arrival::Chunk(rail, ..)
+            | Arrival::PathError(rail, ..)
+            | Arrival::RailError(rail) => *rail != index,
+            Arrival::Knock(..) => true,
+        });
+    }
+
+    pub fn next_event(&self) -> Nanos {
+        self.events
+            .first_key_value()
+            .map_or(NEVER, |(key, _)| key.0)
+    }
+
+    pub fn run_event(&mut self) {
+        match self.events.pop_first().unwrap().1 {
+            Event::Arrival(node, arrival) => self.hand(node, arrival),
+            Event::Transit(transit) => self.cross(transit),
+        }
+    }
+
+    fn schedule(&mut self, time: Nanos, event: Event) {
+        self.scheduled += 1;
+        self.events.insert((time, self.scheduled), event);
+    }
+
+    fn cross(&mut self, transit: Transit) {
+        let (connection, now) = (transit.connection, self.now);
+        let Connection { from, to, .. } = connection;
+        let wire = self.wire(from.node, to.node, from.rail);
+        let (condition, until) = (wire.condition, wire.backoff.1);
+        if now < until && wire.backoff.0.contains(&connection) {
+            return self.schedule(until, Event::Transit(transit));
+        }
+        if self.rail(from).opening != from.opening {
+            // A socket that is closed may still send what it has copied.
+            let lingers = self.stations[from.node].life == Life::Exited || self.chance(0.5);
+            if matches!(transit.cargo, Cargo::Held(..)) || !lingers {
+                return self.fail_match(&transit);
+            }
+        }
+        match condition {
+            Condition::Drops => {}
+            Condition::Lossy(share) if self.chance(share) => self.begin_chunk(&transit),
+            Condition::DropsAbove(size) if transit.cargo.len() > size => {}
+            Condition::Stalls => {
+                self.begin_chunk(&transit);
+                let wire = self.wire(from.node, to.node, from.rail);
+                wire.stalled.push(transit);
+            }
+            Condition::Breaks if self.chance(0.2) => self.deliver(transit, Err(unreachable())),
+            Condition::Breaks => {
+                self.begin_chunk(&transit);
+                self.fail_match(&transit);
+                self.tell_sender(&transit, Err(unreachable()));
+            }
+            _ => self.deliver(transit, Ok(())),
+        }
+    }
+
+    fn deliver(&mut self, transit: Transit, verdict: Result<(), RailError>) {
+        let Connection {
+            to, accepted_by, ..
+        } = transit.connection;
+        let (life, rail) = (self.stations[to.node].life, self.rail(to));
+        let is_listening = to.opening == 0 || to.opening == rail.opening && !rail.is_closed;
+        match life {
+            Life::Vanished => return,
+            Life::Running if is_listening && accepted_by == rail.opening => {}
+            Life::Running if accepted_by != rail.opening => {
+                return self.tell_sender(&transit, Err(reset()));
+            }
+            _ => return self.tell_sender(&transit, Err(refused())),
+        }
+        if let Some(index) = self.find_match(&transit) {
+            let expected = self.rail(to).expected.remove(index);
+            let bytes = self.chunk_bytes(&transit);
+            self.memory.bytes(expected.to).copy_from_slice(&bytes);
+            self.memory.let_go(expected.to);
+            let arrival = Arrival::Chunk(to.rail, expected.chunk, Ok(bytes.len()));
+            self.hand(to.node, arrival);
+        }
+        self.tell_sender(&transit, verdict);
+        if let Cargo::Packet(bytes, _) = transit.cargo {
+            self.hand(to.node, Arrival::Packet(to.rail, bytes));
+        }
+    }
+
+    fn tell_sender(&mut self, transit: &Transit, verdict: Result<(), RailError>) {
+        let from = transit.connection.from;
+        if self.rail(from).opening != from.opening {
+            return;
+        }
+        match (&transit.cargo, verdict) {
+            (&Cargo::Packet(_, token), Err(error)) => {
+                self.hand(from.node, Arrival::PathError(from.rail, token, error));
+            }
+            (&Cargo::Held(_, extent, chunk), verdict) => {
+                self.rail(from).sending.retain(|held| held.0 != chunk);
+                self.memory.let_go(extent);
+                let outcome = verdict.map(|()| extent.len).map_err(Some);
+                self.hand(from.node, Arrival::Chunk(from.rail, chunk, outcome));
+            }
+            _ => {}
+        }
+    }
+
+    fn find_match(&mut self, transit: &Transit) -> Option<usize> {
+        let (Cargo::Copied(tag, _) | Cargo::Held(tag, ..)) = transit.cargo else {
+            return None;
+        };
+        let to = transit.connection.to;
+        let rail = self.rail(to);
+        let index = rail.expected.iter().position(|chunk| chunk.tag == tag);
+        index.filter(|_| rail.opening == to.opening)
+    }
+
+    fn chunk_bytes(&mut self, transit: &Transit) -> Vec<u8> {
+        match &transit.cargo {
+            Cargo::Held(_, extent, _) => self.memory.bytes(*extent).to_vec(),
+            Cargo::Copied(_, bytes) | Cargo::Packet(bytes, _) => bytes.clone(),
+        }
+    }
+
+    /// Half of the chunks that meet trouble meet it in their middle, with rubbish written.
+    fn begin_chunk(&mut self, transit: &Transit) {
+        if let Some(index) = self.find_match(transit).filter(|_| self.chance(0.5)) {
+            let expected = &mut self.rail(transit.connection.to).expected[index];
+            expected.is_matched = true;
+            let to = expected.to;
+            self.memory.bytes(to).fill(0xbd);
+        }
+    }
+
+    /// The receiver of a broken chunk is not always told.
+    fn fail_match(&mut self, transit: &Transit) {
+        let to = transit.connection.to;
+        if let Some(index) = self.find_match(transit)
+            && self.rail(to).expected[index].is_matched
+            && self.chance(0.7)
+        {
+            let expected = self.rail(to).expected.remove(index);
+            self.memory.let_go(expected.to);
+            let arrival = Arrival::Chunk(to.rail, expected.chunk, Err(Some(reset())));
+            self.hand(to.node, arrival);
+        }
+    }
+}
+
+impl Cargo {
+    fn len(&self) -> usize {
+        match self {
+            Self::Packet(bytes, _) | Self::Copied(_, bytes) => bytes.len(),
+            Self::Held(_, extent, _) => extent.len,
+        }
+    }
+}
