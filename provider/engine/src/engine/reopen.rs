@@ -53,17 +53,18 @@ impl<H: Host> Engine<H> {
             .flat_map(|peer| peer.paths.iter_mut())
             .filter(|path| path.local == rail)
         {
-            path.health.note_error(error.clone());
+            path.health.note_error(error.clone(), false, self.now);
         }
         self.reopen_by(rail, self.now + 100 * MILLIS);
     }
 
     pub(super) fn fail_path(&mut self, id: PeerId, index: usize, error: Option<RailError>) {
         let (peer, broke) = (&mut self.peers[id], error.is_some());
-        let path = &mut peer.paths[index];
-        error
-            .into_iter()
-            .for_each(|error| path.health.note_error(error));
+        let remote = &peer.paths.remote_rails[peer.paths[index].remote.index()];
+        let (is_home, path) = (remote.current == remote.home, &mut peer.paths[index]);
+        if let Some(error) = error {
+            path.health.note_error(error, is_home, self.now);
+        }
         if !path.health.is_up() || peer.failure.is_some() {
             return;
         }

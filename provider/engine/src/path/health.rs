@@ -17,6 +17,8 @@ const FALSE_ALARM: Nanos = 100 * MILLIS;
 const MAX_FALSE_ALARMS: u32 = 4;
 /// A path that works this long is forgiven its past.
 const STEADY: Nanos = 10 * SECONDS;
+/// A rail that is being reopened refuses for a moment, and may refuse many packets in it.
+const LASTING_REFUSAL: Nanos = 50 * MILLIS;
 const FIRST_REST: Nanos = 125 * MILLIS;
 const LONGEST_REST: Nanos = 3 * SECONDS;
 
@@ -56,7 +58,8 @@ pub struct Health {
     /// When to reopen the local rail, because the wire works and the connection does not.
     pub reopen_at: Nanos,
     futile_reopens: u32,
-    refusals: u8,
+    /// The first and the latest of an unbroken run of refusals.
+    refusals: Option<(Nanos, Nanos)>,
     pub last_error: Option<RailError>,
 }
 
@@ -78,7 +81,7 @@ impl Health {
             wire_was_cut: false,
             reopen_at: NEVER,
             futile_reopens: 0,
-            refusals: 0,
+            refusals: None,
             last_error: None,
         }
     }
@@ -95,9 +98,9 @@ impl Health {
         self.state != State::Connecting
     }
 
-    /// Twice, since a rail that is being reopened refuses for a moment.
     pub fn is_refused(&self) -> bool {
-        self.refusals >= 2
+        self.refusals
+            .is_some_and(|(first, latest)| latest >= first + LASTING_REFUSAL)
     }
 
     pub fn suspicion(&self, expected: Nanos) -> Nanos {
@@ -122,9 +125,8 @@ impl Health {
         }
     }
 
-    /// It got something through.
+    /// It got something through. The witnesses stand: they may speak of the other direction.
     pub fn acquit(&mut self) {
-        self.witnesses = 0;
         if self.is_up() {
             self.end_outage();
         }
@@ -136,7 +138,7 @@ impl Health {
             self.reopen_at,
             self.futile_reopens,
             self.refusals,
-        ) = (false, NEVER, 0, 0);
+        ) = (false, NEVER, 0, None);
     }
 
     pub fn fail(&mut self, broke: bool, now: Nanos) {
@@ -243,27 +245,28 @@ impl Health {
     pub fn knock_outcome(&mut self, outcome: Knock, peer_is_heard: bool, grace: Nanos, now: Nanos) {
         match outcome {
             Knock::Answered => {
-                self.refusals = 0;
+                self.refusals = None;
                 let has_had_time = self.has_worked() || now - self.since > 3 * SECONDS;
                 if !self.is_resting && (self.wire_was_cut || peer_is_heard && has_had_time) {
                     (self.epoch, self.next_probe) = (now, now);
                     self.reopen_at = self.reopen_at.min(now + grace);
                 }
             }
-            Knock::Silent => (self.wire_was_cut, self.refusals) = (true, 0),
+            Knock::Silent => (self.wire_was_cut, self.refusals) = (true, None),
             Knock::Failed(error) => {
                 self.wire_was_cut = true;
-                self.note_error(error);
+                self.note_error(error, true, now);
             }
         }
     }
 
-    pub fn note_error(&mut self, error: RailError) {
-        self.refusals = if error.refused {
-            self.refusals.saturating_add(1)
-        } else {
-            0
-        };
+    /// Only a refusal at the peer's first address counts: it may have moved on from any other.
+    pub fn note_error(&mut self, error: RailError, is_from_home: bool, now: Nanos) {
+        if !error.refused {
+            self.refusals = None;
+        } else if is_from_home {
+            self.refusals.get_or_insert((now, now)).1 = now;
+        }
         self.last_error = Some(error);
     }
 
