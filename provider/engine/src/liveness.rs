@@ -4,8 +4,8 @@
 //! left unanswered.
 
 use crate::ids::{MILLIS, NEVER, Nanos, SECONDS};
+use crate::lane::Lane;
 use crate::notice::Victim;
-use crate::path::Direction;
 
 /// A probe shows interest for this long.
 const PROBE_INTEREST: Nanos = 2 * SECONDS;
@@ -13,6 +13,22 @@ const PROBE_INTEREST: Nanos = 2 * SECONDS;
 const AFTERCARE: Nanos = 10 * SECONDS;
 /// A timer this late means that this process was not running.
 const OVERSLEPT: Nanos = 250 * MILLIS;
+
+/// What can be stuck while all else flows.
+#[derive(Clone, Copy)]
+pub enum Traffic {
+    Sent(Lane),
+    Granted,
+}
+
+impl Traffic {
+    fn index(self) -> usize {
+        match self {
+            Self::Sent(lane) => lane as usize,
+            Self::Granted => 2,
+        }
+    }
+}
 
 #[derive(Default)]
 pub struct Liveness {
@@ -28,7 +44,7 @@ pub struct Liveness {
     /// The latest probe for a message from this peer.
     pub probe: Option<(Victim, Nanos)>,
     /// Since when data was lost, and none got through. Small packets may pass all the while.
-    starved_since: [Option<Nanos>; 2],
+    starved_since: [Option<Nanos>; 3],
 }
 
 impl Liveness {
@@ -60,13 +76,13 @@ impl Liveness {
         self.unanswered_rounds += 1;
     }
 
-    pub fn starve(&mut self, direction: Direction, now: Nanos) {
-        self.starved_since[direction as usize].get_or_insert(now);
+    pub fn starve(&mut self, traffic: Traffic, now: Nanos) {
+        self.starved_since[traffic.index()].get_or_insert(now);
     }
 
     #[inline]
-    pub fn feed(&mut self, direction: Direction) {
-        self.starved_since[direction as usize] = None;
+    pub fn feed(&mut self, traffic: Traffic) {
+        self.starved_since[traffic.index()] = None;
     }
 
     /// Starts each look at the peer. `late` is how long after its time the look comes.

@@ -10,6 +10,7 @@ use super::rendezvous::Violation;
 use crate::host::{Host, RailError, RailRefusal};
 use crate::ids::{ChunkId, MILLIS, Nanos, PeerId, RailId};
 use crate::limits::{MAX_CHUNK, MAX_GRANTS};
+use crate::liveness::Traffic;
 use crate::path::Direction;
 use crate::transfer::{Chunk, Role};
 use crate::wire::frame::{End, Frame, Grant};
@@ -58,11 +59,11 @@ impl<H: Host> Engine<H> {
         if has_arrived {
             rail.bytes_received += range.to.len as u64;
             sink.missing -= range.to.len;
-            peer.liveness.feed(Direction::In);
+            peer.liveness.feed(Traffic::Granted);
         } else if !sink.has_failed {
             rail.replays += 1;
             peer.wanted.put_back(range);
-            peer.liveness.starve(Direction::In, self.now);
+            peer.liveness.starve(Traffic::Granted, self.now);
         }
         self.mark_ready(chunk.peer);
         self.settle_sink(range.sink);
@@ -98,7 +99,7 @@ impl<H: Host> Engine<H> {
                 Ok(()) => self.peers[id].turns[Direction::In as usize] += 1,
                 Err(RailRefusal::Busy) => return true,
                 Err(RailRefusal::Failed(error)) => {
-                    self.peers[id].liveness.starve(Direction::In, self.now);
+                    self.peers[id].liveness.starve(Traffic::Granted, self.now);
                     self.fail_path(id, place.path, Some(error));
                 }
             }

@@ -8,7 +8,7 @@ use super::Engine;
 use crate::host::Host;
 use crate::ids::{MILLIS, Nanos, PeerId, Seq};
 use crate::lane::Lane;
-use crate::path::Direction;
+use crate::liveness::Traffic;
 use crate::peer::{Acks, Backoff};
 use crate::wire::packet::{Header, Kind, NO_SLOT, flag, session};
 use crate::wire::{MAGIC, VERSION};
@@ -121,12 +121,13 @@ impl<H: Host> Engine<H> {
     pub(super) fn take_header(&mut self, id: PeerId, kind: Kind, header: &Header) {
         let peer = &mut self.peers[id];
         let acked = header.acked.map(|position| Seq(position.get()));
-        let before = peer.outbox(Lane::Data).acked();
-        for (outbox, position) in peer.outboxes.iter_mut().zip(acked) {
-            outbox.acknowledge(position, &mut self.pool);
-        }
-        if peer.outbox(Lane::Data).acked() != before {
-            peer.liveness.feed(Direction::Out);
+        for lane in Lane::BOTH {
+            let before = peer.outbox(lane).acked();
+            peer.outbox_mut(lane)
+                .acknowledge(acked[lane as usize], &mut self.pool);
+            if peer.outbox(lane).acked() != before {
+                peer.liveness.feed(Traffic::Sent(lane));
+            }
         }
         while peer
             .awaiting

@@ -7,8 +7,8 @@ use super::{Engine, LocalRail};
 use crate::host::{Host, RailError};
 use crate::ids::{ChunkId, MILLIS, NEVER, Nanos, PathToken, PeerId, RailId, SECONDS};
 use crate::lane::Lane;
+use crate::liveness::Traffic;
 use crate::notice::Severity;
-use crate::path::Direction;
 use crate::peer::Link;
 use crate::transfer::Role;
 use crate::wire::frame::Frame;
@@ -91,8 +91,8 @@ impl<H: Host> Engine<H> {
         for lane in Lane::BOTH {
             let lost = peer.outbox_mut(lane).lose(index, |_| true);
             self.stats.rails[peer.paths[index].local.index()].replays += lost;
-            if lost > 0 && lane == Lane::Data {
-                peer.liveness.starve(Direction::Out, self.now);
+            if lost > 0 {
+                peer.liveness.starve(Traffic::Sent(lane), self.now);
             }
         }
         self.mark_ready(id);

@@ -324,6 +324,11 @@ impl<H: Host> Engine<H> {
             return due;
         }
         *overtaken = None;
+        // A link with a wrong MTU answers every ping.
+        if outbox.count_drop() {
+            self.fail_path(id, index, None);
+            return self.now + REORDER_PATIENCE;
+        }
         self.stats.rails[path.local.index()].replays +=
             outbox.lose(index, |stamp| path.has_passed(stamp));
         self.mark_ready(id);

@@ -10,6 +10,8 @@ use crate::limits::{MAX_BODY, MAX_FLIGHTS, WINDOW};
 use crate::pool::Pool;
 use crate::wire::frame::Frame;
 
+const MAX_DROPS: u8 = 3;
+
 /// Whole frames, back to back.
 struct Block {
     start: Seq,
@@ -23,6 +25,8 @@ pub struct Flight {
     pub len: usize,
     /// The path that carries it, and its stamp there. `None` when it must be sent again.
     pub carrier: Option<(usize, u32)>,
+    /// How often a path has dropped it and carried on.
+    drops: u8,
 }
 
 /// The frames of the next packet.
@@ -145,6 +149,7 @@ impl Outbox {
             seq: self.sent,
             len,
             carrier: Some((path, stamp)),
+            drops: 0,
         });
         self.sent = self.sent.plus(len);
     }
@@ -183,6 +188,14 @@ impl Outbox {
 
     pub fn oldest(&self) -> Option<Flight> {
         self.flights.front().copied()
+    }
+
+    /// The oldest packet was dropped. True each time that this has happened too often for chance.
+    pub fn count_drop(&mut self) -> bool {
+        self.flights.front_mut().is_some_and(|flight| {
+            flight.drops = (flight.drops + 1) % MAX_DROPS;
+            flight.drops == 0
+        })
     }
 
     /// Marks for replay the packets on `path` whose stamps are `doomed`. Returns how many.
