@@ -8,7 +8,7 @@ use plait_policies::Load;
 use super::Engine;
 use super::rendezvous::Violation;
 use crate::host::{Host, RailError, RailRefusal};
-use crate::ids::{ChunkId, MILLIS, Nanos, PeerId, RailId};
+use crate::ids::{ChunkId, MILLIS, Nanos, OpId, PeerId, RailId};
 use crate::limits::{MAX_CHUNK, MAX_GRANTS};
 use crate::liveness::Traffic;
 use crate::path::Direction;
@@ -162,6 +162,7 @@ impl<H: Host> Engine<H> {
     }
 
     pub(super) fn on_grant(&mut self, id: PeerId, grant: Grant) -> Result<(), Violation> {
+        self.named_op(id, grant.op)?;
         let has_rail = usize::from(grant.from.rail) < self.rails.len();
         let paths = &mut self.peers[id].paths;
         let index = has_rail
@@ -187,7 +188,11 @@ impl<H: Host> Engine<H> {
             if self.ends(id, index) != (grant.from, grant.to) {
                 continue;
             }
-            match self.send_chunk(id, index, &grant) {
+            // While it waited for a busy rail, the peer may have got the bytes on another.
+            let Ok(op) = self.named_op(id, grant.op) else {
+                continue;
+            };
+            match self.send_chunk(id, index, op, &grant) {
                 Ok(Ok(())) => {}
                 Ok(Err(RailRefusal::Busy)) => {
                     self.peers[id].paths[index].out.grants.push_front(grant);
@@ -207,9 +212,9 @@ impl<H: Host> Engine<H> {
         &mut self,
         id: PeerId,
         index: usize,
+        op: OpId,
         grant: &Grant,
     ) -> Result<Result<(), RailRefusal>, Violation> {
-        let op = self.named_op(id, grant.op)?;
         let part = self.ops[op]
             .buffer
             .slice(grant.offset as usize, grant.len as usize);

@@ -136,7 +136,9 @@ impl<H: Host> Engine<H> {
         if has_doubt || wants_sign {
             if now >= self.peers[id].liveness.next_round {
                 self.peers[id].liveness.round_was_sent(now);
-                self.ping_all(id, if has_doubt { flag::ALARM } else { 0 });
+                // An alarm keeps the peer on watch, so two idle ends must not raise it in turn.
+                let alarms = has_doubt && self.peers[id].is_needed(now);
+                self.ping_all(id, if alarms { flag::ALARM } else { 0 });
             }
             next = next.min(self.peers[id].liveness.next_round);
         }

@@ -18,6 +18,7 @@ enum Action {
     Wire([usize; 3], Condition, Nanos),
     Speed([usize; 3], f64),
     BreakRail(usize, usize, u32),
+    SpoilChunk(usize, usize),
     Pause(usize, Nanos),
     Congest(usize, bool),
     End(usize, Life),
@@ -73,6 +74,7 @@ fn setup(seed: u64, rng: &mut Rng) -> Setup {
         knocks: rng.u8(..4) > 0,
         ring_size: pick(rng, &[20 << 10, 256 << 10]),
         pulls: rng.bool(),
+        blind_node: (rng.u8(..8) == 0).then(|| rng.usize(..2)),
         extents: pick(rng, &[1, 4]),
     }
 }
@@ -141,55 +143,84 @@ impl Scenario {
     fn plan_messages(&mut self) {
         let is_directed = self.victim.is_some() || self.rng.bool();
         let ignore = pick(&mut self.rng, &[0, 1, u64::MAX]);
-        let is_flood = self.rng.u8(..100) == 0;
-        let count = if is_flood {
-            1200
-        } else {
-            self.rng.usize(1..24 + 2 * self.setup.nodes)
-        };
-        let flood = self.pair();
-        if is_flood {
-            self.actions.push((0, Action::Congest(flood.1, true)));
-            let relief = self.span + self.rng.u64(..50 * MILLIS);
-            self.actions.push((relief, Action::Congest(flood.1, false)));
+        let has_untagged = !self.plan_multi_receive();
+        for (from, to, len) in self.messages() {
+            let tag = (!has_untagged || self.rng.u8(..5) > 0).then(|| self.rng.u64(..4));
+            self.plan_send(from, to, tag, len);
+            let receive = Task::Receive {
+                from: is_directed.then_some(from),
+                tag,
+                ignore: if tag.is_some() { ignore } else { 0 },
+                len: pick(&mut self.rng, &[len, len, len + 100, len / 2, len + 20_000]),
+            };
+            self.soon(Action::Post(to, receive));
         }
-        for _ in 0..count {
-            let (from, to) = if is_flood { flood } else { self.pair() };
-            let len = if is_flood {
-                self.rng.usize(600..1200)
-            } else {
-                self.len()
-            };
-            let tag = (self.rng.u8(..5) > 0).then(|| self.rng.u64(..4));
-            let is_injected = len <= INJECT_SIZE && self.rng.u8(..3) == 0;
-            let levels = [
-                Level::Copied,
-                Level::Copied,
-                Level::Delivered,
-                Level::Matched,
-            ];
-            let level = if is_injected {
-                Level::Copied
-            } else {
-                pick(&mut self.rng, &levels)
-            };
-            let send = Task::Send {
+    }
+
+    /// From, to and length. Now and then a flood, which uses up the credit or the window.
+    fn messages(&mut self) -> Vec<(usize, usize, usize)> {
+        let (count, lens) = match self.rng.u16(..1000) {
+            0..10 => (1200, 600..1200),
+            10..12 => (300, 8000..64_000),
+            _ => {
+                let count = self.rng.usize(1..24 + 2 * self.setup.nodes);
+                let message = |_| (self.pair(), self.len());
+                return (0..count)
+                    .map(message)
+                    .map(|((from, to), len)| (from, to, len))
+                    .collect();
+            }
+        };
+        let (from, to) = self.pair();
+        if self.rng.u8(..4) > 0 {
+            let relief = self.span + self.rng.u64(..50 * MILLIS);
+            self.actions.push((0, Action::Congest(to, true)));
+            self.actions.push((relief, Action::Congest(to, false)));
+        }
+        (0..count)
+            .map(|_| (from, to, self.rng.usize(lens.clone())))
+            .collect()
+    }
+
+    fn plan_send(&mut self, from: usize, to: usize, tag: Option<u64>, len: usize) {
+        let is_injected = len <= INJECT_SIZE && self.rng.u8(..3) == 0;
+        let level = match self.rng.u8(..4) {
+            0 if !is_injected => Level::Delivered,
+            1 if !is_injected => Level::Matched,
+            _ => Level::Copied,
+        };
+        self.soon(Action::Post(
+            from,
+            Task::Send {
                 to,
                 tag,
                 len,
                 level,
                 is_injected,
-            };
-            self.soon(Action::Post(from, send));
-            let receive = Task::Receive {
-                from: is_directed.then_some(from),
-                tag,
-                ignore: if tag.is_some() { ignore } else { 0 },
-                len: pick(&mut self.rng, &[len, len, len + 100, len / 2, 48 << 10])
-                    .min(len + 20_000),
-            };
-            self.soon(Action::Post(to, receive));
+            },
+        ));
+    }
+
+    /// Untagged messages of one length, and buffers that hold three each. False if there are none.
+    fn plan_multi_receive(&mut self) -> bool {
+        if self.victim.is_some() || self.rng.u8(..8) > 0 {
+            return false;
         }
+        let (to, len) = (self.pair().1, self.len().clamp(1, 100_000));
+        for _ in 0..self.rng.usize(1..=3) {
+            self.soon(Action::Post(
+                to,
+                Task::ReceiveMany {
+                    len: 3 * len + len / 2,
+                    least: len,
+                },
+            ));
+            for _ in 0..3 {
+                let from = self.pair().0;
+                self.plan_send(from, to, None, len);
+            }
+        }
+        true
     }
 
     fn plan_one_sided(&mut self) {
@@ -225,7 +256,7 @@ impl Scenario {
         for _ in 0..pick(&mut self.rng, &[0, 1, 2, 4, 8]) {
             let (node, other) = self.pair();
             let rail = self.rng.usize(usize::from(is_one_spared)..self.setup.rails);
-            match self.rng.u8(..10) {
+            match self.rng.u8(..12) {
                 0 => {
                     let span = spread(&mut self.rng, MILLIS, SECONDS);
                     self.soon(Action::Pause(node, span));
@@ -237,6 +268,9 @@ impl Scenario {
                 2 => {
                     let speed = spread(&mut self.rng, 5, 5000) as f64 / 1000.0;
                     self.soon(Action::Speed([node, other, rail], speed));
+                }
+                3 if rail < self.setup.rails_of(node) => {
+                    self.soon(Action::SpoilChunk(node, rail));
                 }
                 _ => self.plan_outage([node, other, rail], is_one_spared),
             }
@@ -323,6 +357,7 @@ pub fn run(seed: u64) -> World {
                 world.wire(from, to, rail).bytes_per_ns = speed
             }
             Action::BreakRail(node, rail, failures) => world.break_rail(node, rail, failures),
+            Action::SpoilChunk(node, rail) => world.spoil_chunk(node, rail),
             Action::Pause(node, span) => world.pause(node, span),
             Action::Congest(node, is_congested) => world.set_congested(node, is_congested),
             Action::End(node, life) => world.end(node, life),
@@ -332,6 +367,10 @@ pub fn run(seed: u64) -> World {
     // An application that is held up by a dead peer makes its later calls after the deadline.
     let deadlines = if scenario.victim.is_some() { 3 } else { 0 };
     world.finish(RECOVERY + deadlines * scenario.setup.timeout.unwrap_or(0));
+
+    if scenario.setup.stall_warn.is_none() {
+        world.fall_asleep(2 * RECOVERY);
+    }
 
     let nodes = scenario.setup.nodes;
     for stats in (0..nodes).map(|node| world.stats(node)) {

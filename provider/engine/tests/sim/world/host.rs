@@ -281,7 +281,8 @@ impl Host for SimHost {
     fn open_local(&mut self, peer: PeerId, address: &Address) -> LocalLink {
         let (network, node) = (&mut *self.network.borrow_mut(), address.number as usize);
         let life = network.stations.get(node).map(|station| station.life);
-        if life != Some(Life::Running) {
+        let is_blind = network.setup.blind_node == Some(self.node) && node != self.node;
+        if life != Some(Life::Running) || is_blind {
             return LocalLink::Absent;
         }
         if network.chance(network.setup.busy) && node != self.node {

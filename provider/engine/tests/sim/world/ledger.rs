@@ -26,6 +26,8 @@ pub struct Entry {
     expected: Option<Vec<u8>>,
     /// The receive that took this message, and where it put it.
     taken_by: Option<(Ticket, u64)>,
+    /// This message was reported sent before its sender closed.
+    is_promised: bool,
     /// The target has reported this write.
     has_landed: bool,
 }
@@ -99,6 +101,14 @@ impl Ledger {
         self.open = self.open_entries().count();
     }
 
+    /// The messages that it was told are sent, and that went whole, must still arrive.
+    pub fn close_endpoint(&mut self, node: usize) {
+        self.excuse(node);
+        for entry in self.entries.iter_mut().filter(|entry| entry.node == node) {
+            entry.is_promised = entry.is_done && matches!(entry.task, Task::Send { .. });
+        }
+    }
+
     pub fn describe_open(&self) -> String {
         let describe = |(number, entry): (usize, &Entry)| {
             format!("\n  {number} at node {}: {:?}", entry.node, entry.task)
@@ -134,6 +144,7 @@ impl Ledger {
             completions: Vec::new(),
             failure: None,
             taken_by: None,
+            is_promised: false,
             has_landed: false,
         });
         self.open += usize::from(!self.excused.contains(&node));
@@ -327,6 +338,18 @@ impl Ledger {
     pub fn audit(&self, network: &mut Network) {
         if network.setup.is_ordered {
             self.audit_order();
+        }
+        for (number, send) in self.entries.iter().enumerate() {
+            let is_lost = send.is_promised && send.taken_by.is_none();
+            let was_awaited = |receive: &Entry| {
+                receive.failure.is_some()
+                    && receive.completions.iter().all(|got| got.peer.is_none())
+                    && takes(receive, send)
+            };
+            assert!(
+                !is_lost || !self.entries.iter().any(was_awaited),
+                "message {number} is lost in a close"
+            );
         }
         for (&(from, to), window) in &self.windows {
             let bytes = network.memory.read(&region(network, to, window.key));

@@ -67,6 +67,10 @@ impl Memory {
         self.allocation(extent).holds -= 1;
     }
 
+    pub fn holds(&self) -> usize {
+        self.0.iter().map(|allocation| allocation.holds).sum()
+    }
+
     pub fn bytes(&mut self, extent: Extent) -> &mut [u8] {
         if extent.len == 0 {
             return &mut [];

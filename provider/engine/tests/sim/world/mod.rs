@@ -56,6 +56,8 @@ pub struct Setup {
     pub knocks: bool,
     pub ring_size: usize,
     pub pulls: bool,
+    /// A node that finds no neighbour's ring, though they find its own.
+    pub blind_node: Option<usize>,
     /// Buffers have up to that many extents.
     pub extents: usize,
 }
@@ -81,6 +83,7 @@ impl Default for Setup {
             knocks: true,
             ring_size: 256 << 10,
             pulls: true,
+            blind_node: None,
             extents: 1,
         }
     }
@@ -240,7 +243,7 @@ impl World {
 
     /// The application closes its endpoint, whatever is open, and exits.
     pub fn close(&mut self, node: usize) {
-        self.ledger.excuse(node);
+        self.ledger.close_endpoint(node);
         self.network().trace(node, || "closes".into());
         self.network().wake(node);
         let node = &mut self.nodes[node];
@@ -313,6 +316,24 @@ impl World {
         let is_over = self.run_until(limit, is_over);
         assert!(is_over, "a hang: {}", self.ledger.describe_open());
         self.ledger.audit(&mut self.network.borrow_mut());
+    }
+
+    /// Runs until no engine has a timer left, and nothing is on its way.
+    #[track_caller]
+    pub fn fall_asleep(&mut self, limit: Nanos) {
+        let is_asleep = |world: &Self| {
+            let network = world.network();
+            let mut stations = network.stations.iter();
+            network.next_event() == NEVER
+                && stations.all(|station| station.wake_at == NEVER || station.life != Life::Running)
+        };
+        assert!(self.run_until(limit, is_asleep), "a timer runs for ever");
+        assert_eq!(self.network().memory.holds(), 0, "a rail holds a chunk");
+    }
+
+    /// The rail ends a chunk that it expects with an error, though nothing has come for it.
+    pub fn spoil_chunk(&mut self, node: usize, rail: usize) {
+        self.network().spoil_chunk(node, rail);
     }
 
     fn take_turn(&mut self, index: usize) {

@@ -440,11 +440,23 @@ impl Network {
             && self.rail(to).expected[index].is_matched
             && self.chance(0.7)
         {
-            let expected = self.rail(to).expected.remove(index);
-            self.memory.let_go(expected.to);
-            let arrival = Arrival::Chunk(to.rail, expected.chunk, Err(Some(reset())));
-            self.hand(to.node, arrival);
+            self.fail_expected(to.node, to.rail, index);
         }
+    }
+
+    pub fn spoil_chunk(&mut self, node: usize, rail: usize) {
+        if !self.stations[node].rails[rail].expected.is_empty() {
+            self.fail_expected(node, rail, 0);
+        }
+    }
+
+    fn fail_expected(&mut self, node: usize, rail: usize, index: usize) {
+        let expected = self.stations[node].rails[rail].expected.remove(index);
+        self.memory.let_go(expected.to);
+        self.hand(
+            node,
+            Arrival::Chunk(rail, expected.chunk, Err(Some(reset()))),
+        );
     }
 }
 
