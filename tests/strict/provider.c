@@ -4,7 +4,7 @@
 
 #include <rdma/providers/fi_prov.h>
 
-/* Private flags of libfabric's: a layered provider is asking; show those that FI_PROVIDER hides. */
+/* Private flags of libfabric's: add no layers; show the providers that FI_PROVIDER hides. */
 #define CORE_PROVIDERS_ONLY (UINT64_C(1) << 59)
 #define HIDDEN_PROVIDERS_TOO (UINT64_C(1) << 60)
 #define CAPS (FI_MSG | FI_TAGGED | FI_SEND | FI_RECV | FI_LOCAL_COMM | FI_REMOTE_COMM)
@@ -34,7 +34,8 @@ struct fi_info *inner_info(const char *interface) {
     hints->domain_attr->threading = FI_THREAD_SAFE;
     hints->domain_attr->name = interface ? strdup(interface) : NULL;
     hints->fabric_attr->prov_name = strdup(fi_version() < FI_VERSION(1, 18) ? "net" : "tcp");
-    int error = fi_getinfo(FI_VERSION(1, 17), NULL, NULL, HIDDEN_PROVIDERS_TOO, hints, &found);
+    uint64_t flags = CORE_PROVIDERS_ONLY | HIDDEN_PROVIDERS_TOO;
+    int error = fi_getinfo(FI_VERSION(1, 17), NULL, NULL, flags, hints, &found);
     fi_freeinfo(hints);
     return error ? NULL : found;
 }
@@ -96,16 +97,16 @@ static struct fi_info *describe(const struct fi_info *inner, const struct fi_inf
 
 static int get_info(uint32_t version, const char *node, const char *service, uint64_t flags,
                     const struct fi_info *hints, struct fi_info **found) {
-    (void)version;
+    (void)version, (void)flags;
     static _Thread_local bool asking_tcp;
     *found = NULL;
-    if (asking_tcp || node || service || flags & CORE_PROVIDERS_ONLY)
+    if (asking_tcp || node || service)
         return -FI_ENODATA;
     asking_tcp = true;
     struct fi_info *interfaces = inner_info(NULL), **last = found;
     asking_tcp = false;
     for (struct fi_info *inner = interfaces; inner; inner = inner->next) {
-        bool listed = strchr(inner->fabric_attr->prov_name, ';') != NULL;
+        bool listed = false;
         for (struct fi_info *earlier = *found; earlier; earlier = earlier->next)
             listed |= strcmp(earlier->domain_attr->name, inner->domain_attr->name) == 0;
         if (listed || (hints && !can_honour(hints, inner->domain_attr->name)))

@@ -106,6 +106,8 @@ static void close_in_mid_flight(int polls) {
     start_send(port, port->peer, MIB, 102);
     for (uint64_t tag = 0; tag < LARGE; tag++)
         start_send(port, port->peer, 2 * MIB, tag);
+    /* A send to a peer that has closed may be refused. */
+    idle_barrier();
     for (int i = 0; i < polls * (rank + 1); i++)
         progress();
     close_port(port);

@@ -183,3 +183,27 @@ CASE(a_region_of_several_pieces_is_one_range_to_its_peer) {
         OK(fi_close(&mr->fid));
     }
 }
+
+CASE(a_counter_bound_to_a_region_counts_only_its_writes) {
+    struct port *port = OPEN(.caps = FI_RMA | FI_ATOMIC | FI_RMA_EVENT);
+    struct window counted = open_window(port, SIZE, REMOTE_ACCESS);
+    struct window other = open_window(port, SIZE, REMOTE_ACCESS);
+    struct fi_cntr_attr attributes = {.events = FI_CNTR_EVENTS_COMP, .wait_obj = FI_WAIT_UNSPEC};
+    struct fid_cntr *counter;
+    OK(fi_cntr_open(port->domain, &attributes, &counter, NULL));
+    OK(fi_mr_bind(counted.mr, &counter->fid, FI_REMOTE_WRITE));
+    barrier();
+    write_now(port, blank(8), 8, other.theirs);
+    read_now(port, blank(8), 8, counted.theirs);
+    POST(fi_inject_atomic(port->ep, &(uint8_t){1}, 1, port->peer, counted.theirs.address,
+                          counted.theirs.key, FI_UINT8, FI_SUM));
+    write_now(port, blank(8), 8, counted.theirs);
+    write_now(port, patterned(SIZE, 1), SIZE, counted.theirs);
+    OK(fi_cntr_wait(counter, 3, -1));
+    HOLDS(counted.memory, SIZE, 1);
+    close_window(&other);
+    EQUAL(fi_cntr_read(counter), 3);
+    EQUAL(fi_close(&counter->fid), -FI_EBUSY);
+    close_window(&counted);
+    OK(fi_close(&counter->fid));
+}
