@@ -15,6 +15,7 @@ CARGO = env PATH="$(CURDIR)/target/toolchain:$$PATH:$$HOME/.cargo/bin" cargo
 all:
 	@$(PREPARE) build
 	$(CARGO) build --release --locked
+	@ln -f target/release/libplait_fi.so target/release/libplait-fi.so
 
 demo: all
 	@$(PREPARE) mpi

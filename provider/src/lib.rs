@@ -1,1 +1,13 @@
+//! The plait provider: libfabric's objects (`abi`) over a domain's state (`domain`), which joins
+//! the engine to rails (`rails`) and to shared memory (`shm`).
 
+mod abi;
+mod clock;
+mod domain;
+mod limits;
+mod log;
+mod memory;
+mod rails;
+mod setup;
+mod shm;
+mod transport;

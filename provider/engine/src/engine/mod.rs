@@ -232,6 +232,11 @@ impl<H: Host> Engine<H> {
         }
     }
 
+    #[inline]
+    pub fn is_flushed(&self) -> bool {
+        self.ready.is_empty()
+    }
+
     /// When [`Self::progress`] should run next, if nothing arrives.
     pub fn next_wake(&self) -> Nanos {
         if self.ready.is_empty() {

@@ -1,0 +1,314 @@
+//! Endpoints: opening, binding, options, names and cancellation.
+
+use std::ffi::{c_int, c_void};
+
+use plait_ffi::{Error, InfoRef, sys};
+
+use super::av::Vector;
+use super::cntr::CounterObject;
+use super::cq::QueueObject;
+use super::domain::{DomainObject, Parent};
+use super::eq::EventQueue;
+use super::object::{self, body, class, downcast, publish, table};
+use super::unsupported::{COLLECTIVE, none};
+use super::{
+    BAD_FLAGS, atomic, copy_out, getinfo, given, guarded, msg, posting, require, rma, tagged,
+};
+use crate::domain::{COUNTED, Endpoint, Name, QueueBinding, State};
+use crate::memory;
+
+const BAD_STATE: Error = Error(sys::FI_EOPBADSTATE);
+const NO_OPTION: Error = Error(sys::FI_ENOPROTOOPT);
+
+pub struct EndpointObject {
+    parent: Parent,
+    index: usize,
+    name: Name,
+}
+
+class!(EndpointObject: fid_ep, FI_CLASS_EP, close, bind, control);
+
+static OPS: sys::fi_ops_ep = sys::fi_ops_ep {
+    size: size_of::<sys::fi_ops_ep>(),
+    cancel: Some(cancel),
+    getopt: Some(getopt),
+    setopt: Some(setopt),
+    tx_ctx: none(),
+    rx_ctx: none(),
+    rx_size_left: none(),
+    tx_size_left: none(),
+};
+
+static CM: sys::fi_ops_cm = sys::fi_ops_cm {
+    size: size_of::<sys::fi_ops_cm>(),
+    setname: none(),
+    getname: Some(getname),
+    getpeer: none(),
+    connect: none(),
+    listen: none(),
+    accept: none(),
+    reject: none(),
+    shutdown: none(),
+    join: none(),
+};
+
+/// Runs a data transfer call.
+///
+/// # Safety
+/// `ep` is an endpoint.
+#[inline(always)]
+pub unsafe fn operate(
+    ep: *mut sys::fid_ep,
+    call: impl FnOnce(&mut Endpoint) -> Result<(), Error>,
+) -> isize {
+    // SAFETY: the caller's promise.
+    let object = unsafe { body::<EndpointObject>(ep) };
+    posting(|| object.parent.domain.lock()?.operate(object.index, call))
+}
+
+pub unsafe extern "C" fn open(
+    domain: *mut sys::fid_domain,
+    info: *mut sys::fi_info,
+    out: *mut *mut sys::fid_ep,
+    context: *mut c_void,
+) -> c_int {
+    // SAFETY: the arguments are libfabric's.
+    guarded(|| unsafe {
+        let (
+            DomainObject {
+                parent, auth_key, ..
+            },
+            info,
+        ) = (body(domain), InfoRef::new(given(info)?));
+        getinfo::check(info)?;
+        publish(out, context, |fid| {
+            let endpoint = Endpoint::open(
+                info,
+                getinfo::caps_of(info),
+                auth_key.as_deref(),
+                parent.domain.regions.clone(),
+            )?;
+            let name = endpoint.engine.address().encode();
+            let index = parent.domain.lock()?.endpoints.insert(Box::new(endpoint));
+            let tables = sys::fid_ep {
+                fid,
+                ops: table(&OPS),
+                cm: table(&CM),
+                msg: table(&msg::OPS),
+                rma: table(&rma::OPS),
+                tagged: table(&tagged::OPS),
+                atomic: table(&atomic::OPS),
+                collective: table(&COLLECTIVE),
+            };
+            Ok((
+                tables,
+                EndpointObject {
+                    parent: parent.clone(),
+                    index,
+                    name,
+                },
+            ))
+        })
+    })
+}
+
+unsafe extern "C" fn close(fid: *mut sys::fid) -> c_int {
+    let release = |object: &EndpointObject| {
+        object.parent.domain.wind_down(object.index)?;
+        let endpoint = object.parent.domain.lock()?.endpoints.remove(object.index);
+        drop(endpoint);
+        Ok(())
+    };
+    // SAFETY: the object is an endpoint.
+    unsafe { object::close(fid, release) }
+}
+
+unsafe extern "C" fn bind(fid: *mut sys::fid, other: *mut sys::fid, flags: u64) -> c_int {
+    // SAFETY: the first object is an endpoint, and the other is open.
+    guarded(|| unsafe {
+        let EndpointObject { parent, index, .. } = body(fid);
+        let own = |other: &Parent| require(other.is(parent), Error(sys::FI_EDOMAIN));
+        let state = &mut *parent.domain.lock()?;
+        require(!state.endpoints[*index].is_enabled, BAD_STATE)?;
+        if let Some(queue) = downcast::<QueueObject>(other) {
+            own(&queue.parent).and_then(|()| bind_queue(state, *index, queue.index, flags))
+        } else if let Some(counter) = downcast::<CounterObject>(other) {
+            own(&counter.parent).and_then(|()| bind_counter(state, *index, counter.index, flags))
+        } else if let Some(vector) = downcast::<Vector>(other) {
+            let bound = &mut state.endpoints[*index].engine.host_mut().addresses;
+            own(&vector.parent)
+                .and(require(bound.is_none(), Error::INVALID))
+                .map(|()| *bound = Some(vector.addresses.clone()))
+        } else {
+            downcast::<EventQueue>(other)
+                .map(drop)
+                .ok_or(Error::INVALID)
+        }
+    })
+}
+
+fn bind_queue(state: &mut State, endpoint: usize, queue: usize, flags: u64) -> Result<(), Error> {
+    const SIDES: u64 = sys::FI_TRANSMIT | sys::FI_RECV;
+    require(
+        flags & SIDES != 0 && flags & !(SIDES | sys::FI_SELECTIVE_COMPLETION) == 0,
+        BAD_FLAGS,
+    )?;
+    let bindings = &mut state.endpoints[endpoint].bindings;
+    let sides = [
+        (sys::FI_TRANSMIT, &mut bindings.transmit),
+        (sys::FI_RECV, &mut bindings.receive),
+    ];
+    require(
+        sides
+            .iter()
+            .all(|(flag, side)| flags & flag == 0 || side.is_none()),
+        Error::INVALID,
+    )?;
+    for (_, side) in sides.into_iter().filter(|(flag, _)| flags & flag != 0) {
+        *side = Some(QueueBinding {
+            queue,
+            is_selective: flags & sys::FI_SELECTIVE_COMPLETION != 0,
+        });
+        state.outlets.queues[queue].users += 1;
+    }
+    Ok(())
+}
+
+fn bind_counter(
+    state: &mut State,
+    endpoint: usize,
+    counter: usize,
+    flags: u64,
+) -> Result<(), Error> {
+    require(flags & !COUNTED.iter().sum::<u64>() == 0, BAD_FLAGS)?;
+    let counters = &mut state.endpoints[endpoint].bindings.counters;
+    require(
+        COUNTED
+            .iter()
+            .zip(&*counters)
+            .all(|(flag, bound)| flags & flag == 0 || bound.is_none()),
+        Error::INVALID,
+    )?;
+    for (_, bound) in COUNTED
+        .iter()
+        .zip(counters)
+        .filter(|(flag, _)| flags & **flag != 0)
+    {
+        *bound = Some(counter);
+        state.outlets.counters[counter].users += 1;
+    }
+    Ok(())
+}
+
+unsafe extern "C" fn control(fid: *mut sys::fid, command: c_int, argument: *mut c_void) -> c_int {
+    guarded(|| {
+        // SAFETY: the object is an endpoint.
+        let EndpointObject { parent, index, .. } = unsafe { body(fid) };
+        let endpoint = &mut parent.domain.lock()?.endpoints[*index];
+        match command {
+            sys::FI_ENABLE => {
+                require(
+                    endpoint.engine.host().addresses.is_some(),
+                    Error(sys::FI_ENOAV),
+                )?;
+                let bindings = &endpoint.bindings;
+                let is_heard = bindings
+                    .queues()
+                    .chain(bindings.counters.into_iter().flatten())
+                    .next()
+                    .is_some();
+                require(is_heard, Error(sys::FI_ENOCQ))?;
+                parent
+                    .domain
+                    .start_thread()
+                    .map(|()| endpoint.is_enabled = true)
+            }
+            sys::FI_GETOPSFLAG | sys::FI_SETOPSFLAG => {
+                const SIDES: u64 = sys::FI_TRANSMIT | sys::FI_RECV;
+                // SAFETY: both commands take a pointer to flags.
+                let flags = unsafe { argument.cast::<u64>().as_mut() }.ok_or(Error::INVALID)?;
+                let defaults = match *flags & SIDES {
+                    sys::FI_TRANSMIT => &mut endpoint.transmit_flags,
+                    sys::FI_RECV => &mut endpoint.receive_flags,
+                    _ => return Err(Error::INVALID),
+                };
+                if command == sys::FI_GETOPSFLAG {
+                    *flags = *defaults
+                } else {
+                    *defaults = *flags & !SIDES
+                }
+                Ok(())
+            }
+            _ => Err(Error::NOT_IMPLEMENTED),
+        }
+    })
+}
+
+/// Only receives can be cancelled. As in other providers, finding none is no error.
+unsafe extern "C" fn cancel(fid: *mut sys::fid, context: *mut c_void) -> isize {
+    let call = |endpoint: &mut Endpoint| {
+        endpoint.engine.cancel(memory::address_of(context));
+        Ok(())
+    };
+    // SAFETY: the object is an endpoint.
+    unsafe { operate(fid.cast(), call) }
+}
+
+unsafe extern "C" fn getopt(
+    fid: *mut sys::fid,
+    level: c_int,
+    name: c_int,
+    value: *mut c_void,
+    len: *mut usize,
+) -> c_int {
+    // SAFETY: `value` has room for `*len` bytes.
+    guarded(|| unsafe {
+        require(
+            (level, name) == (sys::FI_OPT_ENDPOINT, sys::FI_OPT_MIN_MULTI_RECV),
+            NO_OPTION,
+        )?;
+        let (EndpointObject { parent, index, .. }, len) =
+            (body(fid), len.as_mut().ok_or(Error::INVALID)?);
+        let bytes = parent.domain.lock()?.endpoints[*index]
+            .min_multi_recv
+            .to_ne_bytes();
+        let copied = copy_out(&bytes, value, std::mem::replace(len, bytes.len()));
+        require(copied == bytes.len(), Error(sys::FI_ETOOSMALL))
+    })
+}
+
+unsafe extern "C" fn setopt(
+    fid: *mut sys::fid,
+    level: c_int,
+    name: c_int,
+    value: *const c_void,
+    len: usize,
+) -> c_int {
+    // SAFETY: `value` holds `len` bytes.
+    guarded(|| unsafe {
+        require(
+            (level, name) == (sys::FI_OPT_ENDPOINT, sys::FI_OPT_MIN_MULTI_RECV),
+            NO_OPTION,
+        )?;
+        require(
+            len == size_of::<usize>() && !value.is_null(),
+            Error::INVALID,
+        )?;
+        let EndpointObject { parent, index, .. } = body(fid);
+        parent.domain.lock()?.endpoints[*index].min_multi_recv =
+            value.cast::<usize>().read_unaligned();
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn getname(fid: *mut sys::fid, out: *mut c_void, len: *mut usize) -> c_int {
+    // SAFETY: `out` has room for `*len` bytes.
+    guarded(|| unsafe {
+        let (name, len) = (
+            &body::<EndpointObject>(fid).name,
+            len.as_mut().ok_or(Error::INVALID)?,
+        );
+        let copied = copy_out(name, out, std::mem::replace(len, name.len()));
+        require(copied == name.len(), Error(sys::FI_ETOOSMALL))
+    })
+}

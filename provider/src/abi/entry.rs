@@ -1,0 +1,87 @@
+//! The library's one exported symbol, and the three entry points that it names.
+
+use std::cell::UnsafeCell;
+use std::ffi::{CStr, c_char, c_int};
+use std::ptr;
+
+use plait_config::settings::TABLE;
+use plait_ffi::provider::Provider;
+use plait_ffi::{Error, InfoRef, private, sys};
+
+use super::{fabric, getinfo, guarded};
+use crate::{log, setup};
+
+/// libfabric keeps notes of its own in the struct.
+struct Shared(UnsafeCell<sys::fi_provider>);
+
+// SAFETY: plait writes to it only in `fi_prov_ini`, before libfabric knows of it.
+unsafe impl Sync for Shared {}
+
+static PROVIDER: Shared = Shared(UnsafeCell::new(sys::fi_provider {
+    version: sys::version(
+        number(env!("CARGO_PKG_VERSION_MAJOR")),
+        number(env!("CARGO_PKG_VERSION_MINOR")),
+    ),
+    fi_version: 0,
+    context: sys::fi_context {
+        internal: [ptr::null_mut(); 4],
+    },
+    name: c"plait".as_ptr(),
+    getinfo: Some(getinfo),
+    fabric: Some(fabric::open),
+    cleanup: Some(crate::domain::finish_all),
+}));
+
+const fn number(digits: &str) -> u32 {
+    match u32::from_str_radix(digits, 10) {
+        Ok(number) => number,
+        Err(_) => panic!("a version is made of numbers"),
+    }
+}
+
+/// libfabric holds a lock here, so nothing is asked of it yet.
+#[unsafe(no_mangle)]
+pub extern "C" fn fi_prov_ini() -> *mut sys::fi_provider {
+    let raw = PROVIDER.0.get();
+    // SAFETY: the struct is static, and not yet in libfabric's hands. The core skips a provider
+    // that is older than an application asks for, so it claims the loaded library's version.
+    let provider = unsafe {
+        (*raw).fi_version = plait_ffi::library_version();
+        Provider::new(raw)
+    };
+    guarded(|| {
+        log::PROVIDER.get_or_init(|| provider);
+        TABLE
+            .iter()
+            .try_for_each(|setting| setting.define(provider))
+    });
+    raw
+}
+
+unsafe extern "C" fn getinfo(
+    version: u32,
+    node: *const c_char,
+    service: *const c_char,
+    flags: u64,
+    hints: *const sys::fi_info,
+    out: *mut *mut sys::fi_info,
+) -> c_int {
+    // SAFETY: the arguments are libfabric's.
+    guarded(|| unsafe {
+        if let Some(returned) =
+            private::intercept_getinfo(version, node, service, flags, hints, out)
+        {
+            return Error::check(returned as isize).map(drop);
+        }
+        let hints = hints.as_ref().map(|hints| InfoRef::new(hints));
+        if !getinfo::is_asked_for(hints) {
+            return Err(Error::NO_DATA);
+        }
+        let [node, service] =
+            [node, service].map(|text| (!text.is_null()).then(|| CStr::from_ptr(text)));
+        let offer = getinfo::offer(version, node, service, flags, hints)?;
+        setup::load(offer.endpoint_auth_key().or(offer.domain_auth_key()))?;
+        out.write(offer.into_raw());
+        Ok(())
+    })
+}

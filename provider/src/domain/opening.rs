@@ -1,0 +1,161 @@
+//! Builds an endpoint's engine from the settings, and reports its statistics at the end.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use plait_config::settings::{Order, StatsOutput};
+use plait_config::{Settings, launcher, stats};
+use plait_engine::limits::MAX_EAGER;
+use plait_engine::{Address, Config, Engine, MICROS, Nanos, RailStats};
+use plait_ffi::{Error, InfoRef};
+
+use super::regions::{Regions, remote_access};
+use crate::rails::Rail;
+use crate::shm::SharedMemory;
+use crate::transport::Transport;
+use crate::{clock, log, setup};
+
+/// Where a NIC places bytes by itself, a copy stops paying sooner than over a socket.
+const RDMA_EAGER: usize = 16 << 10;
+
+/// What the report at the close needs.
+pub struct Record {
+    output: StatsOutput,
+    policy: &'static str,
+    opened: Nanos,
+}
+
+/// `auth_key` is the domain's, for an endpoint that has none of its own.
+pub fn open(
+    info: &InfoRef,
+    caps: u64,
+    auth_key: Option<&[u8]>,
+    regions: Arc<Regions>,
+) -> Result<(Engine<Transport>, Record), Error> {
+    let (settings, plan) =
+        setup::load(info.endpoint_auth_key().or(auth_key)).map_err(|_| Error::INVALID)?;
+    let mut rails = Vec::<Rail>::new();
+    for plan in plan.rails {
+        let (label, host) = (plan.label.clone(), launcher::host_name());
+        let rail = Rail::open(plan, rails.iter().find_map(Rail::tcp_port));
+        rails.push(rail.inspect_err(|error| {
+            log::alert(format!(
+                "cannot open {label} on {host}: {error}; FI_PLAIT_RAILS can leave it out"
+            ))
+        })?);
+    }
+    let incarnation = RandomState::new().hash_one((std::process::id(), clock::now())) >> 16;
+    let shm = SharedMemory::open(incarnation, plan.shm, settings.single_copy);
+    let config = configure(&settings, &rails, incarnation, shm.door().is_some());
+    let transport = Transport {
+        shm,
+        rails,
+        knocks: Default::default(),
+        regions,
+        remote_access: remote_access(caps),
+        addresses: None,
+    };
+    let record = Record {
+        output: settings.stats,
+        policy: settings.policy.name,
+        opened: clock::now(),
+    };
+    Ok((Engine::new(config, transport), record))
+}
+
+fn configure(settings: &Settings, rails: &[Rail], incarnation: u64, shares_memory: bool) -> Config {
+    const NUMBER_MASK: u32 = 0xff_ffff;
+    let (rank, pid) = (launcher::rank(), std::process::id());
+    Config {
+        address: Address {
+            incarnation,
+            network_stack: network_stack() & NUMBER_MASK,
+            shares_memory,
+            has_rank: rank.is_some(),
+            number: rank.unwrap_or(pid) & NUMBER_MASK,
+            host: launcher::host_name(),
+            contacts: rails.iter().map(|rail| rail.home().clone()).collect(),
+        },
+        rank_on_node: launcher::local_rank().or(rank).unwrap_or(pid),
+        rails: rails.iter().map(Rail::describe).collect(),
+        policy: (settings.policy.build)(),
+        is_ordered: settings.order == Order::Strict,
+        eager_limit: if rails.iter().all(|rail| rail.plan.is_tcp) {
+            MAX_EAGER
+        } else {
+            RDMA_EAGER
+        },
+        timeout: settings.timeout.map(|time| time.as_nanos() as Nanos),
+        stall_warn: settings.stall_warn.map(|time| time.as_nanos() as Nanos),
+    }
+}
+
+/// Only a hint: a wrong match costs one call at a door that is not there.
+fn network_stack() -> u32 {
+    let boot = std::fs::read("/proc/sys/kernel/random/boot_id")
+        .unwrap_or_else(|_| launcher::host_name().into());
+    let namespace = std::fs::read_link("/proc/self/ns/net").unwrap_or_default();
+    let bytes = boot.iter().chain(namespace.as_os_str().as_encoded_bytes());
+    let hash = bytes.fold(0_u64, |hash, &byte| {
+        (hash ^ u64::from(byte))
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+            .rotate_left(23)
+    });
+    (hash >> 24) as u32
+}
+
+impl Record {
+    /// Only the first call reports.
+    pub fn report(&mut self, engine: &Engine<Transport>) {
+        match std::mem::replace(&mut self.output, StatsOutput::Off) {
+            StatsOutput::Off => {}
+            StatsOutput::Stderr => log::to_stderr(&self.stats(engine).table()),
+            StatsOutput::Directory(directory) => {
+                let stats = self.stats(engine);
+                if let Err(error) = stats.write_to(&directory) {
+                    log::alert(error);
+                    log::to_stderr(&stats.table());
+                }
+            }
+        }
+    }
+
+    fn stats(&self, engine: &Engine<Transport>) -> stats::Stats {
+        let counts = engine.stats();
+        let named = |name: &str, rail: &RailStats| stats::RailStats {
+            name: name.into(),
+            bytes_sent: rail.bytes_sent,
+            bytes_received: rail.bytes_received,
+            messages_sent: rail.messages_sent,
+            messages_received: rail.messages_received,
+            speed_mbit: rail.bytes_per_ns.map(|speed| (speed * 8000.0).round()),
+            failovers: rail.failovers,
+            replays: rail.replays,
+            reopens: rail.reopens,
+        };
+        let rails = engine
+            .host()
+            .rails
+            .iter()
+            .zip(&counts.rails)
+            .map(|(rail, counts)| named(&rail.plan.label, counts));
+        stats::Stats {
+            seconds: (clock::now() - self.opened) as f64 / 1e9,
+            sends: counts.sends,
+            receives: counts.receives,
+            reads: counts.reads,
+            writes: counts.writes,
+            atomics: counts.atomics,
+            reordered: counts.reordered,
+            deepest_reorder_bytes: counts.deepest_reorder_bytes,
+            longest_reorder_wait_us: counts.longest_reorder_wait / MICROS,
+            peak_unexpected_bytes: counts.peak_unexpected_bytes,
+            failovers: counts.rails.iter().map(|rail| rail.failovers).sum(),
+            replays: counts.rails.iter().map(|rail| rail.replays).sum(),
+            rails: std::iter::once(named("shm", &counts.shared_memory))
+                .chain(rails)
+                .collect(),
+            ..stats::Stats::new(self.policy)
+        }
+    }
+}

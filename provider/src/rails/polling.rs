@@ -1,0 +1,237 @@
+//! Which rails to poll, and handing their completions to the engine.
+//!
+//! Polling a tcp rail is a system call. Rails with traffic are polled at every turn, and the
+//! others take turns, rarely enough not to delay that traffic.
+
+use plait_engine::{Engine, MICROS, MILLIS, Nanos, RailError, RailId};
+use plait_ffi::{Completion, CqError, Error, sys};
+
+use super::port::Purpose;
+use super::{Port, rail_error};
+use crate::log;
+use crate::transport::Transport;
+
+const BATCH: usize = 16;
+/// How long traffic keeps a rail, or shared memory, hot.
+const HOT_FOR: Nanos = MILLIS;
+/// The time between two cold polls while something else is hot.
+const COLD_STEP: Nanos = 8 * MICROS;
+/// The time between two rounds of what only brings first contacts.
+const CONTACT_STEP: Nanos = 200 * MICROS;
+
+pub struct Poller {
+    batch: [Completion; BATCH],
+    hot_until: Nanos,
+    next_cold: Nanos,
+    cold_turn: usize,
+    next_contacts: Nanos,
+    next_knocks: Nanos,
+}
+
+// SAFETY: the pointers in the batch mean nothing between two polls.
+unsafe impl Send for Poller {}
+
+impl Default for Poller {
+    fn default() -> Self {
+        Self {
+            batch: [Completion::default(); BATCH],
+            hot_until: 0,
+            next_cold: 0,
+            cold_turn: 0,
+            next_contacts: 0,
+            next_knocks: 0,
+        }
+    }
+}
+
+/// A rail's data port, or its contact.
+#[derive(Clone, Copy)]
+struct Place {
+    rail: usize,
+    is_contact: bool,
+}
+
+#[inline]
+fn port_at(engine: &mut Engine<Transport>, place: Place) -> Option<&mut Port> {
+    let rail = &mut engine.host_mut().rails[place.rail];
+    if place.is_contact {
+        rail.contact.as_mut()
+    } else {
+        rail.port.as_mut()
+    }
+}
+
+impl Poller {
+    #[inline]
+    pub fn note_traffic(&mut self, now: Nanos) {
+        self.hot_until = now + HOT_FOR;
+    }
+
+    /// True when something came. With `is_thorough`, nothing waits for its turn.
+    #[inline]
+    pub fn poll(&mut self, engine: &mut Engine<Transport>, is_thorough: bool) -> bool {
+        let (now, count) = (engine.now(), engine.host().rails.len());
+        let mut cold = usize::MAX;
+        if now >= self.next_cold {
+            self.cold_turn = if self.cold_turn + 1 < count {
+                self.cold_turn + 1
+            } else {
+                0
+            };
+            (cold, self.next_cold) = (
+                self.cold_turn,
+                if now < self.hot_until {
+                    now + COLD_STEP
+                } else {
+                    now
+                },
+            );
+        }
+        let is_round = is_thorough || now >= self.next_contacts;
+        let mut found = false;
+        for index in 0..count {
+            let rail = &engine.host().rails[index];
+            let is_due = rail.port.as_ref().is_some_and(|port| {
+                port.has_routes()
+                    && (now < rail.hot_until
+                        || port.outstanding > 0
+                        || !rail.plan.is_tcp
+                        || index == cold)
+            });
+            if is_due || is_round {
+                found |= self.poll_port(
+                    engine,
+                    Place {
+                        rail: index,
+                        is_contact: false,
+                    },
+                );
+            }
+        }
+        if is_round {
+            self.next_contacts = now + CONTACT_STEP;
+            found |= self.poll_contacts(engine);
+        }
+        found
+    }
+
+    fn poll_contacts(&mut self, engine: &mut Engine<Transport>) -> bool {
+        let mut found = engine.host_mut().shm.answer_door();
+        for rail in 0..engine.host().rails.len() {
+            found |= self.poll_port(
+                engine,
+                Place {
+                    rail,
+                    is_contact: true,
+                },
+            );
+        }
+        let now = engine.now();
+        if now >= self.next_knocks && !engine.host().knocks.is_empty() {
+            self.next_knocks = now + 2 * MILLIS;
+            for (token, outcome) in engine.host_mut().knocks.collect(now) {
+                engine.on_knock(token, outcome);
+            }
+        }
+        found
+    }
+
+    #[inline]
+    fn poll_port(&mut self, engine: &mut Engine<Transport>, place: Place) -> bool {
+        let Some(port) = port_at(engine, place) else {
+            return false;
+        };
+        match port.read(&mut self.batch) {
+            Ok(0) => false,
+            Ok(count) => {
+                self.hand_in(engine, place, count);
+                true
+            }
+            Err(error) => take_errors(engine, place, error),
+        }
+    }
+
+    fn hand_in(&mut self, engine: &mut Engine<Transport>, place: Place, count: usize) {
+        let (now, mut is_hot) = (engine.tick(), false);
+        for entry in &self.batch[..count] {
+            let Some(port) = port_at(engine, place) else {
+                return;
+            };
+            // SAFETY: the entry was read from this port, which only `progress` can replace.
+            match unsafe { port.settle(entry.op_context) } {
+                Some(Purpose::Receive { buffer }) => {
+                    // SAFETY: the provider has filled that much, and the buffer is neither posted
+                    // nor freed before the next poll.
+                    let packet = unsafe { &*port.received(buffer, entry.len) };
+                    is_hot |= engine.on_packet(RailId(place.rail as u8), packet);
+                }
+                Some(Purpose::Chunk {
+                    chunk,
+                    len,
+                    is_incoming,
+                    ..
+                }) => engine.on_chunk(chunk, Ok(if is_incoming { entry.len } else { len })),
+                Some(Purpose::Send { .. }) | None => {}
+            }
+        }
+        if is_hot {
+            engine.host_mut().rails[place.rail].hot_until = now + HOT_FOR;
+            self.note_traffic(now);
+        }
+    }
+}
+
+#[cold]
+fn take_errors(engine: &mut Engine<Transport>, place: Place, error: Error) -> bool {
+    let rail = RailId(place.rail as u8);
+    engine.tick();
+    if error != Error::AVAILABLE {
+        match place.is_contact {
+            true => engine.host_mut().rails[place.rail].contact = None,
+            false => engine.on_rail_error(rail, &rail_error(error)),
+        }
+        return false;
+    }
+    for _ in 0..4 * BATCH {
+        let Some(port) = port_at(engine, place) else {
+            break;
+        };
+        let Some(entry) = port.cq.read_error() else {
+            break;
+        };
+        match port.settle_error(&entry) {
+            Some(Purpose::Chunk {
+                chunk,
+                was_cancelled,
+                ..
+            }) => engine.on_chunk(chunk, Err((!was_cancelled).then(|| in_own_terms(&entry)))),
+            Some(Purpose::Send { token, .. }) => engine.on_path_error(token, in_own_terms(&entry)),
+            Some(Purpose::Receive { .. }) if entry.error.0 == sys::FI_ETRUNC => {
+                engine.refuse_packet(
+                    Some(rail),
+                    plait_engine::wire::Malformed::Invalid("an oversized body"),
+                );
+            }
+            // It names no peer. What was lost with it is missed, and sent again.
+            Some(Purpose::Receive { .. }) | None => log::warning!(
+                "{}: {}",
+                engine.host().rails[place.rail].plan.label,
+                entry.text
+            ),
+        }
+    }
+    true
+}
+
+fn in_own_terms(entry: &CqError) -> RailError {
+    let code = if entry.prov_errno != 0 {
+        entry.prov_errno
+    } else {
+        entry.error.0
+    };
+    RailError {
+        code,
+        text: entry.text.to_lowercase(),
+        ..rail_error(entry.error)
+    }
+}

@@ -1,0 +1,401 @@
+//! One opening of a rail: an endpoint of another provider, with the buffers and contexts that
+//! it holds. Packets travel untagged, into buffers that are always posted; chunks travel tagged.
+//!
+//! Dropping a port is the only sure way to make the provider let go of everything.
+
+use std::cell::UnsafeCell;
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+use std::ptr::{self, NonNull};
+
+use plait_engine::limits::MAX_PACKET;
+use plait_engine::{ChunkId, Extent, PathToken, RailAddress};
+use plait_ffi::{
+    Av, Completion, Cq, CqError, Domain, Endpoint, Error, InfoRef, Local, Mr, sockaddr, sys,
+};
+use rustc_hash::FxHashMap;
+
+use crate::memory;
+
+/// Packets that may be in the provider's hands, for one destination and in all.
+const MAX_SENDS_TO_ONE: u32 = 32;
+const MAX_SENDS: usize = 2048;
+const MAX_INJECT: usize = 512;
+const CQ_SIZE: usize = 4096;
+
+/// What a posted operation is for.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Receive {
+        buffer: usize,
+    },
+    Send {
+        buffer: usize,
+        route: usize,
+        token: PathToken,
+    },
+    Chunk {
+        chunk: ChunkId,
+        len: usize,
+        is_incoming: bool,
+        was_cancelled: bool,
+    },
+}
+
+/// Room for the provider's `fi_context2`, and the way back from its address.
+#[repr(C)]
+struct Context {
+    scratch: UnsafeCell<[u64; 8]>,
+    slot: usize,
+}
+
+/// Memory that the provider writes to behind Rust's back.
+struct Lent<T: ?Sized>(NonNull<T>);
+
+// SAFETY: it is owned like a box.
+unsafe impl<T: ?Sized> Send for Lent<T> {}
+
+impl<T: ?Sized> Lent<T> {
+    fn new(owned: Box<T>) -> Self {
+        Self(NonNull::from(Box::leak(owned)))
+    }
+}
+
+impl<T: ?Sized> Drop for Lent<T> {
+    fn drop(&mut self) {
+        // SAFETY: it came from a box, and the endpoint that borrowed it was closed first.
+        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+    }
+}
+
+struct Destination {
+    address: sys::fi_addr_t,
+    sends: u32,
+}
+
+/// The fields drop in order: registrations, which may hold the endpoint open; the endpoint; and
+/// only then the memory that it borrowed.
+pub struct Port {
+    buffer_regions: Vec<Option<Mr>>,
+    /// By slot: its purpose while it is posted, and a chunk's registration.
+    slots: Vec<(Option<Purpose>, Option<Mr>)>,
+    endpoint: Endpoint,
+    av: Av,
+    pub cq: Cq,
+    domain: Domain,
+    contexts: Vec<Lent<Context>>,
+    buffers: Vec<Lent<[MaybeUninit<u8>]>>,
+
+    free_slots: Vec<usize>,
+    free_buffers: Vec<usize>,
+    /// Receive buffers that are not posted.
+    spent: Vec<usize>,
+    destinations: Vec<Destination>,
+    routes: FxHashMap<Vec<u8>, usize>,
+    inject_size: usize,
+    /// Sends and chunks that are posted.
+    pub outstanding: usize,
+    /// The number of the background thread's watch that holds its descriptor.
+    pub watched_in: u64,
+}
+
+impl Port {
+    pub fn open(domain: &Domain, info: &InfoRef, receives: usize) -> Result<Self, Error> {
+        let av = Av::open(domain, 0)?;
+        let cq = Cq::open_with_fd(domain, CQ_SIZE).or_else(|_| Cq::open(domain, CQ_SIZE))?;
+        let mut port = Self {
+            buffer_regions: Vec::new(),
+            slots: Vec::new(),
+            endpoint: Endpoint::open_enabled(domain, info, &av, &cq)?,
+            av,
+            cq,
+            domain: domain.clone(),
+            contexts: Vec::new(),
+            buffers: Vec::new(),
+            free_slots: Vec::new(),
+            free_buffers: Vec::new(),
+            spent: Vec::new(),
+            destinations: Vec::new(),
+            routes: FxHashMap::default(),
+            inject_size: info.tx().inject_size.min(MAX_INJECT),
+            outstanding: 0,
+            watched_in: 0,
+        };
+        // Half of the provider's queue is left to chunks.
+        for _ in 0..receives.min(info.rx().size / 2).max(1) {
+            let buffer = port.add_buffer(sys::FI_RECV)?;
+            port.spent.push(buffer);
+        }
+        port.repost()?;
+        Ok(port)
+    }
+
+    pub fn name(&self) -> Result<Vec<u8>, Error> {
+        self.endpoint.name()
+    }
+
+    pub fn route(&mut self, to: &RailAddress) -> Result<usize, Error> {
+        if let Some(&route) = self.routes.get(to.bytes()) {
+            return Ok(route);
+        }
+        let address = self.av.insert(
+            &to.socket()
+                .map_or_else(|| to.bytes().to_vec(), sockaddr::encode),
+        )?;
+        self.destinations.push(Destination { address, sends: 0 });
+        self.routes
+            .insert(to.bytes().to_vec(), self.destinations.len() - 1);
+        Ok(self.destinations.len() - 1)
+    }
+
+    pub fn has_routes(&self) -> bool {
+        !self.destinations.is_empty()
+    }
+
+    #[inline]
+    pub fn send_packet(
+        &mut self,
+        route: usize,
+        token: PathToken,
+        head: &[u8],
+        body: &[u8],
+    ) -> Result<(), Error> {
+        let (len, to) = (head.len() + body.len(), self.destinations[route].address);
+        let fill = |start: *mut u8| {
+            // SAFETY: each caller below gives room for `len` bytes that nothing else uses.
+            unsafe {
+                start.copy_from_nonoverlapping(head.as_ptr(), head.len());
+                start
+                    .add(head.len())
+                    .copy_from_nonoverlapping(body.as_ptr(), body.len());
+                std::slice::from_raw_parts(start, len)
+            }
+        };
+        if len <= self.inject_size {
+            let mut room = MaybeUninit::<[u8; MAX_INJECT]>::uninit();
+            return self.endpoint.inject(fill(room.as_mut_ptr().cast()), to);
+        }
+        assert!(len <= MAX_PACKET, "the engine keeps packets short");
+        let buffer = match self.free_buffers.last() {
+            _ if self.destinations[route].sends >= MAX_SENDS_TO_ONE => return Err(Error::AGAIN),
+            Some(&buffer) => buffer,
+            None if self.buffers.len() >= MAX_SENDS => return Err(Error::AGAIN),
+            None => self
+                .add_buffer(sys::FI_SEND)
+                .inspect(|&buffer| self.free_buffers.push(buffer))?,
+        };
+        let (start, desc) = self.buffer(buffer);
+        fill(start);
+        // SAFETY: the buffer and the context are kept until the send completes or the port drops.
+        let send = |endpoint: &Endpoint, context| unsafe {
+            endpoint.send(
+                Local {
+                    buf: start,
+                    len,
+                    desc,
+                    context,
+                },
+                to,
+            )
+        };
+        self.post(
+            Purpose::Send {
+                buffer,
+                route,
+                token,
+            },
+            None,
+            send,
+        )?;
+        self.free_buffers.pop();
+        self.destinations[route].sends += 1;
+        self.outstanding += 1;
+        Ok(())
+    }
+
+    /// Sends a chunk on `route`, or without one expects it.
+    pub fn post_chunk(
+        &mut self,
+        route: Option<usize>,
+        tag: u64,
+        extent: Extent,
+        chunk: ChunkId,
+    ) -> Result<(), Error> {
+        let (buf, len) = (memory::pointer(extent.address), extent.len);
+        // Registered for this use alone: the buffer may be unmapped once its message is complete.
+        let region = self.register(
+            buf,
+            len,
+            if route.is_some() {
+                sys::FI_SEND
+            } else {
+                sys::FI_RECV
+            },
+        )?;
+        let (desc, to) = (
+            region.as_ref().map_or(ptr::null_mut(), Mr::desc),
+            route.map(|route| self.destinations[route].address),
+        );
+        let purpose = Purpose::Chunk {
+            chunk,
+            len,
+            is_incoming: route.is_none(),
+            was_cancelled: false,
+        };
+        // SAFETY: the engine completes no operation while a rail holds a piece of its buffer.
+        self.post(purpose, region, |endpoint, context| unsafe {
+            let local = Local {
+                buf,
+                len,
+                desc,
+                context,
+            };
+            match to {
+                Some(to) => endpoint.tsend(local, to, tag),
+                None => endpoint.trecv(local, sys::FI_ADDR_UNSPEC, tag, 0),
+            }
+        })?;
+        self.outstanding += 1;
+        Ok(())
+    }
+
+    pub fn cancel_chunk(&mut self, wanted: ChunkId) {
+        for (slot, context) in self.slots.iter_mut().zip(&self.contexts) {
+            if let Some(Purpose::Chunk {
+                chunk,
+                was_cancelled: was_cancelled @ false,
+                ..
+            }) = &mut slot.0
+                && *chunk == wanted
+            {
+                *was_cancelled = true;
+                // Its completion tells the outcome, and the engine has a way if none comes.
+                let _ = self.endpoint.cancel(context.0.as_ptr().cast());
+            }
+        }
+    }
+
+    /// Posts again the buffers whose packets were handed in, and reads completions.
+    #[inline]
+    pub fn read(&mut self, batch: &mut [Completion]) -> Result<usize, Error> {
+        if !self.spent.is_empty() {
+            self.repost()?;
+        }
+        self.cq.read(batch)
+    }
+
+    /// What the operation of a completion was for. A receive buffer keeps its bytes until the
+    /// next [`Self::read`].
+    ///
+    /// # Safety
+    /// `context` comes from this port's completion queue.
+    #[inline]
+    pub unsafe fn settle(&mut self, context: *mut c_void) -> Option<Purpose> {
+        // SAFETY: it is one of `self.contexts`, and the provider writes only to its scratch.
+        let slot = unsafe { context.cast::<Context>().as_ref() }?.slot;
+        self.release(slot)
+    }
+
+    /// As [`Self::settle`], but a failed inject may come with any context at all.
+    pub fn settle_error(&mut self, error: &CqError) -> Option<Purpose> {
+        self.release(
+            self.contexts
+                .iter()
+                .position(|context| context.0.as_ptr().cast() == error.context)?,
+        )
+    }
+
+    #[inline]
+    pub fn received(&self, buffer: usize, len: usize) -> *const [u8] {
+        ptr::slice_from_raw_parts(self.buffer(buffer).0, len.min(MAX_PACKET))
+    }
+
+    #[inline]
+    fn release(&mut self, slot: usize) -> Option<Purpose> {
+        let purpose = std::mem::take(&mut self.slots[slot]).0?;
+        self.free_slots.push(slot);
+        match purpose {
+            Purpose::Receive { buffer } => self.spent.push(buffer),
+            Purpose::Send { buffer, route, .. } => {
+                self.free_buffers.push(buffer);
+                self.destinations[route].sends -= 1;
+                self.outstanding -= 1;
+            }
+            Purpose::Chunk { .. } => self.outstanding -= 1,
+        }
+        Some(purpose)
+    }
+
+    fn repost(&mut self) -> Result<(), Error> {
+        while let Some(&buffer) = self.spent.last() {
+            let (buf, desc) = self.buffer(buffer);
+            // SAFETY: the buffer and the context are kept until it completes or the port drops.
+            let outcome = self.post(
+                Purpose::Receive { buffer },
+                None,
+                |endpoint, context| unsafe {
+                    endpoint.recv(
+                        Local {
+                            buf,
+                            len: MAX_PACKET,
+                            desc,
+                            context,
+                        },
+                        sys::FI_ADDR_UNSPEC,
+                    )
+                },
+            );
+            match outcome {
+                Ok(()) => self.spent.pop(),
+                Err(Error::AGAIN) => break,
+                Err(error) => return Err(error),
+            };
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn post(
+        &mut self,
+        purpose: Purpose,
+        region: Option<Mr>,
+        post: impl FnOnce(&Endpoint, *mut c_void) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let slot = self.free_slots.pop().unwrap_or_else(|| {
+            self.contexts.push(Lent::new(Box::new(Context {
+                scratch: UnsafeCell::default(),
+                slot: self.slots.len(),
+            })));
+            self.slots.push((None, None));
+            self.slots.len() - 1
+        });
+        post(&self.endpoint, self.contexts[slot].0.as_ptr().cast())
+            .inspect_err(|_| self.free_slots.push(slot))?;
+        self.slots[slot] = (Some(purpose), region);
+        Ok(())
+    }
+
+    #[inline]
+    fn buffer(&self, index: usize) -> (*mut u8, *mut c_void) {
+        (
+            self.buffers[index].0.as_ptr().cast(),
+            self.buffer_regions[index]
+                .as_ref()
+                .map_or(ptr::null_mut(), Mr::desc),
+        )
+    }
+
+    fn add_buffer(&mut self, access: u64) -> Result<usize, Error> {
+        let buffer = Lent::new(Box::new_uninit_slice(MAX_PACKET));
+        self.buffer_regions
+            .push(self.register(buffer.0.as_ptr().cast(), MAX_PACKET, access)?);
+        self.buffers.push(buffer);
+        Ok(self.buffers.len() - 1)
+    }
+
+    fn register(&self, start: *const u8, len: usize, access: u64) -> Result<Option<Mr>, Error> {
+        // SAFETY: each registration is dropped before its memory is freed or given back.
+        let register = || unsafe { Mr::register(&self.domain, &self.endpoint, start, len, access) };
+        self.domain.needs_local_mr().then(register).transpose()
+    }
+}
