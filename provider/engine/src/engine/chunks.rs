@@ -17,6 +17,8 @@ use crate::wire::frame::{End, Frame, Grant};
 
 /// The tag bits that every rail has.
 const TAG_MASK: u64 = (1 << 47) - 1;
+/// A rest this small is not worth a grant of its own. A larger one may be a slow rail's share.
+const SLIVER: usize = 8 << 10;
 /// How long a rail has to give up a chunk that will not arrive.
 pub const CANCEL_GRACE: Nanos = 10 * MILLIS;
 
@@ -89,8 +91,7 @@ impl<H: Host> Engine<H> {
                 .len
                 .min(path.window(&path.inbound.speed) / 2)
                 .clamp(1, MAX_CHUNK);
-            // A sliver would cost a grant and a call of its own.
-            let len = if rest <= (len + len / 8).min(MAX_CHUNK) {
+            let len = if rest <= (len + SLIVER.min(len / 8)).min(MAX_CHUNK) {
                 rest
             } else {
                 len

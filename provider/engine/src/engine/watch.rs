@@ -204,7 +204,10 @@ impl<H: Host> Engine<H> {
     pub(super) fn report_path(&mut self, id: PeerId, index: usize) {
         let peer = &self.peers[id];
         let path = &peer.paths[index];
-        if !peer.paths.any_is_up() {
+        let silent_since = peer.liveness.unreached_since();
+        if !peer.paths.any_is_up()
+            || silent_since.is_some_and(|since| self.now > since + OUTAGE / 2)
+        {
             return;
         }
         let (me, other, rail) = (

@@ -2,4 +2,5 @@
 
 mod scenario;
 mod seeds;
+mod stories;
 mod world;

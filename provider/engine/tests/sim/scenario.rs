@@ -291,6 +291,7 @@ impl Scenario {
             Condition::Stalls,
             Condition::Stalls,
             Condition::Breaks,
+            Condition::Misreports,
             Condition::Refuses,
             Condition::Lossy(0.05),
             Condition::Lossy(0.4),

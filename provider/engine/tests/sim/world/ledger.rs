@@ -46,6 +46,7 @@ struct Counter {
 
 #[derive(Default)]
 pub struct Ledger {
+    pub is_lenient: bool,
     entries: Vec<Entry>,
     /// Operations of nodes that are not excused.
     open: usize,
@@ -220,6 +221,7 @@ impl Ledger {
         completion: Completion,
     ) {
         match completion.operation {
+            Operation::RemoteWrite if self.is_lenient => return,
             Operation::RemoteWrite => return self.land(network, node, &completion),
             Operation::RemoteRead | Operation::RemoteAtomic | Operation::RemoteFetchingAtomic => {
                 return;
@@ -233,10 +235,11 @@ impl Ledger {
             "{ticket:?} completes twice"
         );
         let is_last = completion.releases || !matches!(entry.task, Task::ReceiveMany { .. });
-        if completion.operation == Operation::Receive && peer.is_some() {
+        if completion.operation == Operation::Receive && peer.is_some() && !self.is_lenient {
             self.take(network, ticket, peer, &completion);
         }
         match &completion.fault {
+            _ if self.is_lenient => {}
             Some(Fault::Peer(failure)) => self.fail(ticket, failure.clone()),
             fault => self.check_result(network, ticket, fault),
         }
@@ -255,7 +258,7 @@ impl Ledger {
 
     fn fail(&mut self, ticket: Ticket, failure: Arc<PeerFailure>) {
         let entry = &mut self.entries[ticket.0];
-        let is_excused = |node| self.excused.contains(&node);
+        let is_excused = |node| self.is_lenient || self.excused.contains(&node);
         assert!(
             is_excused(entry.node) || entry.task.peer().is_some_and(is_excused),
             "{ticket:?} fails for no reason: {}",

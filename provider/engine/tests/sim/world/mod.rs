@@ -16,8 +16,8 @@ use plait_engine::*;
 
 use self::host::{SimHost, address_of};
 use self::ledger::Ledger;
-use self::network::{Arrival, Network, Port};
-pub use self::network::{Condition, Life, Wire};
+use self::network::{Arrival, Network, Port, Wire};
+pub use self::network::{Condition, Life};
 pub use self::task::{Place, Task, Ticket, WINDOW_LEN};
 
 /// How soon an application repeats a refused call, if nothing else wakes it.

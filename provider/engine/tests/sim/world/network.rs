@@ -19,8 +19,10 @@ pub enum Condition {
     Lossy(f32),
     /// Keeps everything, and delivers it when the condition changes.
     Stalls,
-    /// Reports errors. What it reports as failed may have arrived all the same.
+    /// Loses everything, and reports errors.
     Breaks,
+    /// Reports errors, though some of what it reports as failed has arrived.
+    Misreports,
     /// The rail says "busy" to all that is sent.
     Refuses,
     /// Carries no chunk and no packet above that size, like a link with a wrong MTU.
@@ -349,8 +351,8 @@ impl Network {
                 let wire = self.wire(from.node, to.node, from.rail);
                 wire.stalled.push(transit);
             }
-            Condition::Breaks if self.chance(0.2) => self.deliver(transit, Err(unreachable())),
-            Condition::Breaks => {
+            Condition::Misreports if self.chance(0.3) => self.deliver(transit, Err(unreachable())),
+            Condition::Breaks | Condition::Misreports => {
                 self.begin_chunk(&transit);
                 self.fail_match(&transit);
                 self.tell_sender(&transit, Err(unreachable()));
@@ -375,8 +377,9 @@ impl Network {
         }
         if let Some(index) = self.find_match(&transit) {
             let expected = self.rail(to).expected.remove(index);
-            let bytes = self.chunk_bytes(&transit);
-            self.memory.bytes(expected.to).copy_from_slice(&bytes);
+            let (bytes, to_fill) = (self.chunk_bytes(&transit), expected.to);
+            let buffer = Buffer::single(to_fill.address, to_fill.len);
+            self.memory.store(&buffer, &bytes);
             self.memory.let_go(expected.to);
             let arrival = Arrival::Chunk(to.rail, expected.chunk, Ok(bytes.len()));
             self.hand(to.node, arrival);

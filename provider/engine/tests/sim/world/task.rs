@@ -142,6 +142,11 @@ impl World {
         self.ledger.excuse(node);
     }
 
+    /// Only memory is watched from now on: what arrives may be anything.
+    pub fn disregard_results(&mut self) {
+        self.ledger.is_lenient = true;
+    }
+
     pub(super) fn make_calls(&mut self, index: usize) {
         while let Some(&ticket) = self.nodes[index].calls.front() {
             let outcome = self.call(index, ticket);

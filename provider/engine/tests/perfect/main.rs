@@ -1,0 +1,6 @@
+//! Tests that need engines but no faults.
+
+mod allocation;
+mod cluster;
+mod matching;
+mod wrap;
