@@ -46,6 +46,9 @@ impl<H: Host> Engine<H> {
         let Some(chunk) = self.chunks.remove(id) else {
             return;
         };
+        if self.peers[chunk.peer].paths[chunk.path].pong_owed.is_some() {
+            self.mark_ready(chunk.peer);
+        }
         let range = match chunk.role {
             Role::Receiving(range) => range,
             Role::Sending(op) => {
@@ -168,7 +171,12 @@ impl<H: Host> Engine<H> {
         let paths = &mut self.peers[id].paths;
         let index = has_rail
             .then(|| paths.find_or_add(RailId(grant.from.rail), RailId(grant.to.rail), self.now));
-        let out = &mut paths[index.flatten().ok_or("a grant on no path")?].out;
+        let index = index.flatten().ok_or("a grant on no path")?;
+        // Those of earlier openings may come in any number, after a hold-up in the lane.
+        if self.ends(id, index) != (grant.from, grant.to) {
+            return Ok(());
+        }
+        let out = &mut self.peers[id].paths[index].out;
         if out.grants.len() >= 4 * MAX_GRANTS {
             return Err("too many grants");
         }
@@ -185,10 +193,6 @@ impl<H: Host> Engine<H> {
     /// Sends the chunks that were granted on a path. True when its rail was busy.
     pub(super) fn send_granted(&mut self, id: PeerId, index: usize) -> bool {
         while let Some(grant) = self.peers[id].paths[index].out.grants.pop_front() {
-            // An end was reopened, and the news of that voids the grant.
-            if self.ends(id, index) != (grant.from, grant.to) {
-                continue;
-            }
             // While it waited for a busy rail, the peer may have got the bytes on another.
             let Ok(op) = self.named_op(id, grant.op) else {
                 continue;
@@ -268,6 +272,14 @@ impl<H: Host> Engine<H> {
             }
         }
         self.recall(CANCEL_GRACE, is_meant);
+    }
+
+    /// Whether the path is out of use, and its rail may yet be reopened for the chunks on it.
+    /// It must stay out until then, or the peer would put chunks on it and have to reopen in turn.
+    pub(super) fn is_draining(&self, id: PeerId, index: usize) -> bool {
+        let mut recalled = self.overdue.iter().filter_map(|due| self.chunks.get(due.0));
+        !self.peers[id].paths[index].health.is_up()
+            && recalled.any(|chunk| chunk.peer == id && chunk.path == index)
     }
 
     /// A rail that still holds one of these chunks after `grace` is reopened.

@@ -269,6 +269,9 @@ impl<H: Host> Engine<H> {
 
     /// True when the rail was busy.
     pub(super) fn send_pong(&mut self, id: PeerId, index: usize) -> bool {
+        if self.is_draining(id, index) {
+            return false;
+        }
         let Some((seq, wants_hello)) = self.peers[id].paths[index].pong_owed.take() else {
             return false;
         };

@@ -9,7 +9,7 @@ use crate::ids::{ChunkId, MILLIS, NEVER, Nanos, PathToken, PeerId, RailId, SECON
 use crate::lane::Lane;
 use crate::liveness::Traffic;
 use crate::notice::Severity;
-use crate::peer::Link;
+use crate::peer::{Backoff, Link};
 use crate::transfer::Role;
 use crate::wire::frame::Frame;
 use crate::wire::hello::RailEntry;
@@ -17,6 +17,9 @@ use crate::wire::hello::RailEntry;
 /// After an error the peer has this long to say what became of the chunks. To reopen at once
 /// would break this rail's other connections, and their peers would do the same.
 const NEWS_GRACE: Nanos = 50 * MILLIS;
+/// The longest pause outlasts the care for an idle peer, which the news of a reopening renews.
+const FIRST_PAUSE: Nanos = 250 * MILLIS;
+const LONGEST_PAUSE: Nanos = 16 * SECONDS;
 
 pub struct Rail {
     pub name: String,
@@ -25,6 +28,8 @@ pub struct Rail {
     /// The user has been told of trouble on it.
     pub was_reported: bool,
     reopen_at: Nanos,
+    /// Between reopenings that only hope to mend a connection.
+    turns: Backoff,
 }
 
 impl Rail {
@@ -35,7 +40,18 @@ impl Rail {
             prefix_len: rail.prefix_len,
             was_reported: false,
             reopen_at: NEVER,
+            turns: Backoff::default(),
         }
+    }
+
+    /// Each reopening upsets all the rail's peers, so those that follow closely are spaced ever
+    /// wider. The error is the time of the next turn.
+    pub fn take_turn_to_reopen(&mut self, now: Nanos) -> Result<(), Nanos> {
+        if now >= self.turns.next + self.turns.pause.max(SECONDS) {
+            self.turns.pause = FIRST_PAUSE;
+        }
+        let is_due = self.turns.elapse(LONGEST_PAUSE, now);
+        is_due.then_some(()).ok_or(self.turns.next)
     }
 }
 

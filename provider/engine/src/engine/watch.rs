@@ -170,6 +170,9 @@ impl<H: Host> Engine<H> {
 
     /// Pings a path that is not up.
     fn probe(&mut self, id: PeerId, index: usize) -> Nanos {
+        if self.is_draining(id, index) {
+            return self.now + MILLIS;
+        }
         let (paths, now) = (&mut self.peers[id].paths, self.now);
         if !paths.is_worth_probing(index) {
             return NEVER;
@@ -253,8 +256,13 @@ impl<H: Host> Engine<H> {
         let since = if is_up { since + 150 * MILLIS } else { since };
         let (local, remote) = (paths[index].local, paths[index].remote);
         if now >= paths[index].health.reopen_at {
-            paths[index].health.spend_reopen();
-            self.reopen_by(local, now);
+            match self.rails[local.index()].take_turn_to_reopen(now) {
+                Ok(()) => {
+                    paths[index].health.spend_reopen();
+                    self.reopen_by(local, now);
+                }
+                Err(turn) => paths[index].health.reopen_at = turn,
+            }
         } else if now >= paths[index].health.knock_due(since) {
             self.host.knock(
                 local,

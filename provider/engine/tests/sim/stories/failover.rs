@@ -3,7 +3,7 @@
 use plait_engine::{MICROS, MILLIS, Nanos, SECONDS, Severity};
 
 use super::{KIB, MIB, connected};
-use crate::world::{Condition, Place, Setup, Task, World};
+use crate::world::{Cancels, Condition, Place, Setup, Task, World};
 
 /// Sends from node 0 to node 1 for that long, with `pause` after each message. Returns the bytes
 /// that were put on each of the two rails.
@@ -220,4 +220,40 @@ fn four_nodes_add_to_one_counter_exactly_while_rails_come_and_go() {
         world.run_for(4 * SECONDS);
     }
     assert!(world.stats(2).rails.iter().all(|rail| rail.replays > 0));
+}
+
+#[test]
+fn two_ends_that_cannot_cancel_chunks_do_not_reopen_in_turn() {
+    let mut world = connected(Setup {
+        rails: 1,
+        cancels: Cancels::Never,
+        ..Setup::default()
+    });
+    for (from, to) in [(0, 1), (1, 0)] {
+        world.wire(from, to, 0).bytes_per_ns = 0.01;
+        world.transfer(from, to, 4 * MIB);
+    }
+    world.break_rail(0, 0, 0);
+    world.finish(SECONDS);
+    assert_eq!(
+        [0, 1].map(|node| world.stats(node).rails[0].reopens),
+        [1, 1]
+    );
+}
+
+#[test]
+fn a_rail_that_half_works_is_reopened_ever_more_rarely() {
+    let mut world = connected(Setup {
+        nodes: 6,
+        ..round_robin()
+    });
+    world.set_rail(1, Condition::Misreports);
+    for _ in 0..600 {
+        (1..6).for_each(|node| _ = world.transfer(0, node, 8));
+        world.run_for(100 * MILLIS);
+    }
+    world.finish(SECONDS);
+    let reopens = world.stats(0).rails[1].reopens;
+    assert!((1..15).contains(&reopens), "{reopens}");
+    world.fall_asleep(60 * SECONDS);
 }
