@@ -10,7 +10,7 @@ use plait_engine::{
 
 use crate::domain::{Addresses, Regions};
 use crate::rails::knock::Knocks;
-use crate::rails::{Rail, refusal};
+use crate::rails::{Port, Rail, refusal};
 use crate::shm::SharedMemory;
 use crate::{clock, log, memory};
 
@@ -22,6 +22,12 @@ pub struct Transport {
     /// What the endpoint lets peers do to registered memory.
     pub remote_access: Access,
     pub addresses: Option<Arc<Addresses>>,
+}
+
+impl Transport {
+    pub fn ports(&mut self) -> impl Iterator<Item = &mut Port> {
+        self.rails.iter_mut().filter_map(|rail| rail.port.as_mut())
+    }
 }
 
 impl Host for Transport {

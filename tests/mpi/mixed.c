@@ -20,17 +20,33 @@ static int size_of(int from, int to, int number) {
     return size < largest ? size : largest;
 }
 
+static int is_synchronous(int number) {
+    return number % 4 == 3;
+}
+
+/* Over any provider, Open MPI 4 never acknowledges a synchronous send that MPI_Mrecv takes. */
+static int can_claim(int number) {
+#if defined(OMPI_MAJOR_VERSION) && OMPI_MAJOR_VERSION < 5
+    return !is_synchronous(number);
+#else
+    (void)number;
+    return 1;
+#endif
+}
+
 /* Receives whatever comes next, directly or after one of the two kinds of probe. */
-static void receive_any(char *buffer, int turn, MPI_Status *status) {
+static void receive_any(char *buffer, int turn, const int *numbers, MPI_Status *status) {
     if (turn % 3 == 0) {
         MPI_Recv(buffer, largest, MPI_BYTE, MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, status);
-    } else if (turn % 3 == 1) {
-        MPI_Probe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, status);
+        return;
+    }
+    MPI_Probe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, status);
+    if (turn % 3 == 1 || !can_claim(numbers[status->MPI_SOURCE])) {
         MPI_Recv(buffer, largest, MPI_BYTE, status->MPI_SOURCE, status->MPI_TAG, MPI_COMM_WORLD,
                  status);
     } else {
         MPI_Message message;
-        MPI_Mprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &message, status);
+        MPI_Mprobe(status->MPI_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &message, status);
         MPI_Mrecv(buffer, largest, MPI_BYTE, &message, status);
     }
 }
@@ -45,14 +61,14 @@ static void streams(void) {
         int size = size_of(rank, to, number);
         sent[i] = allocate(size);
         fill(sent[i], size, stamp(rank, to, number));
-        (number % 4 == 3 ? MPI_Issend : MPI_Isend)(sent[i], size, MPI_BYTE, to, number % TAGS,
-                                                   MPI_COMM_WORLD, &requests[i]);
+        (is_synchronous(number) ? MPI_Issend : MPI_Isend)(
+            sent[i], size, MPI_BYTE, to, number % TAGS, MPI_COMM_WORLD, &requests[i]);
     }
     char *buffer = allocate(largest);
     int *numbers = allocate(ranks * sizeof *numbers);
     for (int i = 0; i < total; i++) {
         MPI_Status status;
-        receive_any(buffer, i, &status);
+        receive_any(buffer, i, numbers, &status);
         int number = numbers[status.MPI_SOURCE]++;
         verify_receive(buffer, &status, size_of(status.MPI_SOURCE, rank, number), number % TAGS,
                        number);

@@ -8,6 +8,7 @@ use plait_ffi::Error;
 
 use super::{Domain, State};
 use crate::clock;
+use crate::rails::Port;
 
 /// How long the rails get to send the goodbyes.
 const GOODBYE_TIME: Nanos = 20 * MILLIS;
@@ -51,16 +52,14 @@ impl Domain {
             closing.engine.begin_close();
         }
         self.turn_until(|state| state.endpoints[endpoint].engine.has_drained())?;
-        self.lock()?.endpoints[endpoint].engine.say_goodbye();
+
         let until = clock::now() + GOODBYE_TIME;
         self.turn_until(|state| {
-            let mut ports = state.endpoints[endpoint]
-                .engine
-                .host()
-                .rails
-                .iter()
-                .filter_map(|rail| rail.port.as_ref());
-            ports.all(|port| port.outstanding == 0) || clock::now() > until
+            let engine = &mut state.endpoints[endpoint].engine;
+            engine.host_mut().ports().for_each(Port::stop_injecting);
+            let is_said = engine.say_goodbye();
+            is_said && engine.host_mut().ports().all(|port| port.outstanding == 0)
+                || clock::now() > until
         })?;
         let closed = &mut self.lock()?.endpoints[endpoint];
         closed.is_enabled = false;

@@ -148,6 +148,11 @@ impl Port {
         Ok(self.destinations.len() - 1)
     }
 
+    /// From now on every packet counts as outstanding until the provider has sent it.
+    pub fn stop_injecting(&mut self) {
+        self.inject_size = 0;
+    }
+
     pub fn has_routes(&self) -> bool {
         !self.destinations.is_empty()
     }

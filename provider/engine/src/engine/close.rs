@@ -60,15 +60,23 @@ impl<H: Host> Engine<H> {
         has_drained
     }
 
-    /// On every path, as no goodbye is sent again.
-    pub fn say_goodbye(&mut self) {
+    /// On every path, as a goodbye is never acknowledged. False when a rail was busy, and the
+    /// call is worth repeating.
+    pub fn say_goodbye(&mut self) -> bool {
+        let mut is_said = true;
         for id in (0..self.peers.len() as u32).map(PeerId) {
             for index in 0..self.peers[id].paths.len() {
-                if self.peers[id].is_connected() && self.peers[id].paths[index].health.is_up() {
-                    let _ = self.emit(id, index, Stub::bare(Kind::Bye, 0), Body::Bytes(&[]));
+                let path = &self.peers[id].paths[index];
+                if self.peers[id].is_connected() && path.health.is_up() && !path.has_carried_bye {
+                    let has_left = self
+                        .emit(id, index, Stub::bare(Kind::Bye, 0), Body::Bytes(&[]))
+                        .is_ok();
+                    self.peers[id].paths[index].has_carried_bye = has_left;
+                    is_said &= has_left;
                 }
             }
         }
+        is_said
     }
 
     fn warn_of_unused_paths(&mut self, id: PeerId) {

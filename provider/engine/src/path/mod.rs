@@ -75,6 +75,7 @@ pub struct Path {
     pub is_spare: bool,
     /// The user has been told of its trouble.
     pub was_reported: bool,
+    pub has_carried_bye: bool,
 }
 
 fn is_after(a: u32, b: u32) -> bool {
@@ -95,6 +96,7 @@ impl Path {
             is_planned: false,
             is_spare: false,
             was_reported: false,
+            has_carried_bye: false,
         }
     }
 
