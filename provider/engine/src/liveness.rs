@@ -37,6 +37,8 @@ pub struct Liveness {
     /// It has answered promptly from this time on.
     pub steady_since: Nanos,
     pub last_needed: Nanos,
+    /// When a packet of the data lane last went either way.
+    last_used: Nanos,
     pub next_round: Nanos,
     unanswered_rounds: u32,
     /// A call that was told to try again.
@@ -76,6 +78,15 @@ impl Liveness {
         self.unanswered_rounds += 1;
     }
 
+    /// Frames of that lane have left or come.
+    #[inline]
+    pub fn carry(&mut self, lane: Lane, now: Nanos) {
+        self.last_needed = now;
+        if lane == Lane::Data {
+            self.last_used = now;
+        }
+    }
+
     pub fn starve(&mut self, traffic: Traffic, now: Nanos) {
         self.starved_since[traffic.index()].get_or_insert(now);
     }
@@ -110,6 +121,10 @@ impl Liveness {
 
     pub fn is_in_care(&self, now: Nanos) -> bool {
         now < self.last_needed + AFTERCARE
+    }
+
+    pub fn is_in_use(&self, now: Nanos) -> bool {
+        now < self.last_used + AFTERCARE
     }
 
     pub fn unreached_since(&self) -> Option<Nanos> {

@@ -92,7 +92,8 @@ impl<H: Host> Engine<H> {
     fn on_frames(&mut self, id: PeerId, index: usize, lane: Lane, packet: &Packet) {
         let (seq, body, now) = (Seq(packet.header.seq.get()), packet.body, self.now);
         let peer = &mut self.peers[id];
-        (peer.paths.last_used, peer.liveness.last_needed) = (Some(index), now);
+        peer.paths.last_used = Some(index);
+        peer.liveness.carry(lane, now);
         peer.acks
             .owe(body.len(), packet.header.flags & flag::ACK_NOW != 0, now);
         let (rail, ack_due) = (peer.paths[index].local, peer.acks.due);

@@ -17,9 +17,8 @@ use crate::wire::hello::RailEntry;
 /// After an error the peer has this long to say what became of the chunks. To reopen at once
 /// would break this rail's other connections, and their peers would do the same.
 const NEWS_GRACE: Nanos = 50 * MILLIS;
-/// The longest pause outlasts the care for an idle peer, which the news of a reopening renews.
 const FIRST_PAUSE: Nanos = 250 * MILLIS;
-const LONGEST_PAUSE: Nanos = 16 * SECONDS;
+const LONGEST_PAUSE: Nanos = 8 * SECONDS;
 
 pub struct Rail {
     pub name: String,

@@ -198,7 +198,7 @@ impl<H: Host> Engine<H> {
             Body::Frames(lane, seq),
         )?;
         let peer = &mut self.peers[id];
-        peer.liveness.last_needed = self.now;
+        peer.liveness.carry(lane, self.now);
         peer.turns[Direction::Out as usize] +=
             u64::from(lane == Lane::Data || body_len >= BULK_CONTROL);
         Ok(peer.paths[index].out.stamp)

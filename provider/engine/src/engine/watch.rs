@@ -245,7 +245,15 @@ impl<H: Host> Engine<H> {
 
     /// Tests the wire under a silent path, and reopens the rail if only the connection is stuck.
     fn knock(&mut self, id: PeerId, index: usize) -> Nanos {
-        let (paths, now) = (&mut self.peers[id].paths, self.now);
+        let (peer, now) = (&mut self.peers[id], self.now);
+        // The news of a reopening renews the care for a peer, and must not lead to the next.
+        if now >= peer.paths[index].health.reopen_at
+            && !peer.is_needed(now)
+            && !peer.liveness.is_in_use(now)
+        {
+            peer.paths[index].health.reopen_at = NEVER;
+        }
+        let paths = &mut peer.paths;
         let is_up = paths[index].health.is_up();
         let Some(since) = paths[index]
             .silent_since()

@@ -254,6 +254,6 @@ fn a_rail_that_half_works_is_reopened_ever_more_rarely() {
     }
     world.finish(SECONDS);
     let reopens = world.stats(0).rails[1].reopens;
-    assert!((1..15).contains(&reopens), "{reopens}");
+    assert!((1..20).contains(&reopens), "{reopens}");
     world.fall_asleep(60 * SECONDS);
 }
