@@ -48,7 +48,7 @@ def run(make_bed, tmp_path):
             rail["name"]
             for endpoint in read_stats(tmp_path)
             for rail in endpoint["rails"]
-            if rail["messages_sent"]
+            if rail["bytes_sent"]
         }
         assert used == {"shm"} if path.startswith("shm") else used - {"shm"}
         return results

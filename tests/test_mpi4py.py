@@ -18,6 +18,8 @@ QUICK_MESSAGES = [
     "test_threads.*",
     "test_cco_obj.*World.*",
 ]
+# These fail over any provider under Open MPI 4.1, and it takes two more jobs to show that of each.
+FAILING_ANYWAY = ["^*Cancel", "^*.testManyISendAndRecv"]
 WINDOWS = ["test_rma*", "test_win.*"]
 QUICK_WINDOWS = [
     f"test_rma.*World.test{name}"
@@ -31,18 +33,20 @@ def sources(tmp_path_factory):
     return tmp_path_factory.mktemp("mpi4py")
 
 
-def adding(transport, **variables):
+def adding(transport, variables):
     return lambda stack, node: {**transport(stack, node), **variables}
 
 
 @pytest.fixture
-def compare(make_bed, sources, tmp_path):
+def compare(make_bed, sources, tmp_path, request):
     """Runs tests over plait, and those that fail over `plain`. Gives plait's statistics."""
 
-    def compare(stack, layout, patterns, plain, thread_level="multiple", **variables):
+    def compare(stack, layout, patterns, plain, variables=None, **options):
         bed = make_bed(rails(2))
-        suite = Suite(bed, stack, fetch_tests(stack, sources), LAYOUTS[layout], thread_level)
-        outcomes = suite.run(patterns, adding(over_plait(stats=tmp_path), **variables))
+        is_quick = request.node.get_closest_marker("long") is None
+        tests = fetch_tests(stack, sources)
+        suite = Suite(bed, stack, tests, LAYOUTS[layout], numpy=not is_quick, **options)
+        outcomes = suite.run(patterns, adding(over_plait(stats=tmp_path), variables or {}))
         for name, result in outcomes.failed.items():
             assert name in suite.run([name], plain).failed, (
                 f"{name} fails only over plait: {result}"
@@ -67,7 +71,8 @@ def total(stats, counter):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("stack", STACKS, ids=str)
 def test_some_message_tests_pass(compare, stack, layout):
-    stats = compare(stack, layout, QUICK_MESSAGES, over_libfabric())
+    patterns = QUICK_MESSAGES + (FAILING_ANYWAY if stack == OMPI4 else [])
+    stats = compare(stack, layout, patterns, over_libfabric())
     assert total(stats, "sends") > 1000 and total(stats, "receives") > 1000
 
 
@@ -91,30 +96,39 @@ def windows(request):
     return request.param
 
 
-def made_one_sided_calls(stats):
+def one_sided_calls(stats):
     counts = {counter: total(stats, counter) for counter in ("reads", "writes", "atomics")}
     print(counts)
-    return all(counts.values())
+    return {counter for counter, count in counts.items() if count > 100}
 
 
 def test_window_tests_pass_under_mpich(compare, windows):
-    assert made_one_sided_calls(compare(MPICH, *windows, over_libfabric("tcp;ofi_rxm")))
+    # Without the hints, MPICH accumulates by messages over any provider.
+    hints = {"disable_shm_accumulate": "true", "accumulate_ops": "same_op"}
+    stats = compare(MPICH, *windows, over_libfabric("tcp;ofi_rxm"), window_hints=hints)
+    assert one_sided_calls(stats) == {"reads", "writes", "atomics"}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_window_tests_pass_under_mpich_without_hints(compare, layout):
+    stats = compare(MPICH, layout, WINDOWS, over_libfabric("tcp;ofi_rxm"))
+    assert one_sided_calls(stats) >= {"reads", "writes"}
 
 
 def test_window_tests_pass_under_osc_rdma_and_btl_ofi(compare, windows):
-    # Open MPI's btl ofi refuses ofi_rxm, so its own btl tcp is the measure.
-    plain = adding(
-        over_libfabric(),
-        OMPI_MCA_osc="rdma",
-        OMPI_MCA_btl="self,tcp",
-        OMPI_MCA_btl_tcp_if_include="r0",
-    )
-    stats = compare(OMPI5, *windows, plain, OMPI_MCA_osc="rdma", OMPI_MCA_btl="self,ofi")
-    assert made_one_sided_calls(stats)
+    over_ofi = {"OMPI_MCA_osc": "rdma", "OMPI_MCA_btl": "self,ofi"}
+    # btl ofi refuses ofi_rxm, so Open MPI's own TCP is the measure.
+    over_tcp = over_ofi | {"OMPI_MCA_btl": "self,tcp", "OMPI_MCA_btl_tcp_if_include": "r0"}
+    stats = compare(OMPI5, *windows, adding(over_libfabric(), over_tcp), over_ofi)
+    assert one_sided_calls(stats) == {"reads", "writes", "atomics"}
 
 
-def test_window_tests_pass_as_messages_under_open_mpi_4(compare, windows):
+@pytest.mark.long
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_window_tests_pass_as_messages_under_open_mpi_4(compare, layout):
+    pt2pt = {"OMPI_MCA_osc": "pt2pt"}
+    plain = adding(over_libfabric("tcp;ofi_rxm"), pt2pt)
     # osc pt2pt refuses MPI_THREAD_MULTIPLE.
-    plain = adding(over_libfabric("tcp;ofi_rxm"), OMPI_MCA_osc="pt2pt")
-    stats = compare(OMPI4, *windows, plain, "serialized", OMPI_MCA_osc="pt2pt")
+    stats = compare(OMPI4, layout, WINDOWS, plain, pt2pt, thread_level="serialized")
     assert total(stats, "sends") > 1000

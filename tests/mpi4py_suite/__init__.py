@@ -7,7 +7,7 @@ import json
 import subprocess
 import tarfile
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from bed.launch import Transport
 
 _RANK = Path(__file__).with_name("rank.py")
 # A test that takes longer counts as hung.
-_SECONDS_EACH = 180
+_SECONDS_EACH = 120
 
 
 def fetch_tests(stack: Stack, folder: Path) -> Path:
@@ -57,9 +57,14 @@ class Suite:
     tests: Path
     ranks: Sequence[int]
     thread_level: str = "multiple"
+    window_hints: Mapping[str, str] = field(default_factory=dict)
+    numpy: bool = True  # most tests repeat for each kind of array
 
     def run(self, patterns: Sequence[str], transport: Transport) -> Outcomes:
-        """Runs the tests whose MODULE.CLASS.NAME fits a pattern; after a failure, in a new job."""
+        """Runs the tests whose MODULE.CLASS.NAME fits a pattern, and none that begins with ^.
+
+        After a failure it goes on in a new job.
+        """
         outcomes = Outcomes()
         while True:
             done = [*outcomes.passed, *outcomes.skipped, *outcomes.failed]
@@ -78,8 +83,17 @@ class Suite:
         """Gives each test's state. One that some rank did not finish stays `started`."""
         with tempfile.TemporaryDirectory(dir="/tmp") as folder:
             plan = Path(folder, "plan.json")
-            settings = {"thread_level": self.thread_level, "seconds": _SECONDS_EACH}
-            plan.write_text(json.dumps({"patterns": list(patterns), "done": done, **settings}))
+            # Over any provider, Open MPI 4.1 never ends a synchronous send that MPI_Mrecv takes.
+            options = {"thread_level": self.thread_level, "recv_mprobe": self.stack != OMPI4}
+            contents = {
+                "patterns": list(patterns),
+                "done": done,
+                "options": options,
+                "window_hints": self.window_hints,
+                "hidden_modules": [] if self.numpy else ["numpy"],
+                "seconds": _SECONDS_EACH,
+            }
+            plan.write_text(json.dumps(contents))
             command = [self.stack.python, _RANK, self.tests, folder, plan]
             job = mpirun(self.bed, self.stack, command, transport, ranks=self.ranks, timeout=3600)
             result = job.wait()

@@ -20,6 +20,10 @@ def flatten(suite: unittest.TestSuite) -> Iterator[unittest.TestCase]:
         yield from flatten(member) if isinstance(member, unittest.TestSuite) else [member]
 
 
+def fits(name: str, patterns: list[str]) -> bool:
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
+
+
 def select(folder: Path, patterns: list[str]) -> Iterator[unittest.TestCase]:
     modules = sorted(
         {path.stem for name in patterns for path in folder.glob(f"{name.partition('.')[0]}.py")}
@@ -27,7 +31,7 @@ def select(folder: Path, patterns: list[str]) -> Iterator[unittest.TestCase]:
     for module in modules:
         suite = unittest.defaultTestLoader.loadTestsFromModule(importlib.import_module(module))
         for test in flatten(suite):
-            if any(fnmatch.fnmatchcase(test.id(), pattern) for pattern in patterns):
+            if fits(test.id(), patterns) and not fits(f"^{test.id()}", patterns):
                 yield test
 
 
@@ -36,12 +40,17 @@ def main() -> None:
     plan = json.loads(Path(sys.argv[3]).read_text())
     sys.dont_write_bytecode = True
     sys.path.insert(0, str(folder))
-    importlib.import_module("mpi4py").rc.thread_level = plan["thread_level"]
-    world = importlib.import_module("mpi4py.MPI").COMM_WORLD
+    sys.modules.update(dict.fromkeys(plan["hidden_modules"]))
+    importlib.import_module("mpi4py").rc(**plan["options"])
+    mpi = importlib.import_module("mpi4py.MPI")
+    world, window_hints = mpi.COMM_WORLD, mpi.Info.Create()
+    window_hints.update(plan["window_hints"])
     with (logs / f"{world.rank}.log").open("w", buffering=1) as log:
         for test in select(folder, plan["patterns"]):
             if test.id() in plan["done"]:
                 continue
+            if plan["window_hints"]:
+                vars(test)["INFO"] = window_hints
             print("started", test.id(), file=log)
             faulthandler.dump_traceback_later(plan["seconds"], exit=True)
             result = unittest.TestResult()
@@ -52,6 +61,7 @@ def main() -> None:
                 world.Abort(1)
             world.Barrier()
             print("skipped" if result.skipped else "passed", test.id(), file=log)
+    window_hints.Free()
 
 
 if __name__ == "__main__":
