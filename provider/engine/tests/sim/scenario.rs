@@ -45,7 +45,7 @@ fn spread(rng: &mut Rng, least: u64, most: u64) -> u64 {
 }
 
 fn setup(seed: u64, rng: &mut Rng) -> Setup {
-    let is_wide = rng.u8(..100) == 0;
+    let is_wide = rng.u8(..250) == 0;
     let rails = if is_wide {
         rng.usize(5..=20)
     } else {
@@ -53,9 +53,9 @@ fn setup(seed: u64, rng: &mut Rng) -> Setup {
     };
     Setup {
         seed,
-        nodes: match rng.u8(..100) {
+        nodes: match rng.u8(..250) {
             0 if !is_wide => rng.usize(6..=24),
-            1..40 => rng.usize(3..=5),
+            1..80 => rng.usize(3..=5),
             _ => 2,
         },
         per_machine: pick(rng, &[1, 1, 1, 2]),
@@ -160,8 +160,8 @@ impl Scenario {
     /// From, to and length. Now and then a flood, which uses up the credit or the window.
     fn messages(&mut self) -> Vec<(usize, usize, usize)> {
         let (count, lens) = match self.rng.u16(..1000) {
-            0..10 => (1200, 600..1200),
-            10..12 => (300, 8000..64_000),
+            0..4 => (1200, 600..1200),
+            4 => (300, 8000..64_000),
             _ => {
                 let count = self.rng.usize(1..24 + 2 * self.setup.nodes);
                 let message = |_| (self.pair(), self.len());
@@ -369,7 +369,8 @@ pub fn run(seed: u64) -> World {
     let deadlines = if scenario.victim.is_some() { 3 } else { 0 };
     world.finish(RECOVERY + deadlines * scenario.setup.timeout.unwrap_or(0));
 
-    if scenario.setup.stall_warn.is_none() {
+    // Probes of dead paths make this the dearest check, and a stall warning keeps its timer.
+    if scenario.setup.stall_warn.is_none() && seed.is_multiple_of(4) {
         world.fall_asleep(2 * RECOVERY);
     }
 

@@ -164,7 +164,7 @@ impl World {
         let entry = self.ledger.entry(ticket);
         let (task, buffer, target) = (entry.task, entry.buffer, entry.target);
         let peer = task.peer().map(|other| self.peer(index, other));
-        let has_more = self.nodes[index].calls.len() > 1 && ticket.0 % 3 == 0;
+        let has_more = self.nodes[index].calls.len() > 1 && ticket.0.is_multiple_of(3);
         let engine = &mut self.nodes[index].engine;
         let context = Context {
             token: ticket.0 as u64,
