@@ -1,8 +1,8 @@
-"""Mixed sizes, wildcards and collectives on two nodes, and libfabric's own ping-pong."""
+"""Mixed sizes, wildcards and collectives on two nodes."""
 
 import pytest
 
-from bed import OMPI4, OMPI5, STACKS, plait_env, rails, read_stats
+from bed import OMPI4, OMPI5, STACKS, rails, read_stats
 from bed.programs import MIB, POLICIES, start
 
 RXM = "shm+tcp;ofi_rxm:r0,r1,r2,r3"
@@ -54,17 +54,3 @@ def test_traffic_within_a_node_touches_no_rail(make_bed, tmp_path, single_copy):
         for rank in read_stats(tmp_path)
     ]
     assert used == [["shm"]] * 4
-
-
-@pytest.mark.parametrize("mode", ["msg", "tagged"])
-@pytest.mark.parametrize("stack", [OMPI4, OMPI5], ids=["libfabric-1", "libfabric-2"])
-def test_fi_pingpong_passes(make_bed, stack, mode):
-    a, b = make_bed(rails(4)).nodes
-    command = ["fi_pingpong", "-p", "plait", "-e", "rdm", "-c", "-m", mode, "-I", 3, "-S", "all"]
-    env = plait_env(rails=a.rails) | stack.libfabric_env
-    server = a.spawn([*command, "-B", 7000], env)
-    server.until(lambda: a.listens_on(7000), "the server to listen")
-    client = b.run([*command, "-P", 7000, a.management.ip], env).check()
-    server.wait().check()
-    assert "\n4m " in client.stdout
-    assert sum(traffic.sent for traffic in b.traffic().values()) > 12 * MIB

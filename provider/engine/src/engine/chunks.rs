@@ -181,8 +181,7 @@ impl<H: Host> Engine<H> {
             return Err("too many grants");
         }
         if grant.bytes_per_ms > 0 {
-            out.speed
-                .guess(f64::from(grant.bytes_per_ms) / 1e6, self.now);
+            out.speed.reported(f64::from(grant.bytes_per_ms) / 1e6, self.now);
         }
         out.chunks_until = self.now + out.speed.time_for(grant.backlog as usize);
         out.grants.push_back(grant);

@@ -21,7 +21,7 @@ pub struct Speed {
     pub is_measured: bool,
     pub last_sample: Nanos,
     /// As of the last sample, without the guesses since.
-    measured: f64,
+    measured: Option<f64>,
 }
 
 impl Default for Speed {
@@ -32,7 +32,7 @@ impl Default for Speed {
             mark: 0,
             is_measured: false,
             last_sample: 0,
-            measured: 0.0,
+            measured: None,
         }
     }
 }
@@ -43,7 +43,7 @@ impl Speed {
     }
 
     pub fn last_measured(&self) -> Option<f64> {
-        self.is_measured.then_some(self.measured)
+        self.measured
     }
 
     pub fn time_for(&self, bytes: usize) -> Nanos {
@@ -65,7 +65,7 @@ impl Speed {
         self.weight_ns = kept + busy;
         self.set((self.bytes_per_ns * kept + bytes as f64) / self.weight_ns);
         self.mark = self.mark.max(time);
-        (self.is_measured, self.last_sample, self.measured) = (true, time, self.bytes_per_ns);
+        (self.is_measured, self.last_sample, self.measured) = (true, time, Some(self.bytes_per_ns));
     }
 
     /// Takes a figure from elsewhere, to be overruled soon by any sample.
@@ -73,6 +73,12 @@ impl Speed {
         self.set(bytes_per_ns);
         self.weight_ns = self.weight_ns.min(MEMORY_NS / 8.0);
         self.last_sample = now;
+    }
+
+    /// Takes what the receiver has measured of chunks.
+    pub fn reported(&mut self, bytes_per_ns: f64, now: Nanos) {
+        self.guess(bytes_per_ns, now);
+        self.measured = Some(self.bytes_per_ns);
     }
 
     fn set(&mut self, bytes_per_ns: f64) {
