@@ -15,6 +15,8 @@ from bed.sshd import USER, Sshd, pids
 THREE = ("node-a", "node-b", "node-c")
 # Unshaped rails are as fast as the machine is idle, so none may be called slow.
 QUICK = ["--seconds", 0.005, "--slow-below", 0]
+SHAPED = ["--seconds", 0.03, "--slow-below", 10]
+IMPATIENT = ["--rail-timeout", 1.5]
 
 
 class Cluster(Sshd):
@@ -56,7 +58,7 @@ def only_fault(result):
 
 
 def test_a_sound_cluster_passes_with_a_matrix_for_each_rail(make_cluster):
-    result = make_cluster(rails([200, 200], THREE)).check(effort=["--slow-below", 10]).check()
+    result = make_cluster(rails([200, 200], THREE)).check(effort=SHAPED).check()
     for title in ("tcp:r0", "tcp:r1", "plait"):
         matrix = rf"^{title} +a +b +c\na +- +\d+ +\d+\nb +\d+ +- +\d+\nc +\d+ +\d+ +-$"
         assert re.search(matrix, result.stdout, re.MULTILINE), str(result)
@@ -68,7 +70,8 @@ def test_a_sound_cluster_passes_with_a_matrix_for_each_rail(make_cluster):
 def test_a_rail_that_drops_everything_is_dead(make_cluster):
     cluster = make_cluster(rails(2, THREE))
     cluster.bed["node-c"].drop_incoming("r1")
-    assert only_fault(cluster.check()).startswith("dead rail: tcp:r1 on c: no progress")
+    result = cluster.check(*IMPATIENT)
+    assert only_fault(result).startswith("dead rail: tcp:r1 on c: no progress")
 
 
 def test_a_rail_whose_link_is_down_is_dead(make_cluster):
@@ -80,7 +83,7 @@ def test_a_rail_whose_link_is_down_is_dead(make_cluster):
 def test_a_slow_rail_is_named_with_its_host(make_cluster):
     cluster = make_cluster(rails([400, 400], THREE))
     cluster.bed["node-b"].shape("r1", 10)
-    result = cluster.check(effort=["--seconds", 0.03, "--slow-below", 10])
+    result = cluster.check(effort=SHAPED)
     assert re.match(r"slow rail: tcp:r1 on b: (\d|1\d) Mbit/s", only_fault(result))
 
 
@@ -97,7 +100,7 @@ def test_swapped_rails_are_blamed_on_their_host(make_cluster, swapped, arp_ignor
     cluster = make_cluster(wiring)
     for node in cluster.bed.nodes:
         node.run(["sh", "-c", f"echo {arp_ignore} >/proc/sys/net/ipv4/conf/all/arp_ignore"]).check()
-    result = cluster.check("--rail-timeout", 1.5)
+    result = cluster.check(*IMPATIENT)
     assert only_fault(result).startswith("swapped rails: tcp:r0 and tcp:r1 on c: ")
 
 
@@ -105,7 +108,7 @@ def test_islands_are_named_after_parallel_rounds(make_cluster):
     wiring = rails(1, (*THREE, "node-d"))
     for host in ("node-c", "node-d"):
         wiring[host] = [replace(nic, network="elsewhere") for nic in wiring[host]]
-    result = make_cluster(wiring).check("--json", "--rail-timeout", 1.5)
+    result = make_cluster(wiring).check("--json", *IMPATIENT)
     report = json.loads(result.stdout)
     assert (result.returncode, report["ok"]) == (1, False)
     assert [(fault["kind"], fault["message"]) for fault in report["faults"]] == [
@@ -241,7 +244,7 @@ def test_a_host_that_cannot_join_is_named_with_the_reason(make_cluster):
 
 
 def start_a_long_check(cluster):
-    job = cluster.start(effort=["--seconds", 30])
+    job = cluster.start(*IMPATIENT, effort=["--seconds", 30])
     job.until(lambda: cluster.bed["node-b"].traffic()["r0"].sent > 100_000, "the first test")
     assert set(cluster.running("plait")) == {node.name for node in cluster.bed.nodes}
     return job

@@ -3,10 +3,11 @@
 import json
 import re
 import subprocess
+from dataclasses import replace
 
 import pytest
 
-from bed import plait_command, rails, read_stats
+from bed import Trunk, plait_command, rails, read_stats
 from bed.programs import KIB, MIB, Stream, flow, notices, start
 
 
@@ -56,10 +57,12 @@ def test_a_slow_rail_is_pointed_at(make_bed, tmp_path):
 
 
 def test_a_rank_with_a_slow_port_is_pointed_at(make_bed, tmp_path):
-    bed = make_bed(rails([200], ("node-a", "node-b", "node-c")))
-    bed["node-c"].shape("r0", 10)
-    ring = [flow([MIB], source=0, to=1, count=16), flow([MIB], source=1, to=2, count=16)]
-    Stream(bed, *ring, flow([MIB], source=2, to=0, count=2), stats=tmp_path).wait()
+    wiring = rails([200], ("node-a", "node-b", "node-c"))
+    wiring["node-c"] = [replace(nic, network="far") for nic in wiring["node-c"]]
+    bed = make_bed(wiring, trunks=[Trunk("net0", "far", 20)])
+    # Rank 0 receives only from the slow rank; what it sends to rank 1 has to clear it.
+    ring = [flow([MIB], source=rank, to=(rank + 1) % 3, count=4) for rank in range(3)]
+    Stream(bed, *ring, stats=tmp_path).wait()
     assert findings(tmp_path, "slow-rank") == [("tcp:r0", ["rank 2 (node-c)"])]
 
 
