@@ -17,6 +17,8 @@ const LEAST_PIECE: f64 = 8192.0;
 const LEAST_PIECE_NS: f64 = 30_000.0;
 /// Pieces of about this duration let a change of speed show soon.
 const PIECE_NS: f64 = 1_500_000.0;
+/// Beyond what noise does to the measured speeds of equal rails.
+const FAR_SLOWER: f64 = 6.0;
 
 struct Adaptive;
 
@@ -44,15 +46,22 @@ fn first_to_deliver(flow: &Flow, len: usize, rails: &[RailState]) -> usize {
         .min_by(|&a, &b| arrival(a).total_cmp(&arrival(b)))
         .unwrap_or(0);
     // Latency is measured with noise. Within that, staying on one rail keeps it warm at both
-    // ends and keeps a node's ranks apart.
+    // ends and keeps a node's ranks apart. But a far slower rail is quick only while it is idle.
+    let is_close = |index: &usize| {
+        rails[*index].usable && arrival(*index) <= arrival(best) + rails[best].latency_ns
+    };
+    let speed = |index: usize| rails[index].bytes_per_ns;
+    let fastest = (0..rails.len())
+        .filter(is_close)
+        .max_by(|&a, &b| speed(a).total_cmp(&speed(b)))
+        .unwrap_or(best);
     let own = usable()
         .find(|&index| rails[index].answers)
         .unwrap_or_else(|| home_rail(flow, rails));
-    if arrival(own) <= arrival(best) + rails[best].latency_ns {
-        own
-    } else {
-        best
-    }
+    [own, best]
+        .into_iter()
+        .find(|index| is_close(index) && speed(*index) * FAR_SLOWER >= speed(fastest))
+        .unwrap_or(fastest)
 }
 
 /// The next piece of a backlog, or `None` when one rail should take all of it.
@@ -108,7 +117,7 @@ fn share(load: &Load, rails: &[RailState]) -> Option<Placement> {
 
 /// Cuts a rail's quota without leaving a sliver.
 fn piece_len(rail: &RailState, quota: f64) -> usize {
-    let usual = (rail.bytes_per_ns * PIECE_NS).max(4.0 * LEAST_PIECE);
+    let usual = (rail.bytes_per_ns * PIECE_NS).max(LEAST_PIECE);
     if quota < 1.5 * usual {
         quota.ceil() as usize
     } else {

@@ -92,7 +92,7 @@ impl<H: Host> Engine<H> {
             let path = &self.peers[id].paths[place.path];
             let len = place
                 .len
-                .min(path.window(&path.inbound.speed) / 2)
+                .min(path.window(Direction::In) / 2)
                 .clamp(1, MAX_CHUNK);
             let len = if rest <= (len + SLIVER.min(len / 8)).min(MAX_CHUNK) {
                 rest
@@ -181,7 +181,8 @@ impl<H: Host> Engine<H> {
             return Err("too many grants");
         }
         if grant.bytes_per_ms > 0 {
-            out.speed.reported(f64::from(grant.bytes_per_ms) / 1e6, self.now);
+            out.speed
+                .reported(f64::from(grant.bytes_per_ms) / 1e6, self.now);
         }
         out.chunks_until = self.now + out.speed.time_for(grant.backlog as usize);
         out.grants.push_back(grant);

@@ -4,7 +4,7 @@
 
 use super::Engine;
 use super::receive::{Receive, Waiting};
-use crate::buffer::{Buffer, Extent};
+use crate::buffer::{Buffer, Compact, Extent};
 use crate::completion::{Completion, Context, Operation, Refusal};
 use crate::host::Host;
 use crate::ids::SharedBufferId;
@@ -58,7 +58,7 @@ impl<H: Host> Engine<H> {
                 self.matcher.queues[0].posted.push(
                     selector,
                     Waiting {
-                        buffer: *buffer,
+                        buffer: Compact::new(buffer),
                         context,
                         shared: Some(shared),
                         since: None,

@@ -5,7 +5,7 @@
 use rustc_hash::FxHashMap;
 
 use super::Engine;
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, Compact};
 use crate::completion::{Completion, Context, Fault, Operation, Refusal};
 use crate::host::Host;
 use crate::ids::{MILLIS, Nanos, PeerId, SharedBufferId};
@@ -44,7 +44,7 @@ pub struct Message {
 }
 
 pub struct Waiting {
-    pub buffer: Buffer,
+    pub buffer: Compact,
     pub context: Context,
     pub shared: Option<SharedBufferId>,
     /// When it was posted, until it is reported as stalled.
@@ -102,7 +102,7 @@ impl<H: Host> Engine<H> {
         }
         self.matcher.receives += 1;
         let waiting = Waiting {
-            buffer: *buffer,
+            buffer: Compact::new(buffer),
             context,
             shared: None,
             since: Some(self.now),
@@ -184,7 +184,13 @@ impl<H: Host> Engine<H> {
                 .shared
             else {
                 let (_, waiting) = self.unpost(tagged, slot);
-                return self.deliver(message, payload, &waiting.buffer, waiting.context, None);
+                return self.deliver(
+                    message,
+                    payload,
+                    &waiting.buffer.expand(),
+                    waiting.context,
+                    None,
+                );
             };
             let room = self.carve(shared, message.len);
             if self.is_spent(shared) {

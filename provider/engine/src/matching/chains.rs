@@ -1,8 +1,9 @@
 //! Linked lists over slot numbers: one in order of arrival, and one for each key.
 
-use std::collections::hash_map::Entry;
+use std::hash::BuildHasher;
 
-use rustc_hash::FxHashMap;
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
 
 use super::Key;
 
@@ -25,7 +26,6 @@ fn some(slot: Slot) -> Option<Slot> {
 }
 
 struct Node<T> {
-    link: Link,
     /// Grows with each push, so it tells which of two entries is older.
     serial: u64,
     value: Option<T>,
@@ -34,6 +34,8 @@ struct Node<T> {
 /// Values in order of arrival, any of which can be taken out.
 pub struct Queue<T> {
     nodes: Vec<Node<T>>,
+    /// Apart from the nodes, so that taking one out does not load its neighbours.
+    links: Vec<Link>,
     free: Vec<Slot>,
     first: Slot,
     last: Slot,
@@ -44,6 +46,7 @@ impl<T> Default for Queue<T> {
     fn default() -> Self {
         Self {
             nodes: Vec::new(),
+            links: Vec::new(),
             free: Vec::new(),
             first: NONE,
             last: NONE,
@@ -57,39 +60,38 @@ impl<T> Queue<T> {
     pub fn push(&mut self, value: T) {
         let slot = self.free.pop().unwrap_or_else(|| {
             self.nodes.push(Node {
-                link: UNLINKED,
                 serial: 0,
                 value: None,
             });
+            self.links.push(UNLINKED);
             self.nodes.len() as Slot - 1
         });
-        let node = &mut self.nodes[slot as usize];
-        (node.link, node.serial, node.value) = (
-            Link {
-                before: self.last,
-                after: NONE,
-            },
-            self.pushed,
-            Some(value),
-        );
+        self.nodes[slot as usize] = Node {
+            serial: self.pushed,
+            value: Some(value),
+        };
+        self.links[slot as usize] = Link {
+            before: self.last,
+            after: NONE,
+        };
         self.pushed += 1;
         match self.last {
             NONE => self.first = slot,
-            last => self.nodes[last as usize].link.after = slot,
+            last => self.links[last as usize].after = slot,
         }
         self.last = slot;
     }
 
     #[inline]
     pub fn remove(&mut self, slot: Slot) -> T {
-        let Link { before, after } = self.nodes[slot as usize].link;
+        let Link { before, after } = self.links[slot as usize];
         match before {
             NONE => self.first = after,
-            _ => self.nodes[before as usize].link.after = after,
+            _ => self.links[before as usize].after = after,
         }
         match after {
             NONE => self.last = before,
-            _ => self.nodes[after as usize].link.before = before,
+            _ => self.links[after as usize].before = before,
         }
         self.free.push(slot);
         self.nodes[slot as usize]
@@ -119,7 +121,7 @@ impl<T> Queue<T> {
     }
 
     pub fn after(&self, slot: Slot) -> Option<Slot> {
-        some(self.nodes[slot as usize].link.after)
+        some(self.links[slot as usize].after)
     }
 
     pub fn serial(&self, slot: Slot) -> u64 {
@@ -134,7 +136,7 @@ impl<T> Queue<T> {
     /// The entries whose serial is at least `serial`, oldest first.
     pub fn since(&self, serial: u64) -> impl Iterator<Item = Slot> + '_ {
         let backwards = std::iter::successors(some(self.last), |&slot| {
-            some(self.nodes[slot as usize].link.before)
+            some(self.links[slot as usize].before)
         });
         let start = backwards
             .take_while(|&slot| self.serial(slot) >= serial)
@@ -147,51 +149,78 @@ impl<T> Queue<T> {
     }
 }
 
-/// For each key, the slots that have it, oldest first.
+/// For each key, the slots that have it, oldest first. The keys themselves stay in the queue:
+/// a table of a few bytes for each stays in the cache when thousands wait.
 #[derive(Default)]
 pub struct Chains {
-    /// The first and the last slot.
-    ends: FxHashMap<Key, (Slot, Slot)>,
+    /// The hash of each key, and its first slot.
+    firsts: HashTable<(u32, Slot)>,
+    /// Rings, so that the last of a key is before its first.
     links: Vec<Link>,
     /// Entries from this serial on are not chained yet.
     pub covers: u64,
 }
 
+fn hash(key: &Key) -> u32 {
+    FxBuildHasher.hash_one(key) as u32
+}
+
+/// The table reads both ends of a hash.
+fn widen(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
+}
+
 impl Chains {
-    pub fn first(&self, key: &Key) -> Option<Slot> {
-        self.ends.get(key).map(|ends| ends.0)
+    #[inline]
+    pub fn first(&self, key: &Key, key_of: impl Fn(Slot) -> Key) -> Option<Slot> {
+        let hash = hash(key);
+        self.firsts
+            .find(widen(hash), |first| {
+                first.0 == hash && key_of(first.1) == *key
+            })
+            .map(|first| first.1)
     }
 
-    pub fn push(&mut self, key: Key, slot: Slot) {
+    #[inline]
+    pub fn push(&mut self, slot: Slot, key_of: impl Fn(Slot) -> Key) {
         if self.links.len() <= slot as usize {
             self.links.resize(slot as usize + 1, UNLINKED);
         }
-        let ends = self.ends.entry(key).or_insert((slot, NONE));
-        self.links[slot as usize] = Link {
-            before: ends.1,
-            after: NONE,
+        let key = key_of(slot);
+        self.links[slot as usize] = match self.first(&key, key_of) {
+            Some(first) => {
+                let last = std::mem::replace(&mut self.links[first as usize].before, slot);
+                self.links[last as usize].after = slot;
+                Link {
+                    before: last,
+                    after: first,
+                }
+            }
+            None => {
+                self.firsts
+                    .insert_unique(widen(hash(&key)), (hash(&key), slot), |first| {
+                        widen(first.0)
+                    });
+                Link {
+                    before: slot,
+                    after: slot,
+                }
+            }
         };
-        if let Some(last) = some(ends.1) {
-            self.links[last as usize].after = slot;
-        }
-        ends.1 = slot;
     }
 
-    pub fn remove(&mut self, key: Key, slot: Slot) {
+    #[inline]
+    pub fn remove(&mut self, key: &Key, slot: Slot) {
         let Link { before, after } = self.links[slot as usize];
-        let Entry::Occupied(mut ends) = self.ends.entry(key) else {
-            return;
-        };
-        match before {
-            NONE => ends.get_mut().0 = after,
-            _ => self.links[before as usize].after = after,
-        }
-        match after {
-            NONE => ends.get_mut().1 = before,
-            _ => self.links[after as usize].before = before,
-        }
-        if before == NONE && after == NONE {
-            ends.remove();
+        self.links[before as usize].after = after;
+        self.links[after as usize].before = before;
+        match self
+            .firsts
+            .find_entry(widen(hash(key)), |first| first.1 == slot)
+        {
+            Ok(entry) if after == slot => _ = entry.remove(),
+            Ok(mut entry) => entry.get_mut().1 = after,
+            Err(_) => {}
         }
     }
 }

@@ -39,9 +39,10 @@ impl<T> Posted<T> {
     }
 
     fn look_up(&mut self, source: PeerId, tag: u64) -> Option<Slot> {
+        let key_of = |slot| self.queue.get(slot).0.key();
         for slot in self.queue.since(self.chains.covers) {
-            let key = self.queue.get(slot).0.key();
-            self.chains.push(key, slot);
+            let key = key_of(slot);
+            self.chains.push(slot, key_of);
             match self
                 .classes
                 .iter_mut()
@@ -52,7 +53,8 @@ impl<T> Posted<T> {
             }
         }
         self.chains.covers = self.queue.next_serial();
-        let oldest_of = |(class, _): &(Class, usize)| self.chains.first(&class.key(source, tag));
+        let oldest_of =
+            |(class, _): &(Class, usize)| self.chains.first(&class.key(source, tag), key_of);
         self.classes
             .iter()
             .filter_map(oldest_of)
@@ -63,7 +65,7 @@ impl<T> Posted<T> {
     pub fn remove(&mut self, slot: Slot) -> (Selector, T) {
         if self.queue.serial(slot) < self.chains.covers {
             let key = self.queue.get(slot).0.key();
-            self.chains.remove(key, slot);
+            self.chains.remove(&key, slot);
             self.classes.retain_mut(|(class, count)| {
                 *count -= usize::from(*class == key.class);
                 *count > 0

@@ -55,12 +55,15 @@ impl<T> Unexpected<T> {
             }
         }
         let (class, chains) = &mut self.indexes[0];
-        for slot in self.queue.since(chains.covers) {
+        let key_of = |slot| {
             let (source, tag, _) = *self.queue.get(slot);
-            chains.push(class.key(source, tag), slot);
-        }
+            class.key(source, tag)
+        };
+        self.queue
+            .since(chains.covers)
+            .for_each(|slot| chains.push(slot, key_of));
         chains.covers = self.queue.next_serial();
-        chains.first(&key)
+        chains.first(&key, key_of)
     }
 
     #[inline]
@@ -77,7 +80,7 @@ impl<T> Unexpected<T> {
             .iter_mut()
             .filter(|(_, chains)| serial < chains.covers)
         {
-            chains.remove(class.key(source, tag), slot);
+            chains.remove(&class.key(source, tag), slot);
         }
         message
     }

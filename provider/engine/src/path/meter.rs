@@ -57,7 +57,11 @@ impl Speed {
 
     pub fn delivered(&mut self, bytes: usize, time: Nanos) {
         // One pause of either process must not pass for a slow path.
-        let longest = 4 * self.time_for(bytes) + MILLIS;
+        let longest = if self.is_measured {
+            4 * self.time_for(bytes) + MILLIS
+        } else {
+            20 * MILLIS
+        };
         let busy = time
             .saturating_sub(self.mark)
             .clamp(bytes as Nanos / 256 + 1, longest.max(bytes as Nanos)) as f64;

@@ -4,29 +4,28 @@ pub mod health;
 mod meter;
 pub mod pairing;
 mod set;
+mod window;
 
 use std::collections::VecDeque;
 
 use self::health::Health;
 use self::meter::{RoundTrip, Speed};
 pub use self::set::{Direction, Paths};
+use self::window::{QUEUE_TIME, Window};
 use crate::host::Route;
-use crate::ids::{ChunkId, MILLIS, Nanos, RailId};
+use crate::ids::{ChunkId, Nanos, RailId};
 use crate::limits::MAX_BODY;
 use crate::wire::frame::Grant;
 use crate::wire::packet::Report;
 
 /// Fewer bytes than this say more about latency than about speed.
 const LEAST_SAMPLE: usize = 4096;
-/// A path holds this much of its own time, so a sudden slowdown strands little on it.
-const QUEUE_TIME: Nanos = 6 * MILLIS;
-const LEAST_WINDOW: usize = 128 << 10;
-const MAX_WINDOW: usize = 32 << 20;
 
 /// Packets that this end sends.
 #[derive(Debug, Default)]
 pub struct Outbound {
     pub speed: Speed,
+    window: Window,
     pub stamp: u32,
     reported: u32,
     reported_chunks: u16,
@@ -44,6 +43,7 @@ pub struct Outbound {
 #[derive(Debug, Default)]
 pub struct Inbound {
     pub speed: Speed,
+    window: Window,
     stamp: u32,
     stamp_arrived: Nanos,
     chunks: u16,
@@ -107,12 +107,17 @@ impl Path {
         }
     }
 
-    pub fn window(&self, speed: &Speed) -> usize {
-        if !speed.is_measured {
-            return LEAST_WINDOW;
+    pub fn window(&self, direction: Direction) -> usize {
+        match direction {
+            Direction::Out => self
+                .out
+                .window
+                .bytes(&self.out.speed, self.round_trip.rough()),
+            Direction::In => self
+                .inbound
+                .window
+                .bytes(&self.inbound.speed, self.round_trip.rough()),
         }
-        let time = QUEUE_TIME + 2 * self.round_trip.rough();
-        ((speed.bytes_per_ns() * time as f64) as usize).clamp(LEAST_WINDOW, MAX_WINDOW)
     }
 
     pub fn packet_bytes_in_flight(&self) -> usize {
@@ -126,7 +131,13 @@ impl Path {
 
     /// A packet that wants a report has left.
     pub fn sent(&mut self, len: usize, now: Nanos) {
-        if self.packet_bytes_in_flight() == 0 {
+        let held = self.packet_bytes_in_flight();
+        if len >= LEAST_SAMPLE {
+            self.out
+                .window
+                .fill(held, len, &self.out.speed, self.round_trip.rough(), now);
+        }
+        if held == 0 {
             self.out.speed.start(now + self.round_trip.rough());
             self.out.timed =
                 (len < LEAST_SAMPLE).then_some((self.out.stamp.wrapping_add(len as u32), now));
@@ -161,6 +172,9 @@ impl Path {
                     .speed
                     .delivered(stamp.wrapping_sub(self.out.reported) as usize, arrived);
             }
+            self.out
+                .window
+                .earn(stamp.wrapping_sub(self.out.reported) as usize);
             self.out.reported = stamp;
         }
         if has_packets || has_chunks {
@@ -195,6 +209,13 @@ impl Path {
 
     pub fn expect(&mut self, chunk: ChunkId, len: usize, now: Nanos) {
         let inbound = &mut self.inbound;
+        inbound.window.fill(
+            inbound.expected_bytes,
+            len,
+            &inbound.speed,
+            self.round_trip.rough(),
+            now,
+        );
         if inbound.expected.is_empty() {
             inbound.speed.start(now);
             (inbound.oldest_since, inbound.interleaved) = (now, 0);
@@ -219,6 +240,7 @@ impl Path {
             inbound.oldest_since = now;
         }
         if has_arrived {
+            inbound.window.earn(len);
             let bytes = len + std::mem::take(&mut inbound.interleaved);
             if bytes >= LEAST_SAMPLE {
                 inbound.speed.delivered(bytes, now);

@@ -145,14 +145,14 @@ impl Paths {
                 Direction::Out => {
                     state.near = is_near(path.local);
                     state.answers = !self.leads && self.last_used == Some(index);
-                    state.has_room = path.packet_bytes_in_flight() < path.window(&path.out.speed);
+                    state.has_room = path.packet_bytes_in_flight() < path.window(direction);
                     (state.in_flight, state.bytes_per_ns) =
                         (path.backlog(now), path.out.speed.bytes_per_ns());
                 }
                 Direction::In => {
                     let inbound = &path.inbound;
                     state.near = self.remote_rails[path.remote.index()].near;
-                    state.has_room = inbound.expected_bytes < path.window(&inbound.speed)
+                    state.has_room = inbound.expected_bytes < path.window(direction)
                         && inbound.expected.len() < MAX_GRANTS;
                     (state.in_flight, state.bytes_per_ns) = (
                         path.chunk_bytes_in_flight(now),

@@ -1,0 +1,54 @@
+//! How many bytes a path may hold in one direction.
+//!
+//! Few, so that a slow path delays no message for long and a sudden slowdown strands little.
+//! But enough that it never runs dry while this end could have filled it.
+
+use super::meter::Speed;
+use crate::ids::{MILLIS, Nanos};
+
+/// A path holds this much of its own time, unless that has proved too little.
+pub const QUEUE_TIME: Nanos = 6 * MILLIS;
+const LONGEST_QUEUE_TIME: Nanos = 100 * MILLIS;
+const LEAST: usize = 16 << 10;
+const MOST: usize = 32 << 20;
+
+#[derive(Debug)]
+pub struct Window {
+    time: Nanos,
+    /// No more than it has delivered: first measurements may be of a buffer, not of the link.
+    earned: usize,
+    was_full: bool,
+}
+
+impl Default for Window {
+    fn default() -> Self {
+        Self {
+            time: QUEUE_TIME,
+            earned: LEAST,
+            was_full: false,
+        }
+    }
+}
+
+impl Window {
+    pub fn bytes(&self, speed: &Speed, round_trip: Nanos) -> usize {
+        let time = self.time + 2 * round_trip;
+        ((speed.bytes_per_ns() * time as f64) as usize).clamp(LEAST, self.earned)
+    }
+
+    pub fn earn(&mut self, bytes: usize) {
+        self.earned = MOST.min(self.earned + bytes);
+    }
+
+    /// A piece of `len` joins the `held` bytes. A path that was full and is now empty has stood
+    /// idle, as when a process runs only now and then. That reads as low speed, and would shrink
+    /// the window further.
+    pub fn fill(&mut self, held: usize, len: usize, speed: &Speed, round_trip: Nanos, now: Nanos) {
+        if self.was_full && held == 0 && now < speed.last_sample + MILLIS {
+            self.time = LONGEST_QUEUE_TIME.min(2 * self.time);
+        } else if held > 0 {
+            self.time = QUEUE_TIME.max(self.time - self.time / 32);
+        }
+        self.was_full = held + len >= self.bytes(speed, round_trip);
+    }
+}
