@@ -241,7 +241,8 @@ unsafe extern "C" fn signal(cq: *mut sys::fid_cq) -> c_int {
     })
 }
 
-/// `err_data` is a C string: the line that names the peer, or else the error's own text.
+/// When a peer has failed, `err_data` is a C string: the line that names it. Other errors have
+/// none, since programs that expect them often leave `err_data` and its size uninitialised.
 unsafe extern "C" fn readerr(
     cq: *mut sys::fid_cq,
     out: *mut sys::fi_cq_err_entry,
@@ -261,14 +262,11 @@ unsafe extern "C" fn readerr(
             .ok_or(Error::AGAIN)?;
         let entry = queue.entries.pop_front().ok_or(Error::AGAIN)?;
         let failure = problem.failure.as_deref();
-        let text = failure.map_or(
-            CStr::from_ptr(sys::fi_strerror(problem.error.0)).to_bytes(),
-            |failure| failure.text.as_bytes(),
-        );
         queue.error_text.clear();
-        queue
-            .error_text
-            .extend(text.iter().take(MAX_ERR_DATA - 1).chain(&[0]));
+        if let Some(failure) = failure {
+            let text = failure.text.bytes().take(MAX_ERR_DATA - 1);
+            queue.error_text.extend(text.chain([0]));
+        }
         queue.last_prov_errno = failure
             .map(|failure| failure.rail_code)
             .filter(|&code| code != 0)
@@ -282,7 +280,12 @@ unsafe extern "C" fn readerr(
             if has_size { (*out).err_data_size } else { 0 },
             queue.error_text.len(),
         );
-        if copy_text(&queue.error_text[..len - 1], (*out).err_data.cast(), room) {
+        if len == 0 {
+            (*out).err_data = ptr::null_mut();
+            if has_size {
+                (*out).err_data_size = 0;
+            }
+        } else if copy_text(&queue.error_text[..len - 1], (*out).err_data.cast(), room) {
             (*out).err_data_size = room.min(len);
         } else {
             // The size stays zero: programs use an entry again, and would offer this as room.

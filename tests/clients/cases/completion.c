@@ -161,6 +161,17 @@ CASE(an_error_entry_is_read_once_and_has_a_text) {
     EQUAL(fi_cq_read(port->rx, &plain, 1), -FI_EAGAIN);
 }
 
+/* libfabric's own tests do this, for the errors that they expect. */
+CASE(a_cancellation_may_be_read_into_an_entry_that_was_not_cleared) {
+    struct port *port = OPEN(0);
+    struct fi_cq_err_entry *entry = blank(sizeof *entry);
+    OK(fi_cancel(&port->ep->fid, start_receive(port, 8, 1)));
+    while (fi_cq_readerr(port->rx, entry, 0) == -FI_EAGAIN)
+        progress();
+    EQUAL(entry->err, FI_ECANCELED);
+    CHECK(*fi_cq_strerror(port->rx, entry->prov_errno, entry->err_data, NULL, 0));
+}
+
 CASE(a_full_queue_loses_nothing) {
     enum { MESSAGES = 500 };
     struct port *port = OPEN(.cq_size = 4, .counters = true);
