@@ -48,7 +48,7 @@ static void bind_counters(struct port *port) {
     static const uint64_t events[COUNTERS] = {FI_SEND,  FI_RECV,        FI_READ,
                                               FI_WRITE, FI_REMOTE_READ, FI_REMOTE_WRITE};
     struct fi_cntr_attr attr = {.events = FI_CNTR_EVENTS_COMP, .wait_obj = FI_WAIT_UNSPEC};
-    int count = port->setup.caps & FI_RMA_EVENT ? COUNTERS : REMOTE_READ;
+    int count = port->setup.caps & FI_RMA ? COUNTERS : REMOTE_READ;
     for (int i = 0; i < count; i++) {
         OK(fi_cntr_open(port->domain, &attr, &port->counters[i], NULL));
         OK(fi_ep_bind(port->ep, &port->counters[i]->fid, events[i]));

@@ -181,7 +181,13 @@ fn bind_counter(
     flags: u64,
 ) -> Result<(), Error> {
     require(flags & !COUNTED.iter().sum::<u64>() == 0, BAD_FLAGS)?;
-    let counters = &mut state.endpoints[endpoint].bindings.counters;
+    let endpoint = &mut state.endpoints[endpoint];
+    // Programs bind these without the capability too, and then expect no counts.
+    let flags = match endpoint.caps & sys::FI_RMA_EVENT {
+        0 => flags & !(sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE),
+        _ => flags,
+    };
+    let counters = &mut endpoint.bindings.counters;
     require(
         COUNTED
             .iter()

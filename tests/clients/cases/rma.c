@@ -206,6 +206,8 @@ CASE(many_writes_at_once_are_counted_without_entries) {
     barrier();
     for (size_t i = 0; i < SLOTS; i++)
         HOLDS(window.memory + i * SLOT, SLOT >> i % 12, i);
+    doing("without FI_RMA_EVENT");
+    EQUAL(fi_cntr_read(port->counters[REMOTE_WRITTEN]), 0);
     CHECK(stays_empty(port->tx));
     close_window(&window);
 }
