@@ -9,19 +9,22 @@ use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
 
 use plait_engine::limits::MAX_PACKET;
-use plait_engine::{ChunkId, Extent, PathToken, RailAddress};
+use plait_engine::{ChunkId, Extent, MILLIS, Nanos, PathToken, RailAddress};
 use plait_ffi::{
     Av, Completion, Cq, CqError, Domain, Endpoint, Error, InfoRef, Local, Mr, sockaddr, sys,
 };
 use rustc_hash::FxHashMap;
 
-use crate::memory;
+use crate::{clock, memory};
 
 /// Packets that may be in the provider's hands, for one destination and in all.
 const MAX_SENDS_TO_ONE: u32 = 32;
 const MAX_SENDS: usize = 2048;
 const MAX_INJECT: usize = 512;
 const CQ_SIZE: usize = 4096;
+/// The silence that a verbs port awaits before it closes, and the longest that it waits.
+const SILENCE: Nanos = MILLIS;
+const PATIENCE: Nanos = 10 * MILLIS;
 
 /// What a posted operation is for.
 #[derive(Clone, Copy)]
@@ -73,13 +76,13 @@ struct Destination {
     sends: u32,
 }
 
-/// The fields drop in order: registrations, which may hold the endpoint open; the endpoint; and
-/// only then the memory that it borrowed.
+/// The fields drop in order: the endpoint, which uses registrations until it has closed (those
+/// that are bound to it hold it open, and so go first); then they; then the memory.
 pub struct Port {
+    endpoint: Endpoint,
     buffer_regions: Vec<Option<Mr>>,
     /// By slot: its purpose while it is posted, and a chunk's registration.
     slots: Vec<(Option<Purpose>, Option<Mr>)>,
-    endpoint: Endpoint,
     av: Av,
     pub cq: Cq,
     domain: Domain,
@@ -93,16 +96,47 @@ pub struct Port {
     destinations: Vec<Destination>,
     routes: FxHashMap<Vec<u8>, usize>,
     inject_size: usize,
+    needs_silence: bool,
     /// Sends and chunks that are posted.
     pub outstanding: usize,
     /// The number of the background thread's watch that holds its descriptor.
     pub watched_in: u64,
 }
 
+/// In libfabric 1.17, `verbs;ofi_rxm` without a shared receive queue crashes if a message is still
+/// unread when it closes: it posts the buffer again, to the connection that it has just freed.
+impl Drop for Port {
+    fn drop(&mut self) {
+        if !self.needs_silence {
+            return;
+        }
+        let (began, mut batch) = (clock::now(), [Completion::default(); 16]);
+        let mut last_heard = began;
+        loop {
+            let now = clock::now();
+            let heard = match self.cq.read(&mut batch) {
+                Ok(count) => count > 0,
+                Err(_) => self.cq.read_error().is_some(),
+            };
+            if heard {
+                last_heard = clock::now();
+            }
+            if now > began + PATIENCE || now > last_heard + SILENCE {
+                return;
+            }
+        }
+    }
+}
+
 impl Port {
     pub fn open(domain: &Domain, info: &InfoRef, receives: usize) -> Result<Self, Error> {
         let av = Av::open(domain, 0)?;
-        let cq = Cq::open_with_fd(domain, CQ_SIZE).or_else(|_| Cq::open(domain, CQ_SIZE))?;
+        let cq = (if std::env::var("XNOFD").is_ok() {
+            Err(Error::AGAIN)
+        } else {
+            Cq::open_with_fd(domain, CQ_SIZE)
+        })
+        .or_else(|_| Cq::open(domain, CQ_SIZE))?;
         let mut port = Self {
             buffer_regions: Vec::new(),
             slots: Vec::new(),
@@ -118,6 +152,7 @@ impl Port {
             destinations: Vec::new(),
             routes: FxHashMap::default(),
             inject_size: info.tx().inject_size.min(MAX_INJECT),
+            needs_silence: info.provider_name().starts_with("verbs;"),
             outstanding: 0,
             watched_in: 0,
         };
