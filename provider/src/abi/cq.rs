@@ -181,10 +181,11 @@ unsafe extern "C" fn readfrom(
     counting(|| unsafe {
         let object = body::<QueueObject>(cq);
         let mut state = object.parent.domain.lock()?;
-        // An entry that is there should not wait for a poll. A failed probe is no such entry.
-        match state.outlets.queues[object.index].entries.front() {
-            Some(entry) if entry.problem.is_none() && count > 0 => state.end_runs(),
-            _ => _ = state.take_turn(false),
+        // One who collects entries is not waiting yet, and may be in the middle of a burst. The
+        // entry of a failed probe does not count: it is a way of waiting.
+        let oldest = state.outlets.queues[object.index].entries.front();
+        if count == 0 || oldest.is_none_or(|entry| entry.problem.is_some()) {
+            state.take_turn(false);
         }
         let taken = object.take(&mut state.outlets.queues[object.index], out, count, sources);
         drop(state);

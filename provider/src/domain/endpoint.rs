@@ -14,8 +14,10 @@ use crate::rails::polling::Poller;
 use crate::shm;
 use crate::transport::Transport;
 
-/// Turns in a row that may end at shared memory, without a look at the clock or the rails.
+/// While all traffic is local, this many turns in a row look at neither the clock nor the rails,
+/// provided that the last such run took no longer than `SPINNING`.
 const QUICK_TURNS: u32 = 16;
+const SPINNING: Nanos = 10 * MICROS;
 /// A program that only sends still takes a turn this often, for its acknowledgements.
 const SENDERS_TURN: Nanos = 200 * MICROS;
 const DEFAULT_MIN_MULTI_RECV: usize = 64;
@@ -32,6 +34,7 @@ pub struct Endpoint {
     peers: Vec<Option<PeerId>>,
     sources: Vec<sys::fi_addr_t>,
     poller: Poller,
+    has_local_traffic: bool,
     quick_turns: u32,
     last_turn: Nanos,
     is_congested: bool,
@@ -57,6 +60,7 @@ impl Endpoint {
             peers: Vec::new(),
             sources: Vec::new(),
             poller: Poller::default(),
+            has_local_traffic: false,
             quick_turns: 0,
             last_turn: 0,
             is_congested: false,
@@ -109,24 +113,36 @@ impl Endpoint {
     /// Hands in what has arrived, and lets the engine act. True when something had.
     #[inline]
     pub fn turn(&mut self, outlets: &mut Outlets, is_thorough: bool) -> bool {
-        let mut found = shm::poll(&mut self.engine);
-        if found && self.quick_turns < QUICK_TURNS && !is_thorough && self.engine.is_flushed() {
-            self.quick_turns += 1;
+        let found = shm::poll(&mut self.engine);
+        self.has_local_traffic |= found;
+        if self.quick_turns > 0 && !is_thorough && self.engine.is_flushed() {
+            self.quick_turns -= 1;
+            return self.deliver(outlets) | found;
+        }
+        self.finish_turn(outlets, is_thorough) | found
+    }
+
+    #[inline(never)]
+    fn finish_turn(&mut self, outlets: &mut Outlets, is_thorough: bool) -> bool {
+        let now = self.engine.tick();
+        if std::mem::take(&mut self.has_local_traffic) {
+            self.poller.note_local_traffic(now);
+        }
+        let found = self.poller.poll(&mut self.engine, is_thorough);
+        self.engine.progress();
+        let is_spinning = now < std::mem::replace(&mut self.last_turn, now) + SPINNING;
+        self.quick_turns = if is_spinning && self.poller.is_all_local(now) {
+            QUICK_TURNS
         } else {
-            self.last_turn = self.engine.tick();
-            if std::mem::take(&mut self.quick_turns) > 0 || found {
-                self.poller.note_traffic(self.last_turn);
-            }
-            found |= self.poller.poll(&mut self.engine, is_thorough);
-            self.engine.progress();
-            if self.is_congested
-                && self
-                    .bindings
-                    .queues()
-                    .all(|queue| outlets.queues[queue].entries.len() < MAX_COUNT / 2)
-            {
-                self.set_congested(false);
-            }
+            0
+        };
+        if self.is_congested
+            && self
+                .bindings
+                .queues()
+                .all(|queue| outlets.queues[queue].entries.len() < MAX_COUNT / 2)
+        {
+            self.set_congested(false);
         }
         self.deliver(outlets) | found
     }

@@ -22,6 +22,7 @@ const CONTACT_STEP: Nanos = 200 * MICROS;
 pub struct Poller {
     batch: [Completion; BATCH],
     hot_until: Nanos,
+    has_busy_rail: bool,
     next_cold: Nanos,
     cold_turn: usize,
     next_contacts: Nanos,
@@ -36,6 +37,7 @@ impl Default for Poller {
         Self {
             batch: [Completion::default(); BATCH],
             hot_until: 0,
+            has_busy_rail: false,
             next_cold: 0,
             cold_turn: 0,
             next_contacts: 0,
@@ -62,9 +64,13 @@ fn port_at(engine: &mut Engine<Transport>, place: Place) -> Option<&mut Port> {
 }
 
 impl Poller {
-    #[inline]
-    pub fn note_traffic(&mut self, now: Nanos) {
+    pub fn note_local_traffic(&mut self, now: Nanos) {
         self.hot_until = now + HOT_FOR;
+    }
+
+    /// Whether there is traffic, and none of it on a rail.
+    pub fn is_all_local(&self, now: Nanos) -> bool {
+        now < self.hot_until && !self.has_busy_rail
     }
 
     /// True when something came. With `is_thorough`, nothing waits for its turn.
@@ -89,14 +95,13 @@ impl Poller {
         }
         let is_round = is_thorough || now >= self.next_contacts;
         let mut found = false;
+        self.has_busy_rail = false;
         for index in 0..count {
             let rail = &engine.host().rails[index];
             let is_due = rail.port.as_ref().is_some_and(|port| {
-                port.has_routes()
-                    && (now < rail.hot_until
-                        || port.outstanding > 0
-                        || !rail.plan.is_tcp
-                        || index == cold)
+                let is_busy = now < rail.hot_until || port.outstanding > 0;
+                self.has_busy_rail |= is_busy;
+                is_busy || port.has_routes() && (!rail.plan.is_tcp || index == cold)
             });
             if is_due || is_round {
                 found |= self.poll_port(
@@ -176,7 +181,7 @@ impl Poller {
         }
         if is_hot {
             engine.host_mut().rails[place.rail].hot_until = now + HOT_FOR;
-            self.note_traffic(now);
+            (self.hot_until, self.has_busy_rail) = (now + HOT_FOR, true);
         }
     }
 }

@@ -131,12 +131,7 @@ impl Drop for Port {
 impl Port {
     pub fn open(domain: &Domain, info: &InfoRef, receives: usize) -> Result<Self, Error> {
         let av = Av::open(domain, 0)?;
-        let cq = (if std::env::var("XNOFD").is_ok() {
-            Err(Error::AGAIN)
-        } else {
-            Cq::open_with_fd(domain, CQ_SIZE)
-        })
-        .or_else(|_| Cq::open(domain, CQ_SIZE))?;
+        let cq = Cq::open_with_fd(domain, CQ_SIZE).or_else(|_| Cq::open(domain, CQ_SIZE))?;
         let mut port = Self {
             buffer_regions: Vec::new(),
             slots: Vec::new(),

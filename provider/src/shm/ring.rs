@@ -265,6 +265,12 @@ impl Reader {
             } else if len as usize > MAX_LOCAL_RECORD.min(self.mapping.size - offset - WORD) {
                 return Err(Garbled);
             } else {
+                // The next head is looked at right after this record, and loads meanwhile.
+                std::hint::black_box(
+                    self.mapping
+                        .head(self.position + span(len as usize))
+                        .load(Ordering::Relaxed),
+                );
                 // SAFETY: the bytes lie within the mapping, and the writer leaves them alone
                 // until they are consumed.
                 return Ok(Some(unsafe {

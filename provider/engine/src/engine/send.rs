@@ -268,7 +268,9 @@ impl<H: Host> Engine<H> {
         if is_burst && peer.outbox(Lane::Data).unsent() < MAX_EAGER {
             self.run.holds_data = true;
         } else {
-            self.tick();
+            if self.run.holds_data {
+                self.tick();
+            }
             self.flush_peer(id);
             self.run.last_send = self.tick();
         }
