@@ -151,7 +151,7 @@ def add_names(node, folder, lines):
     node.run(["mount", "--bind", hosts, "/etc/hosts"]).check()
 
 
-@pytest.mark.parametrize("target", ["node-a", "0.0.0.0"])
+@pytest.mark.parametrize("target", ["node-a", pytest.param("0.0.0.0", marks=pytest.mark.long)])
 def test_a_loopback_address_gives_way_to_the_host_name(make_cluster, tmp_path, target):
     cluster = make_cluster(rails(1))
     add_names(cluster.bed["node-a"], tmp_path, "127.0.1.1 node-a\n")
@@ -250,7 +250,11 @@ def start_a_long_check(cluster):
     return job
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill"])
+@pytest.mark.parametrize(
+    "number",
+    [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.long)],
+    ids=["ctrl-c", "kill"],
+)
 def test_no_process_outlives_the_command(make_cluster, number):
     cluster = make_cluster(rails([100], THREE))
     job = start_a_long_check(cluster)
