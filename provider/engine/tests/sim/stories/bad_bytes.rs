@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use plait_engine::wire::{MAGIC, VERSION};
-use plait_engine::{MILLIS, SECONDS, Severity};
+use plait_engine::{Cause, MILLIS, SECONDS, Severity};
 
 use super::{KIB, connected};
 use crate::world::{Place, Setup, Task, World};
@@ -118,4 +118,18 @@ fn changed_packets_cause_no_crash_no_stray_access_and_no_spin() {
         violations += usize::from(alerts.concat().contains("broke the protocol"));
     }
     assert!(violations > 0, "no change got as far as the frames");
+}
+
+#[test]
+fn a_bad_frame_in_a_ring_ends_that_peer_and_says_why() {
+    let mut world = connected(Setup {
+        per_machine: 2,
+        ..Setup::default()
+    });
+    world.excuse(1);
+    let receive = world.receive(0, 1, 0, 8);
+    world.slip_into_ring(0, 1, vec![9; 40]);
+    world.finish(MILLIS);
+    let cause = world.failure(receive).unwrap().cause;
+    assert_eq!(cause, Cause::Protocol("a malformed frame"));
 }

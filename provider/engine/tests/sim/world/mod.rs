@@ -277,6 +277,13 @@ impl World {
         self.network().hand(node, Arrival::Packet(rail, bytes));
     }
 
+    pub fn slip_into_ring(&mut self, node: usize, writer: usize, record: Vec<u8>) {
+        let mut network = self.network();
+        let ring = &mut network.stations[node].rings[writer];
+        ring.records.push_back(record);
+        network.wake(node);
+    }
+
     pub fn run_for(&mut self, span: Nanos) {
         self.run_until(span, |_| false);
     }
