@@ -77,10 +77,11 @@ def test_rails_layered_on_rxm_fail_over_and_rejoin(make_bed, stack):
     bed = make_bed(rails(SPEEDS[:2]))
     stream = Stream(bed, *BOTH_WAYS, stack=stack, rails="tcp;ofi_rxm:r0,r1")
     stream.uses(bed.nodes[0], "r0", "r1")
-    bed.cut("r0")
-    stream.goes_on()
-    bed.restore("r0")
-    stream.uses(bed.nodes[0], "r0", timeout=REJOIN_SECONDS)
+    for rail in ("r0", "r1", "r0"):
+        bed.cut(rail)
+        stream.goes_on()
+        bed.restore(rail)
+        stream.uses(bed.nodes[0], rail, timeout=REJOIN_SECONDS)
     stream.finish()
 
 

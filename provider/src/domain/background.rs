@@ -14,7 +14,7 @@ use std::time::Duration;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 use plait_engine::{MICROS, MILLIS, Nanos};
 use plait_ffi::Error;
@@ -156,8 +156,18 @@ impl Watch {
 }
 
 pub fn start(domain: Arc<Domain>) -> Result<JoinHandle<()>, Error> {
-    // The application's signals are not for this thread, which inherits the mask.
-    let mask = SigSet::all()
+    // The application's signals are not for this thread, which inherits the mask. Its own faults
+    // must still reach the application's handlers.
+    let mut blocked = SigSet::all();
+    [
+        Signal::SIGSEGV,
+        Signal::SIGBUS,
+        Signal::SIGFPE,
+        Signal::SIGILL,
+    ]
+    .into_iter()
+    .for_each(|fault| blocked.remove(fault));
+    let mask = blocked
         .thread_swap_mask(SigmaskHow::SIG_SETMASK)
         .map_err(|errno| Error(errno as i32))?;
     let thread = std::thread::Builder::new()

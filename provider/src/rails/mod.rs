@@ -3,8 +3,7 @@
 pub mod knock;
 pub mod polling;
 mod port;
-
-use std::sync::Once;
+mod rxm;
 
 use plait_config::RailPlan;
 use plait_engine::{Family, LocalRail, Nanos, RailAddress, RailError, RailRefusal};
@@ -34,9 +33,7 @@ pub struct Rail {
 impl Rail {
     /// Takes `tcp_port` if that is free: addresses that differ little fit more to a name.
     pub fn open(plan: RailPlan, tcp_port: Option<u16>) -> Result<Self, Error> {
-        if plan.provider.contains("ofi_rxm") {
-            avoid_rxm_segments();
-        }
+        rxm::avoid_crashes(&plan);
         let (fabric, domain) = plan.open()?;
         let at_port = tcp_port
             .filter(|_| plan.is_tcp)
@@ -99,17 +96,6 @@ impl Rail {
         self.port = Some(port);
         Ok(address)
     }
-}
-
-/// ofi_rxm (1.17 to 2.5 at least) crashes when a connection ends in the middle of a message that
-/// it has cut into segments. Only its variable turns those off; a user's own value stands.
-fn avoid_rxm_segments() {
-    static DONE: Once = Once::new();
-    // SAFETY: both are C strings. It runs once, in `fi_endpoint`, and never from plait's thread;
-    // libfabric's providers and the MPIs change the environment at that stage too.
-    DONE.call_once(|| {
-        _ = unsafe { libc::setenv(c"FI_OFI_RXM_SAR_LIMIT".as_ptr(), c"0".as_ptr(), 0) }
-    });
 }
 
 fn open_port(plan: &RailPlan, domain: &Domain, number: u16) -> Result<(Port, RailAddress), Error> {

@@ -1,0 +1,31 @@
+//! ofi_rxm crashes when a connection ends in the middle of some of its protocols, and failover
+//! ends connections. Only its variables turn those protocols off. A user's own values stand.
+
+use std::ffi::CStr;
+
+use plait_config::RailPlan;
+use plait_engine::limits::MAX_CHUNK;
+use plait_ffi::{library_version, sys};
+
+const _: () = assert!(
+    MAX_CHUNK <= 4_194_304,
+    "the eager limit below covers every chunk"
+);
+
+pub fn avoid_crashes(plan: &RailPlan) {
+    if !plan.provider.contains("ofi_rxm") {
+        return;
+    }
+    // Segmented messages, in 1.17 to 2.5 at least.
+    set_default(c"FI_OFI_RXM_SAR_LIMIT", c"0");
+    // Its rendezvous over tcp, in 1.17, where larger messages need no copy either.
+    if plan.is_tcp && library_version() < sys::version(1, 18) {
+        set_default(c"FI_OFI_RXM_EAGER_LIMIT", c"4194304");
+    }
+}
+
+fn set_default(name: &CStr, value: &CStr) {
+    // SAFETY: both are C strings. The environment changes only in the first `fi_endpoint`, a stage
+    // at which libfabric's providers and the MPIs change it too, and never from plait's thread.
+    unsafe { libc::setenv(name.as_ptr(), value.as_ptr(), 0) };
+}
