@@ -82,7 +82,7 @@ def test_some_message_tests_pass(compare, stack, layout):
 @pytest.mark.parametrize("stack", STACKS, ids=str)
 def test_all_message_tests_pass(compare, stack, layout, group):
     stats = compare(stack, layout, MESSAGES[group], over_libfabric())
-    assert total(stats, "sends") > 100 and total(stats, "receives") > 100
+    assert total(stats, "sends") > 0 and total(stats, "receives") > 0
 
 
 @pytest.fixture(

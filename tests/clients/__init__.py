@@ -14,6 +14,8 @@ _HERE = Path(__file__).parent
 # Some cases stop a rank for a moment. As its parent, nsenter would stop too, and for good.
 _PARENT = ["sh", "-c", '"$@"; exit', "sh"]
 
+SUPPRESSIONS = _HERE / "valgrind.supp"
+
 MESSAGE_TOPICS = ("forms", "matching", "completion", "probe", "cancel", "waiting")
 OBJECT_TOPICS = ("addresses", "objects")
 ONE_SIDED_TOPICS = ("rma", "regions", "atomics", "tally", "order")

@@ -81,15 +81,23 @@ CASE(cancel_wakes_a_thread_that_waits_for_its_own_rank) {
 struct race {
     struct port *port;
     size_t rounds;
-    _Atomic size_t started, cancelled;
+    _Atomic size_t started, aiming, cancelled;
     uint64_t received;
 };
+
+/* Up to a microsecond or so, which shifts the two threads against each other. */
+static void dawdle(uint64_t seed) {
+    for (volatile uint64_t left = scramble(seed) % 1000; left > 0; left--) {
+    }
+}
 
 static void *cancel_each_round(void *argument) {
     struct race *race = argument;
     for (size_t round = 1; round <= race->rounds; round++) {
         while (race->started < round)
             sched_yield();
+        race->aiming = round;
+        dawdle(round);
         (void)fi_cancel(&race->port->ep->fid, &race->received);
         race->cancelled = round;
     }
@@ -100,18 +108,19 @@ static void post_racing_receive(struct race *race, void *context) {
     POST(receive_with(race->port, &race->received, sizeof race->received, 1, context, 0));
 }
 
-/* The cancel goes first, alongside or last in turn, so that both outcomes occur under any load. */
+/* Now and then the cancel is made to go first or last, so that both outcomes occur under any load.
+ */
 static bool message_wins(struct race *race, uint64_t round) {
     struct port *port = race->port;
     race->received = 0;
     post_racing_receive(race, &race->received);
-    if (round % 8 < 4)
+    bool is_last = round % 64 == 1, is_first = round % 64 == 2;
+    if (!is_last)
         race->started = round;
-    while (round % 64 == 0 && race->cancelled < round)
+    while (round % 2 == 0 && (is_first ? race->cancelled : race->aiming) < round)
         sched_yield();
+    dawdle(~round);
     POST(fi_tinject(port->ep, &round, sizeof round, port->self, 1));
-    if (round % 64 != 7)
-        race->started = round;
     struct fi_cq_err_entry entry = sleep_for_entry(port->rx);
     race->started = round;
     while (race->cancelled < round)

@@ -1,6 +1,6 @@
 /* Bytes that are not plait's, sent to the ports of this process's own tcp rails. The endpoint
- * must go on serving its real peer. Needs a network without a default route, since a damaged
- * packet may name any address. */
+ * must go on serving its real peer. Needs rails without shm, and a network without a default
+ * route, since a damaged packet may name any address. */
 #include "../harness.h"
 
 #include <sys/socket.h>
@@ -106,7 +106,8 @@ static size_t capture_packet(struct port *stranger, struct name name, struct soc
     memcpy(found + 4, &decoy.sin_port, 2);
     POST(fi_recv(stranger->ep, packet, room, NULL, FI_ADDR_UNSPEC, packet));
     struct port *sender = OPEN_ALONE(0);
-    POST(fi_tinject(sender->ep, "a real message", 14, insert(sender, &name), 77));
+    /* The attempt is enough to make it introduce itself. */
+    (void)fi_tinject(sender->ep, "", 0, insert(sender, &name), 77);
     return COMPLETES(stranger->rx, packet).len;
 }
 
