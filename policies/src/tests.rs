@@ -159,3 +159,9 @@ fn no_policy_picks_a_rail_that_is_down() {
         assert_eq!(counts(policy, flows, &rails)[2], 0, "{policy}");
     }
 }
+
+#[test]
+fn adaptive_keeps_small_messages_off_a_far_slower_rail_that_is_as_quick_when_idle() {
+    let (rails, flows) = (rails(&[25.0, 2000.0]), (0..8).map(|rank| flow(rank, 1, 7)));
+    assert_eq!(counts("adaptive", flows, &rails), [0, 8]);
+}

@@ -17,6 +17,7 @@ mod receive;
 mod rendezvous;
 mod reopen;
 mod send;
+mod stalls;
 mod transmit;
 mod watch;
 

@@ -52,3 +52,29 @@ impl Window {
         self.was_full = held + len >= self.bytes(speed, round_trip);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_path_holds_little_more_than_it_has_delivered() {
+        let (mut window, speed) = (Window::default(), Speed::default());
+        assert_eq!(window.bytes(&speed, 0), LEAST);
+        window.earn(100_000);
+        assert_eq!(window.bytes(&speed, 0), LEAST + 100_000);
+    }
+
+    #[test]
+    fn a_process_that_runs_every_20_ms_does_not_starve_its_path() {
+        let (mut window, mut speed) = (Window::default(), Speed::default());
+        for now in (1..50).map(|turn| turn * 20 * MILLIS) {
+            let len = window.bytes(&speed, 0);
+            speed.start(now);
+            window.fill(0, len, &speed, 0, now);
+            speed.delivered(len, now + 20 * MILLIS);
+            window.earn(len);
+        }
+        assert_eq!(window.bytes(&speed, 0), MOST);
+    }
+}
