@@ -28,7 +28,7 @@ fn the_deadline_ends_all_that_waits_for_a_peer_with_one_line_that_names_names() 
     let failure = world.failure(send).unwrap();
     assert_eq!((failure.cause, failure.rail_code), (Cause::TimedOut, 113));
     assert_eq!(world.failure(receive), Some(failure));
-    assert_eq!(world.notices(0, Severity::Alert), [failure.text.clone()]);
+    assert_eq!(world.notices(0, Severity::Alert), [&*failure.text]);
     let without_times = failure.text.split(' ').map(|word| match word.parse() {
         Ok(2900..=3100) => "3000",
         _ => word,

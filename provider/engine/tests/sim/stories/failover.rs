@@ -89,6 +89,24 @@ fn a_grant_that_waited_for_a_busy_rail_does_no_harm_when_its_message_is_over() {
 }
 
 #[test]
+fn a_backlog_of_grants_from_earlier_openings_is_not_held_against_the_peer() {
+    let mut world = connected(Setup {
+        rails: 1,
+        eager_limit: KIB,
+        ..Setup::default()
+    });
+    world.set_wire([1, 0, 0], Condition::DropsAbove(1500), 0);
+    for _ in 0..90 {
+        world.transfer(0, 1, KIB + 1);
+    }
+    world.run_for(2 * SECONDS);
+    assert!(world.stats(1).rails[0].reopens > 5);
+
+    world.set_wire([1, 0, 0], Condition::Clear, 0);
+    world.finish(SECONDS);
+}
+
+#[test]
 fn refusals_at_an_address_that_the_peer_has_left_do_not_end_it() {
     let mut world = connected(Setup {
         rails: 1,

@@ -317,7 +317,7 @@ impl World {
     #[track_caller]
     pub fn finish(&mut self, limit: Nanos) {
         let is_over = |world: &Self| {
-            let is_closing = |node| world.nodes[node as usize].is_closing && world.is_running(node);
+            let is_closing = |node: usize| world.nodes[node].is_closing && world.is_running(node);
             world.ledger.is_settled() && !(0..world.nodes.len()).any(is_closing)
         };
         let is_over = self.run_until(limit, is_over);
