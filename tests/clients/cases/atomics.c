@@ -18,15 +18,14 @@ static bool is_integer(enum fi_datatype type) {
     return type <= FI_UINT64;
 }
 
-#define EACH_TYPE(ACT)                                                                             \
-    ACT(FI_INT8, int8_t)                                                                           \
-    ACT(FI_UINT8, uint8_t)                                                                         \
-    ACT(FI_INT16, int16_t)                                                                         \
-    ACT(FI_UINT16, uint16_t) ACT(FI_INT32, int32_t) ACT(FI_UINT32, uint32_t)                       \
-        ACT(FI_INT64, int64_t) ACT(FI_UINT64, uint64_t) ACT(FI_FLOAT, float)                       \
-            ACT(FI_DOUBLE, double) ACT(FI_FLOAT_COMPLEX, float complex)                            \
-                ACT(FI_DOUBLE_COMPLEX, double complex) ACT(FI_LONG_DOUBLE, long double)            \
-                    ACT(FI_LONG_DOUBLE_COMPLEX, long double complex)
+// clang-format off
+#define EACH_TYPE(ACT) \
+    ACT(FI_INT8, int8_t) ACT(FI_UINT8, uint8_t) ACT(FI_INT16, int16_t) ACT(FI_UINT16, uint16_t) \
+    ACT(FI_INT32, int32_t) ACT(FI_UINT32, uint32_t) ACT(FI_INT64, int64_t) \
+    ACT(FI_UINT64, uint64_t) ACT(FI_FLOAT, float) ACT(FI_DOUBLE, double) \
+    ACT(FI_FLOAT_COMPLEX, float complex) ACT(FI_DOUBLE_COMPLEX, double complex) \
+    ACT(FI_LONG_DOUBLE, long double) ACT(FI_LONG_DOUBLE_COMPLEX, long double complex)
+// clang-format on
 
 static struct value load(enum fi_datatype type, const void *array, size_t i) {
 #define LOAD(name, T)                                                                              \
