@@ -9,6 +9,8 @@ SCRIPTS = .ci/run $(shell find tests packaging -name '*.sh')
 
 # prepare.sh links a Rust toolchain here when the one on PATH is missing or too old.
 CARGO = env PATH="$(CURDIR)/target/toolchain:$$PATH:$$HOME/.cargo/bin" cargo
+# The manual and the tests say target/release, whatever the user's Cargo is set to.
+export CARGO_TARGET_DIR = $(CURDIR)/target
 
 .PHONY: all demo test test-long test-verbs bench lint clean
 

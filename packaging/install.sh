@@ -31,7 +31,7 @@ searched_folder() {
     done
 }
 
-build=${PLAIT_BUILD:-${CARGO_TARGET_DIR:-target}/release}
+build=${PLAIT_BUILD:-target/release}
 prefix=$(absolute "${PREFIX:-/usr/local}")
 stage=${DESTDIR:+$(absolute "$DESTDIR")}
 searched=$(searched_folder)

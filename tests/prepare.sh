@@ -6,10 +6,12 @@ cd "$(dirname "$0")/.."
 PATH="$PWD/target/toolchain:$PATH:${HOME:-}/.cargo/bin"
 rust_version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
 
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
 apt_get() {
-    local sudo=()
-    [ "$(id -u)" = 0 ] || sudo=(sudo)
-    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@"
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@"
 }
 
 packages() {
@@ -78,6 +80,21 @@ rust() {
     }
 }
 
+# The tests start servers of their own. The package would start one for the whole machine.
+keep_new_sshd_off() {
+    local flag=/etc/ssh/sshd_not_to_be_run
+    [ ! -e /usr/sbin/sshd ] && [ ! -e $flag ] && command -v dpkg-query >/dev/null || return 0
+    echo "Creating $flag, so that installing openssh-server starts no service" >&2
+    as_root install -D -m 644 /dev/null $flag
+}
+
+rust_linters() {
+    cargo fmt --version >/dev/null 2>&1 && cargo clippy --version >/dev/null 2>&1 && return
+    command -v rustup >/dev/null && rustup component add rustfmt clippy && return
+    echo "make lint needs rustfmt and clippy; install them with rustup." >&2
+    exit 1
+}
+
 python_linters() {
     [ -x target/linters/bin/mypy ] && return
     /usr/bin/python3 -m venv target/linters
@@ -96,6 +113,7 @@ for group; do
             util-linux
         ;;
     test)
+        keep_new_sshd_off
         packages binutils dpkg-dev git openssh-client openssh-server \
             python3-mpi4py python3-numpy python3-pip python3-pytest python3-setuptools \
             python3-wheel valgrind
@@ -103,6 +121,7 @@ for group; do
     verbs) packages ibverbs-providers kmod ;;
     lint)
         packages clang-format clang-tidy python3-venv shellcheck
+        rust_linters
         python_linters
         ;;
     *)

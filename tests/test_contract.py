@@ -66,6 +66,12 @@ def test_the_contract_holds(run, path, libfabric, topic):
     run(path, topic, stack=LIBFABRICS[libfabric])
 
 
+@pytest.mark.parametrize(("path", "libfabric"), [("shm", "libfabric1"), ("rails", "libfabric2")])
+def test_a_process_may_stop_die_fork_and_exit(run, path, libfabric):
+    results = run(path, "process", stack=LIBFABRICS[libfabric])
+    assert path != "shm" or "too many open files" in results[1].stderr
+
+
 @pytest.mark.parametrize("path", ["shm", "rails"])
 def test_a_message_over_4_gib_arrives_whole(run, path):
     run(path, "--seconds", 240, "forms.a_message_over_4_gib_arrives_whole", speeds=2)

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from bed import OMPI4, OMPI5, compile_c, plait_env, rails, read_stats
+from bed import BUILD, OMPI4, OMPI5, compile_c, plait_env, rails, read_stats
+from bed.programs import Stream, flow
 from clients import TOPICS, passed, run_ranks
 
 KEY = "job-4711"
@@ -52,6 +53,21 @@ def test_a_strict_rail_works_beside_a_tcp_rail(over_strict, tmp_path):
     env = {"FI_PLAIT_POLICY": "round-robin"}
     passed(over_strict("matching", "order", env=env, rail_list="strict:r0+tcp:r1"))
     assert rails_used(tmp_path) == {"strict:r0", "tcp:r1"}
+
+
+@pytest.mark.parametrize("demands", [{}, REGISTER], ids=["unregistered", "registered"])
+def test_open_mpi_outlives_the_cut_of_a_strict_rail(make_bed, strict_folder, tmp_path, demands):
+    bed = make_bed(rails([300, 300]))
+    env = {"FI_PROVIDER_PATH": f"{BUILD}:{strict_folder}", **demands}
+    flows = flow(), flow(source=1, to=0)
+    stream = Stream(bed, *flows, stack=OMPI5, env=env, rails="strict:r0,r1", stats=tmp_path)
+    stream.uses(bed["node-a"], "r0", "r1")
+    bed.cut("r0")
+    stream.goes_on()
+    bed.restore("r0")
+    stream.uses(bed["node-a"], "r0")
+    stream.finish()
+    assert sum(entry["failovers"] for entry in read_stats(tmp_path)) > 0
 
 
 @pytest.mark.long

@@ -15,8 +15,6 @@ from vm import Machine, shell_words
 
 # soft-RoCE refuses the queues that ofi_rxm asks for by default.
 SMALL_QUEUES = {"FI_UNIVERSE_SIZE": "8", "FI_OFI_RXM_MSG_RX_SIZE": "128"}
-# Without it, libfabric 1.17 crashes if a packet comes during a close, which is slow here.
-SHARED_RECEIVES = {"FI_OFI_RXM_USE_SRX": "1"}
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +30,6 @@ def run_pair(machine, cases, stack=OMPI4, **settings):
     """Gives the ranks' joint result, and the rails that carried their bytes."""
     stats = Path(tempfile.mkdtemp(dir=machine.folder))
     env = plait_env(stats=stats, **settings) | SMALL_QUEUES | stack.libfabric_env
-    env |= SHARED_RECEIVES if stack == OMPI4 else {}
     command = [client(), "--meet", "/run", "--brief", "--seconds", 240, *cases, "--rank"]
     rank = shell_words(command, env)
     script = f"rm -f /run/[01]; {rank} 1 & {rank} 0; first=$?; wait $! && exit $first"

@@ -8,7 +8,6 @@ use crate::{Entry, Flow, Load, Placement, RailPolicy, RailState};
 
 pub const ENTRY: Entry = Entry {
     name: "adaptive",
-    summary: "the rail that will deliver first, by measured speed and bytes in flight",
     build: || Box::new(Adaptive),
 };
 

@@ -5,7 +5,6 @@ use crate::{Entry, Flow, Load, Placement, RailPolicy, RailState};
 
 pub const ENTRY: Entry = Entry {
     name: "hashed",
-    summary: "a hash of source, destination and tag",
     build: || Box::new(Hashed),
 };
 

@@ -40,8 +40,6 @@ pub trait RailPolicy: Send {
 pub struct Entry {
     /// The value of `FI_PLAIT_POLICY`, in lower case.
     pub name: &'static str,
-    /// One line for the manual.
-    pub summary: &'static str,
     pub build: fn() -> Box<dyn RailPolicy>,
 }
 

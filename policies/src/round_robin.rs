@@ -5,7 +5,6 @@ use crate::{Entry, Flow, Load, Placement, RailPolicy, RailState};
 
 pub const ENTRY: Entry = Entry {
     name: "round-robin",
-    summary: "the next rail for each message, and for each stripe of a large one",
     build: || Box::new(RoundRobin),
 };
 

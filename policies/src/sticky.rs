@@ -5,7 +5,6 @@ use crate::{Entry, Flow, Load, Placement, RailPolicy, RailState};
 
 pub const ENTRY: Entry = Entry {
     name: "sticky",
-    summary: "one rail for each destination, spread over destinations and a node's ranks",
     build: || Box::new(Sticky),
 };
 

@@ -3,6 +3,7 @@
 
 mod abi;
 mod clock;
+mod descriptors;
 mod domain;
 mod limits;
 mod log;

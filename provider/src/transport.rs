@@ -12,7 +12,7 @@ use crate::domain::{Addresses, Regions};
 use crate::rails::knock::Knocks;
 use crate::rails::{Port, Rail, refusal};
 use crate::shm::SharedMemory;
-use crate::{clock, log, memory};
+use crate::{clock, descriptors, log, memory};
 
 pub struct Transport {
     pub shm: SharedMemory,
@@ -38,7 +38,10 @@ impl Host for Transport {
 
     fn notify(&mut self, Notice { severity, text }: Notice) {
         match severity {
-            Severity::Alert => log::alert(text),
+            Severity::Alert => {
+                descriptors::tell_of_shortage();
+                log::alert(text);
+            }
             Severity::Warning => log::warning!("{text}"),
             Severity::Info => log::info!("{text}"),
         }

@@ -5,7 +5,7 @@ Keyword arguments that are not named here are plait's settings, as for `over_pla
 
 import re
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from .cluster import Bed
 from .launch import mpirun, over_plait
@@ -26,11 +26,12 @@ def start(
     stack: Stack = OMPI4,
     ranks: int | Sequence[int] = 1,
     bound: float = 120,
+    env: Mapping[str, str] | None = None,
     **settings: object,
 ) -> Process:
     """Starts tests/mpi/PROGRAM.c over plait, for at most `bound` seconds."""
     command = [stack.compile(MPI_SOURCES / f"{program}.c"), *arguments]
-    return mpirun(bed, stack, command, over_plait(**settings), ranks=ranks, timeout=bound)
+    return mpirun(bed, stack, command, over_plait(**settings), ranks=ranks, env=env, timeout=bound)
 
 
 def misplaced(result: Result) -> tuple[int, int]:
@@ -83,12 +84,21 @@ class Stream:
         stack: Stack = OMPI4,
         ranks: int | Sequence[int] = 1,
         bound: float = 120,
+        env: Mapping[str, str] | None = None,
         **settings: object,
     ) -> None:
         self._stop = Gate(bed)
         self._flows = len(flows)
         self.job = start(
-            bed, "stream", self._stop, *flows, stack=stack, ranks=ranks, bound=bound, **settings
+            bed,
+            "stream",
+            self._stop,
+            *flows,
+            stack=stack,
+            ranks=ranks,
+            bound=bound,
+            env=env,
+            **settings,
         )
 
     def delivered(self, source: int = 0, to: int = 1) -> int:

@@ -30,6 +30,8 @@ pub enum Operation {
     RemoteRead,
     RemoteAtomic,
     RemoteFetchingAtomic,
+    /// A fetching atomic that changes nothing.
+    RemoteAtomicRead,
 }
 
 #[derive(Clone, Debug)]

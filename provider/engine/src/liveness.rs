@@ -41,7 +41,7 @@ pub struct Liveness {
     last_used: Nanos,
     pub next_round: Nanos,
     unanswered_rounds: u32,
-    /// A call that was told to try again.
+    /// A call that was told to try again, or a wait for any source. An answer clears it.
     pub attempt: Option<Victim>,
     /// The latest probe for a message from this peer.
     pub probe: Option<(Victim, Nanos)>,

@@ -58,8 +58,18 @@ pub fn failure(
     format!("{me} {verdict} after {ms} ms {doing} {peer}, tag {tag:#x}: {reason}{rails}")
 }
 
-pub fn stall(me: &Address, waited: Nanos, source: Result<&Address, Vec<u32>>, tag: u64) -> String {
-    let source = match source {
+pub fn stall(
+    me: &Address,
+    waited: Nanos,
+    victim: Victim,
+    peer: Result<&Address, Vec<u32>>,
+) -> String {
+    let what = if victim.operation == Operation::Send {
+        "send to"
+    } else {
+        "receive from"
+    };
+    let peer = match peer {
         Ok(peer) => peer.to_string(),
         Err(ranks) => format!("any source (known ranks: {})", ranges(ranks)),
     };
@@ -67,8 +77,9 @@ pub fn stall(me: &Address, waited: Nanos, source: Result<&Address, Vec<u32>>, ta
         .rank()
         .map_or_else(|| me.to_string(), |rank| format!("rank {rank}"));
     format!(
-        "{me} has waited {} ms for a receive from {source}, tag {tag:#x}",
-        waited / MILLIS
+        "{me} has waited {} ms for a {what} {peer}, tag {:#x}",
+        waited / MILLIS,
+        victim.tag
     )
 }
 

@@ -4,7 +4,7 @@
 
 use crate::buffer::{Buffer, Extent};
 use crate::completion::Completion;
-use crate::ids::{OpId, PeerId, SharedBufferId, SinkId};
+use crate::ids::{Nanos, OpId, PeerId, SharedBufferId, SinkId};
 
 /// Something that this end began, and that the peer must finish.
 pub struct Op {
@@ -19,6 +19,8 @@ pub struct Op {
     pub chunks_held: usize,
     /// It only waits for the rails to let go.
     pub is_over: bool,
+    /// When it began, until it is reported as stalled.
+    pub since: Option<Nanos>,
 }
 
 /// A buffer that this end fills from a peer's [`Op`].

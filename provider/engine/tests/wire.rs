@@ -105,7 +105,16 @@ fn an_address_keeps_its_fields_and_the_start_of_what_does_not_fit() {
         assert_eq!(Address::incarnation_of(&sent.encode()), sent.incarnation);
         assert!(!got.contacts.is_empty());
         sent.contacts.truncate(got.contacts.len());
-        sent.host.truncate(got.host.len());
+        if let Some(kept) = got
+            .host
+            .len()
+            .checked_sub(1)
+            .filter(|kept| kept + 1 < sent.host.len())
+        {
+            sent.host.replace_range(kept.., "~");
+        } else {
+            sent.host.truncate(got.host.len());
+        }
         assert_eq!(got, sent);
     }
 }

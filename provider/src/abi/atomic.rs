@@ -170,7 +170,7 @@ unsafe extern "C" fn readwritev(
     unsafe {
         operate(ep, |endpoint| {
             Call::new(
-                Elements::Many(array(iov, count)?),
+                Elements::operands(iov, count)?,
                 Place { peer, address, key },
                 datatype,
                 op,

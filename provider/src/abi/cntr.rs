@@ -33,23 +33,19 @@ impl CounterObject {
         let mut state = domain.lock()?;
         state.end_runs();
         let counter = &mut state.outlets.counters[self.index];
-        let counts = (counter.value, counter.errors);
-        require(
-            std::mem::replace(&mut counter.at_last_trywait, counts) == counts,
-            Error::AGAIN,
-        )?;
+        require(!std::mem::take(&mut counter.has_changed), Error::AGAIN)?;
         counter.bell.as_mut().map(Bell::arm).ok_or(Error::INVALID)?;
         drop(state);
         domain.hand_over();
         Ok(())
     }
 
-    fn get(&self, pick: fn(&Counter) -> u64) -> u64 {
+    fn get(&self, pick: fn(&mut Counter) -> u64) -> u64 {
         let mut value = 0;
         guarded(|| {
             let mut state = self.parent.domain.lock()?;
             state.take_turn(false);
-            value = pick(&state.outlets.counters[self.index]);
+            value = pick(&mut state.outlets.counters[self.index]);
             drop(state);
             self.parent.domain.give_way();
             Ok(())
@@ -132,7 +128,10 @@ unsafe extern "C" fn read(cntr: *mut sys::fid_cntr) -> u64 {
 
 unsafe extern "C" fn readerr(cntr: *mut sys::fid_cntr) -> u64 {
     // SAFETY: the object is a counter.
-    unsafe { body::<CounterObject>(cntr) }.get(|counter| counter.errors)
+    unsafe { body::<CounterObject>(cntr) }.get(|counter| {
+        counter.errors_seen = counter.errors;
+        counter.errors
+    })
 }
 
 unsafe extern "C" fn add(cntr: *mut sys::fid_cntr, value: u64) -> c_int {
@@ -154,21 +153,25 @@ unsafe extern "C" fn adderr(cntr: *mut sys::fid_cntr, value: u64) -> c_int {
 
 unsafe extern "C" fn seterr(cntr: *mut sys::fid_cntr, value: u64) -> c_int {
     // SAFETY: the object is a counter.
-    unsafe { body::<CounterObject>(cntr) }.change(|counter| counter.errors = value)
+    unsafe { body::<CounterObject>(cntr) }
+        .change(|counter| (counter.errors, counter.errors_seen) = (value, value))
 }
 
 unsafe extern "C" fn wait(cntr: *mut sys::fid_cntr, threshold: u64, timeout_ms: c_int) -> c_int {
     guarded(|| {
         // SAFETY: the object is a counter.
         let CounterObject { parent, index } = unsafe { body(cntr) };
-        let errors_before = parent.domain.lock()?.outlets.counters[*index].errors;
-        let outcome =
-            parent
-                .domain
-                .wait(timeout_ms, |state| match &state.outlets.counters[*index] {
-                    counter if counter.value >= threshold => Some(Ok(())),
-                    counter => (counter.errors != errors_before).then_some(Err(Error::AVAILABLE)),
-                });
+        let errors_before = parent.domain.lock()?.outlets.counters[*index].errors_seen;
+        let outcome = parent.domain.wait(timeout_ms, |state| {
+            let counter = &mut state.outlets.counters[*index];
+            if counter.value >= threshold {
+                return Some(Ok(()));
+            }
+            (counter.errors != errors_before).then(|| {
+                counter.errors_seen = counter.errors;
+                Err(Error::AVAILABLE)
+            })
+        });
         outcome?.unwrap_or(Err(Error(sys::FI_ETIMEDOUT)))
     })
 }

@@ -17,6 +17,8 @@ pub trait Body: Sized + Sync + 'static {
 struct Object<T: Body> {
     fid: T::Fid,
     body: T,
+    /// The process that opened it.
+    owner: u32,
 }
 
 /// C's tables are not `const`, though nothing writes to them.
@@ -40,7 +42,8 @@ pub unsafe fn publish<T: Body>(
         context,
         ops: table(T::ops()),
     })?;
-    *out = Box::into_raw(Box::new(Object { fid, body })).cast();
+    let owner = std::process::id();
+    *out = Box::into_raw(Box::new(Object { fid, body, owner })).cast();
     Ok(())
 }
 
@@ -65,7 +68,8 @@ pub unsafe fn downcast<'a, T: Body>(fid: *mut sys::fid) -> Option<&'a T> {
     }
 }
 
-/// Frees the object, unless `release` refuses.
+/// Frees the object, unless `release` refuses. A forked child leaves it alone: its rings and
+/// sockets are still the parent's.
 ///
 /// # Safety
 /// As for [`body`], and no other thread uses it.
@@ -75,8 +79,11 @@ pub unsafe fn close<T: Body>(
 ) -> std::ffi::c_int {
     // SAFETY: the caller's promise; the box is that of `publish`.
     super::guarded(|| unsafe {
-        release(body(fid))?;
-        drop(Box::from_raw(fid.cast::<Object<T>>()));
+        let object = fid.cast::<Object<T>>();
+        if (*object).owner == std::process::id() {
+            release(body(fid))?;
+            drop(Box::from_raw(object));
+        }
         Ok(())
     })
 }

@@ -1,17 +1,27 @@
 //! Orderly ends: of an endpoint, of a region, and of a process that closes nothing.
 
-use std::sync::{Arc, Mutex, Once, PoisonError, Weak};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
 use plait_engine::{MILLIS, Nanos};
 use plait_ffi::Error;
 
 use super::{Domain, State};
-use crate::clock;
 use crate::rails::Port;
+use crate::{clock, log};
 
 /// How long the rails get to send the goodbyes.
 const GOODBYE_TIME: Nanos = 20 * MILLIS;
+/// How long an exit waits for the lock. It may come from a signal handler, over a call that holds it.
+const LOCK_TIME: Nanos = 500 * MILLIS;
+
+/// Unlike `atexit`, this runs after the application's own handlers, which may still communicate;
+/// and before libfabric's destructor, since plait depends on that library.
+#[used]
+// SAFETY: the section holds pointers to functions without arguments.
+#[unsafe(link_section = ".fini_array")]
+static AT_EXIT: extern "C" fn() = finish_all;
 
 /// The open domains, each with the process that opened it: a forked child must leave them alone.
 static OPEN: Mutex<Vec<(u32, Weak<Domain>)>> = Mutex::new(Vec::new());
@@ -99,22 +109,20 @@ impl Domain {
     }
 
     pub(super) fn finish_at_exit(self: &Arc<Self>) {
-        static REGISTERED: Once = Once::new();
-        // SAFETY: the function stays loaded, as the library is never unmapped.
-        REGISTERED.call_once(|| _ = unsafe { libc::atexit(finish_all) });
         let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
         open.retain(|(_, domain)| domain.strong_count() > 0);
         open.push((std::process::id(), Arc::downgrade(self)));
     }
 
     fn finish(&self) {
-        // `exit` may have been called from a signal handler, over a call that holds the lock.
-        let mut attempts = (0..100).map(|_| {
-            self.state
-                .try_lock()
-                .inspect_err(|_| std::thread::sleep(Duration::from_millis(1)))
-        });
-        let Some(state) = attempts.find_map(Result::ok) else {
+        let until = clock::now() + LOCK_TIME;
+        self.contenders.fetch_add(1, Ordering::Relaxed);
+        let state = std::iter::repeat_with(std::thread::yield_now)
+            .take_while(|()| clock::now() < until)
+            .find_map(|()| self.state.try_lock().ok());
+        self.contenders.fetch_sub(1, Ordering::Relaxed);
+        let Some(state) = state else {
+            log::alert("the process exits in the middle of a call; its last messages may be lost");
             return self.signals.stop();
         };
         let endpoints: Vec<_> = state.endpoints.iter().map(|(index, _)| index).collect();

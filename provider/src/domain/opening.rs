@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use plait_config::settings::{Order, StatsOutput};
-use plait_config::{Settings, launcher, stats};
+use plait_config::{RailPlan, Settings, launcher, stats};
 use plait_engine::limits::MAX_EAGER;
 use plait_engine::{Address, Config, Engine, MICROS, Nanos, RailStats};
 use plait_ffi::{Error, InfoRef};
@@ -13,7 +13,7 @@ use super::regions::{Regions, remote_access};
 use crate::rails::Rail;
 use crate::shm::SharedMemory;
 use crate::transport::Transport;
-use crate::{clock, log, setup};
+use crate::{clock, descriptors, log, setup};
 
 /// Where a NIC places bytes by itself, a copy stops paying sooner than over a socket.
 const RDMA_EAGER: usize = 16 << 10;
@@ -34,16 +34,7 @@ pub fn open(
 ) -> Result<(Engine<Transport>, Record), Error> {
     let (settings, plan) =
         setup::load(info.endpoint_auth_key().or(auth_key)).map_err(|_| Error::INVALID)?;
-    let mut rails = Vec::<Rail>::new();
-    for plan in plan.rails {
-        let (label, host) = (plan.label.clone(), launcher::host_name());
-        let rail = Rail::open(plan, rails.iter().find_map(Rail::tcp_port));
-        rails.push(rail.inspect_err(|error| {
-            log::alert(format!(
-                "cannot open {label} on {host}: {error}; FI_PLAIT_RAILS can leave it out"
-            ))
-        })?);
-    }
+    let rails = open_rails(plan.rails, settings.rails.is_some())?;
     let incarnation = RandomState::new().hash_one((std::process::id(), clock::now())) >> 16;
     let shm = SharedMemory::open(incarnation, plan.shm, settings.single_copy);
     let config = configure(&settings, &rails, incarnation, shm.door().is_some());
@@ -61,6 +52,30 @@ pub fn open(
         opened: clock::now(),
     };
     Ok((Engine::new(config, transport), record))
+}
+
+/// A rail that the user has named must open. Of those that plait has found, one must.
+fn open_rails(plans: Vec<RailPlan>, are_named: bool) -> Result<Vec<Rail>, Error> {
+    if plans.iter().any(|plan| plan.is_tcp) {
+        descriptors::raise_limit();
+    }
+    let (mut rails, mut failure) = (Vec::new(), None);
+    for plan in plans {
+        let (label, host) = (plan.label.clone(), launcher::host_name());
+        match Rail::open(plan, rails.iter().find_map(Rail::tcp_port)) {
+            Ok(rail) => rails.push(rail),
+            Err(error) => {
+                log::alert(format!(
+                    "cannot open {label} on {host}: {error}; FI_PLAIT_RAILS can leave it out"
+                ));
+                failure = Some(error);
+            }
+        }
+    }
+    match failure {
+        Some(error) if are_named || rails.is_empty() => Err(error),
+        _ => Ok(rails),
+    }
 }
 
 fn configure(settings: &Settings, rails: &[Rail], incarnation: u64, shares_memory: bool) -> Config {

@@ -84,7 +84,10 @@ pub struct Queue {
 pub struct Counter {
     pub value: u64,
     pub errors: u64,
-    pub at_last_trywait: (u64, u64),
+    /// The errors that the application knows of. Others may come while it makes no call.
+    pub errors_seen: u64,
+    /// Since the last `fi_trywait`.
+    pub has_changed: bool,
     pub bell: Option<Bell>,
     pub users: usize,
 }
@@ -112,6 +115,7 @@ impl Outlets {
     pub fn change_counter(&mut self, counter: usize, change: impl FnOnce(&mut Counter)) {
         let counter = &mut self.counters[counter];
         change(counter);
+        counter.has_changed = true;
         counter.bell.iter_mut().for_each(Bell::ring);
         self.has_news = true;
     }

@@ -62,7 +62,7 @@ impl Bindings {
             Operation::Write => (self.transmit, Some(3), sys::FI_RMA | sys::FI_WRITE),
             Operation::Atomic => (self.transmit, Some(3), sys::FI_ATOMIC | sys::FI_WRITE),
             Operation::RemoteRead => (self.receive, Some(4), sys::FI_RMA | sys::FI_REMOTE_READ),
-            Operation::RemoteFetchingAtomic => {
+            Operation::RemoteFetchingAtomic | Operation::RemoteAtomicRead => {
                 (self.receive, Some(4), sys::FI_ATOMIC | sys::FI_REMOTE_READ)
             }
             Operation::RemoteWrite => (self.receive, Some(5), sys::FI_RMA | sys::FI_REMOTE_WRITE),

@@ -9,22 +9,19 @@ use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
 
 use plait_engine::limits::MAX_PACKET;
-use plait_engine::{ChunkId, Extent, MILLIS, Nanos, PathToken, RailAddress};
+use plait_engine::{Buffer, ChunkId, Extent, PathToken, RailAddress};
 use plait_ffi::{
     Av, Completion, Cq, CqError, Domain, Endpoint, Error, InfoRef, Local, Mr, sockaddr, sys,
 };
 use rustc_hash::FxHashMap;
 
-use crate::{clock, memory};
+use crate::memory;
 
 /// Packets that may be in the provider's hands, for one destination and in all.
 const MAX_SENDS_TO_ONE: u32 = 32;
 const MAX_SENDS: usize = 2048;
 const MAX_INJECT: usize = 512;
 const CQ_SIZE: usize = 4096;
-/// The silence that a verbs port awaits before it closes, and the longest that it waits.
-const SILENCE: Nanos = MILLIS;
-const PATIENCE: Nanos = 10 * MILLIS;
 
 /// What a posted operation is for.
 #[derive(Clone, Copy)]
@@ -71,6 +68,12 @@ impl<T: ?Sized> Drop for Lent<T> {
     }
 }
 
+/// A chunk's registration, and the copy that it covers if the chunk itself was refused.
+struct Registered {
+    region: Mr,
+    copy: Option<Vec<u8>>,
+}
+
 struct Destination {
     address: sys::fi_addr_t,
     sends: u32,
@@ -81,8 +84,8 @@ struct Destination {
 pub struct Port {
     endpoint: Endpoint,
     buffer_regions: Vec<Option<Mr>>,
-    /// By slot: its purpose while it is posted, and a chunk's registration.
-    slots: Vec<(Option<Purpose>, Option<Mr>)>,
+    /// By slot: its purpose while it is posted, and what a chunk needs for that long.
+    slots: Vec<(Option<Purpose>, Option<Registered>)>,
     av: Av,
     pub cq: Cq,
     domain: Domain,
@@ -96,36 +99,10 @@ pub struct Port {
     destinations: Vec<Destination>,
     routes: FxHashMap<Vec<u8>, usize>,
     inject_size: usize,
-    needs_silence: bool,
     /// Sends and chunks that are posted.
     pub outstanding: usize,
     /// The number of the background thread's watch that holds its descriptor.
     pub watched_in: u64,
-}
-
-/// In libfabric 1.17, `verbs;ofi_rxm` without a shared receive queue crashes if a message is still
-/// unread when it closes: it posts the buffer again, to the connection that it has just freed.
-impl Drop for Port {
-    fn drop(&mut self) {
-        if !self.needs_silence {
-            return;
-        }
-        let (began, mut batch) = (clock::now(), [Completion::default(); 16]);
-        let mut last_heard = began;
-        loop {
-            let now = clock::now();
-            let heard = match self.cq.read(&mut batch) {
-                Ok(count) => count > 0,
-                Err(_) => self.cq.read_error().is_some(),
-            };
-            if heard {
-                last_heard = clock::now();
-            }
-            if now > began + PATIENCE || now > last_heard + SILENCE {
-                return;
-            }
-        }
-    }
 }
 
 impl Port {
@@ -147,7 +124,6 @@ impl Port {
             destinations: Vec::new(),
             routes: FxHashMap::default(),
             inject_size: info.tx().inject_size.min(MAX_INJECT),
-            needs_silence: info.provider_name().starts_with("verbs;"),
             outstanding: 0,
             watched_in: 0,
         };
@@ -256,21 +232,14 @@ impl Port {
         extent: Extent,
         chunk: ChunkId,
     ) -> Result<(), Error> {
-        let (buf, len) = (memory::pointer(extent.address), extent.len);
-        // Registered for this use alone: the buffer may be unmapped once its message is complete.
-        let region = self.register(
-            buf,
-            len,
-            if route.is_some() {
-                sys::FI_SEND
-            } else {
-                sys::FI_RECV
-            },
-        )?;
-        let (desc, to) = (
-            region.as_ref().map_or(ptr::null_mut(), Mr::desc),
-            route.map(|route| self.destinations[route].address),
-        );
+        let (mut buf, len) = (memory::pointer(extent.address), extent.len);
+        let (mut desc, mut registered) = (ptr::null_mut(), None);
+        if self.domain.needs_local_mr() {
+            let Registered { region, copy } =
+                registered.insert(self.register_chunk(extent, route.is_none())?);
+            (buf, desc) = (copy.as_mut().map_or(buf, Vec::as_mut_ptr), region.desc());
+        }
+        let to = route.map(|route| self.destinations[route].address);
         let purpose = Purpose::Chunk {
             chunk,
             len,
@@ -278,7 +247,7 @@ impl Port {
             was_cancelled: false,
         };
         // SAFETY: the engine completes no operation while a rail holds a piece of its buffer.
-        self.post(purpose, region, |endpoint, context| unsafe {
+        self.post(purpose, registered, |endpoint, context| unsafe {
             let local = Local {
                 buf,
                 len,
@@ -393,7 +362,7 @@ impl Port {
     fn post(
         &mut self,
         purpose: Purpose,
-        region: Option<Mr>,
+        registered: Option<Registered>,
         post: impl FnOnce(&Endpoint, *mut c_void) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let slot = self.free_slots.pop().unwrap_or_else(|| {
@@ -406,7 +375,7 @@ impl Port {
         });
         post(&self.endpoint, self.contexts[slot].0.as_ptr().cast())
             .inspect_err(|_| self.free_slots.push(slot))?;
-        self.slots[slot] = (Some(purpose), region);
+        self.slots[slot] = (Some(purpose), registered);
         Ok(())
     }
 
@@ -420,17 +389,39 @@ impl Port {
         )
     }
 
+    /// For one use alone: the buffer may be unmapped once its message is complete.
+    fn register_chunk(&self, extent: Extent, is_incoming: bool) -> Result<Registered, Error> {
+        let access = if is_incoming {
+            sys::FI_RECV
+        } else {
+            sys::FI_SEND
+        };
+        let mut copy = None;
+        let region = self
+            .register(memory::pointer(extent.address), extent.len, access)
+            .or_else(|error| {
+                if is_incoming {
+                    return Err(error);
+                }
+                // verbs asks for write access whatever the use, which read-only memory refuses.
+                let copy = copy.insert(Vec::new());
+                memory::load(&Buffer::single(extent.address, extent.len), copy);
+                self.register(copy.as_ptr(), extent.len, access)
+            })?;
+        Ok(Registered { region, copy })
+    }
+
     fn add_buffer(&mut self, access: u64) -> Result<usize, Error> {
         let buffer = Lent::new(Box::new_uninit_slice(MAX_PACKET));
-        self.buffer_regions
-            .push(self.register(buffer.0.as_ptr().cast(), MAX_PACKET, access)?);
+        let register = || self.register(buffer.0.as_ptr().cast(), MAX_PACKET, access);
+        let region = self.domain.needs_local_mr().then(register).transpose()?;
+        self.buffer_regions.push(region);
         self.buffers.push(buffer);
         Ok(self.buffers.len() - 1)
     }
 
-    fn register(&self, start: *const u8, len: usize, access: u64) -> Result<Option<Mr>, Error> {
+    fn register(&self, start: *const u8, len: usize, access: u64) -> Result<Mr, Error> {
         // SAFETY: each registration is dropped before its memory is freed or given back.
-        let register = || unsafe { Mr::register(&self.domain, &self.endpoint, start, len, access) };
-        self.domain.needs_local_mr().then(register).transpose()
+        unsafe { Mr::register(&self.domain, &self.endpoint, start, len, access) }
     }
 }

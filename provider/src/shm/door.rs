@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use nix::errno::Errno;
 use nix::sys::socket::{
     AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType, UnixAddr,
-    UnixCredentials, bind, recvmsg, sendmsg, setsockopt, socket, sockopt,
+    UnixCredentials, bind, connect, recv, recvmsg, sendmsg, setsockopt, socket, sockopt,
 };
 use nix::unistd::{Pid, getuid};
 
@@ -24,14 +24,23 @@ pub enum Caller {
     Bell,
     /// A ring, and its writer if that is visible from here.
     Ring(OwnedFd, Option<Pid>),
-    /// A ring was lost, most likely for want of a descriptor.
-    Dropped,
+    /// A ring that cannot be taken yet, most likely for want of a descriptor.
+    Waiting,
+}
+
+fn new_socket() -> nix::Result<OwnedFd> {
+    let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+    socket(AddressFamily::Unix, SockType::Datagram, flags, None)
+}
+
+/// Sends nothing: calls that a stopped process leaves unread would fill the caller's own buffer.
+pub fn is_absent(door: &UnixAddr) -> bool {
+    new_socket().is_ok_and(|socket| connect(socket.as_raw_fd(), door) == Err(Errno::ECONNREFUSED))
 }
 
 impl Door {
     pub fn open(incarnation: u64) -> io::Result<Self> {
-        let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
-        let socket = socket(AddressFamily::Unix, SockType::Datagram, flags, None)?;
+        let socket = new_socket()?;
         setsockopt(&socket, sockopt::PassCred, &true)?;
         let device = std::fs::metadata("/dev/shm").map_or(0, |shm| shm.dev());
         let door = Self {
@@ -60,6 +69,7 @@ impl Door {
         .map(drop)
     }
 
+    /// The first caller. It stays first until [`Self::dismiss`], since a ring is offered only once.
     pub fn answer(&self, room: &mut [u8]) -> Option<Caller> {
         let mut byte = [0];
         let mut parts = [IoSliceMut::new(&mut byte)];
@@ -67,11 +77,11 @@ impl Door {
             self.socket.as_raw_fd(),
             &mut parts,
             Some(room),
-            MsgFlags::MSG_CMSG_CLOEXEC,
+            MsgFlags::MSG_CMSG_CLOEXEC | MsgFlags::MSG_PEEK,
         )
         .ok()?;
         let Ok(attachments) = message.cmsgs() else {
-            return Some(Caller::Dropped);
+            return Some(Caller::Waiting);
         };
         let (mut files, mut sender) = (Vec::new(), None);
         for attachment in attachments {
@@ -97,6 +107,10 @@ impl Door {
                 None => Caller::Bell,
             },
         )
+    }
+
+    pub fn dismiss(&self) {
+        let _ = recv(self.socket.as_raw_fd(), &mut [0], MsgFlags::empty());
     }
 
     /// Room for as many descriptors as a message can hold, so that none is left open unseen.

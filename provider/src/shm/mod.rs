@@ -14,7 +14,7 @@ use plait_engine::{Address, Buffer, Engine, Extent, LocalLink, PeerId, Pull};
 use self::door::{Caller, Door};
 use self::ring::{Reader, Writer};
 use crate::transport::Transport;
-use crate::{log, memory, setup};
+use crate::{descriptors, log, memory, setup};
 
 /// Links beyond this many get small rings: a node's rings grow with the square of its ranks.
 const LARGE_RINGS: usize = 16;
@@ -68,6 +68,9 @@ impl SharedMemory {
                 ));
                 None
             });
+        if door.is_some() && single_copy {
+            let_siblings_read();
+        }
         Self {
             incarnation,
             door,
@@ -144,21 +147,20 @@ impl SharedMemory {
         was_written
     }
 
-    /// False when nobody is there. A bell that finds no room is heard with those before it.
+    fn door_of(&self, peer: PeerId) -> Option<&UnixAddr> {
+        self.outlets.get(peer.index())?.as_ref()?.door.as_ref()
+    }
+
+    /// A bell that finds no room is heard with those before it, or when the sleep ends.
     #[cold]
-    fn ring_bell(&self, peer: PeerId) -> bool {
-        let other = self
-            .outlets
-            .get(peer.index())
-            .and_then(|outlet| outlet.as_ref()?.door.as_ref());
-        self.door
-            .as_ref()
-            .zip(other)
-            .is_none_or(|(door, other)| door.call(other, None) != Err(Errno::ECONNREFUSED))
+    fn ring_bell(&self, peer: PeerId) {
+        if let Some((door, other)) = self.door.as_ref().zip(self.door_of(peer)) {
+            let _ = door.call(other, None);
+        }
     }
 
     pub fn is_gone(&mut self, peer: PeerId) -> bool {
-        if self.ring_bell(peer) {
+        if !self.door_of(peer).is_some_and(door::is_absent) {
             return false;
         }
         self.answer_door();
@@ -212,9 +214,10 @@ impl SharedMemory {
         for caller in std::iter::from_fn(|| door.answer(&mut self.door_room)).take(BATCH) {
             match caller {
                 Caller::Bell => {}
-                Caller::Dropped => setup::alert_once(
-                    "a peer's shared memory was lost; this process may have too many open files",
-                ),
+                Caller::Waiting => {
+                    descriptors::tell_of_shortage();
+                    break;
+                }
                 Caller::Ring(file, pid) => match Reader::open(&file) {
                     Ok(ring) => {
                         let source = pid
@@ -227,9 +230,12 @@ impl SharedMemory {
                             is_dead: false,
                         });
                     }
-                    Err(error) => log::warning!("refused a peer's shared memory: {error}"),
+                    Err(error) => {
+                        setup::alert_once(format!("refused a peer's shared memory: {error}"))
+                    }
                 },
             }
+            door.dismiss();
         }
         self.inlets.len() > before
     }
@@ -239,6 +245,25 @@ impl SharedMemory {
         self.inlets.iter().fold(false, |is_new, inlet| {
             is_new | inlet.ring.announce_sleep() | inlet.ring.has_record()
         })
+    }
+}
+
+/// Under Yama, as on Ubuntu, only a named process and its descendants may read this one. The
+/// launcher's are the other ranks. Where it does not work, messages take two copies.
+fn let_siblings_read() {
+    let launcher = nix::unistd::getppid().as_raw();
+    // Every process descends from init.
+    if launcher > 1 {
+        // SAFETY: this request takes a plain number.
+        unsafe {
+            libc::prctl(
+                libc::PR_SET_PTRACER,
+                launcher as libc::c_ulong,
+                0_u64,
+                0_u64,
+                0_u64,
+            )
+        };
     }
 }
 

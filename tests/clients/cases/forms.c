@@ -279,3 +279,18 @@ NAMED_CASE(a_message_over_4_gib_arrives_whole) {
     OK(munmap(buffer, tail_at + tail));
     close(repeated);
 }
+
+CASE(a_large_message_is_sent_from_read_only_memory) {
+    struct port *port = OPEN(0);
+    if (rank == 1) {
+        receive_message(port, MIB, 1);
+        return;
+    }
+    void *table = mmap(NULL, MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(table != MAP_FAILED);
+    fill(table, MIB, 1);
+    OK(mprotect(table, MIB, PROT_READ));
+    POST(fi_tsend(port->ep, table, MIB, NULL, port->peer, 1, table));
+    COMPLETES(port->tx, table);
+    OK(munmap(table, MIB));
+}

@@ -195,6 +195,11 @@ CASE(a_counter_bound_to_a_region_counts_only_its_writes) {
     barrier();
     write_now(port, blank(8), 8, other.theirs);
     read_now(port, blank(8), 8, counted.theirs);
+    void *seen = blank(1);
+    POST(fi_fetch_atomicv(port->ep, NULL, NULL, 1, &(struct fi_ioc){seen, 1}, NULL, 1, port->peer,
+                          counted.theirs.address, counted.theirs.key, FI_UINT8, FI_ATOMIC_READ,
+                          seen));
+    COMPLETES(port->tx, seen);
     POST(fi_inject_atomic(port->ep, &(uint8_t){1}, 1, port->peer, counted.theirs.address,
                           counted.theirs.key, FI_UINT8, FI_SUM));
     write_now(port, blank(8), 8, counted.theirs);

@@ -135,6 +135,17 @@ CASE(a_failed_receive_ends_a_wait_on_its_counter) {
     EQUAL(fi_cntr_wait(port->counters[RECEIVED], 1, -1), -FI_EAVAIL);
 }
 
+CASE(an_error_that_came_before_the_wait_ends_it_once) {
+    struct port *port = OPEN(.counters = true);
+    start_receive(port, 4, 1);
+    barrier();
+    send_message(port, port->peer, 8, 1);
+    while (fi_cq_read(port->rx, NULL, 0) != -FI_EAVAIL)
+        progress();
+    EQUAL(fi_cntr_wait(port->counters[RECEIVED], 1, -1), -FI_EAVAIL);
+    EQUAL(fi_cntr_wait(port->counters[RECEIVED], 1, 1), -FI_ETIMEDOUT);
+}
+
 CASE(messages_move_while_the_sender_makes_no_call) {
     struct port *port = OPEN(0);
     enum { BURST = 200 };

@@ -73,7 +73,7 @@ pub const TABLE: &[Setting] = &[
     Setting {
         variable: "FI_PLAIT_STALL_WARN",
         default: "off",
-        help: "Report receives that have been pending this long, and whom they wait for. \
+        help: "Report receives and large sends that have been pending this long, and whom they wait for. \
                Nothing fails.",
         choices: seconds_or_off,
         apply: |settings, value| seconds(value).map(|time| settings.stall_warn = time),

@@ -16,6 +16,7 @@ mod one_sided;
 mod receive;
 mod rendezvous;
 mod reopen;
+mod roll_call;
 mod send;
 mod stalls;
 mod transmit;
@@ -87,6 +88,7 @@ pub struct Engine<H> {
     now: Nanos,
     next_wake: Nanos,
     next_stall_scan: Nanos,
+    next_roll_call: Nanos,
     peers: Vec<Peer>,
     by_incarnation: FxHashMap<u64, PeerId>,
     open_links: usize,
@@ -147,6 +149,7 @@ impl<H: Host> Engine<H> {
             } else {
                 NEVER
             },
+            next_roll_call: NEVER,
             peers: Vec::new(),
             by_incarnation: FxHashMap::default(),
             open_links: 0,
@@ -314,6 +317,9 @@ impl<H: Host> Engine<H> {
     fn run_timers(&mut self) {
         self.next_wake = NEVER;
         self.reopen_due_rails();
+        if self.now >= self.next_roll_call {
+            self.call_roll();
+        }
         let mut index = 0;
         while let Some(&id) = self.watched.get(index) {
             if self.peers[id].wake_at <= self.now {
@@ -331,7 +337,10 @@ impl<H: Host> Engine<H> {
         if self.now >= self.next_stall_scan {
             self.report_stalls();
         }
-        self.next_wake = self.next_wake.min(self.next_stall_scan);
+        self.next_wake = self
+            .next_wake
+            .min(self.next_stall_scan)
+            .min(self.next_roll_call);
     }
 
     fn notify(&mut self, severity: Severity, text: String) {

@@ -70,8 +70,10 @@ impl<H: Host> Engine<H> {
             ..Completion::new(context, operation, Envelope::default())
         };
         let nothing = Buffer::default();
+        // A lane that is out of credit is not held to its window.
+        let may_copy = len <= self.eager_limit(id) && !self.peers[id].spending.is_overdrawn();
         match *work {
-            OneSided::Write { from } if len <= self.eager_limit(id).max(ORDERED_SIZE) => {
+            OneSided::Write { from } if len <= ORDERED_SIZE || may_copy => {
                 let op = self.begin_op(id, nothing, completion, false, None);
                 self.put(
                     id,
@@ -250,10 +252,10 @@ impl<H: Host> Engine<H> {
             read: atomic.fetches,
             write: atomic.op != Op::Read,
         };
-        let operation = if atomic.fetches {
-            Operation::RemoteFetchingAtomic
-        } else {
-            Operation::RemoteAtomic
+        let operation = match (access.read, access.write) {
+            (true, true) => Operation::RemoteFetchingAtomic,
+            (true, false) => Operation::RemoteAtomicRead,
+            (false, _) => Operation::RemoteAtomic,
         };
         let Some((region, event)) =
             self.open_region(id, op, target, data, atomic.span(), operation, access)

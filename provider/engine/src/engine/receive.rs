@@ -65,6 +65,7 @@ pub struct Matcher {
     pub wild_receives: usize,
     pub last_probe: Option<Nanos>,
     pub last_wild_probe: Option<Nanos>,
+    pub last_wild_tag: u64,
     pub last_refusal: Option<Nanos>,
     unexpected_bytes: u64,
 }
@@ -95,7 +96,10 @@ impl<H: Host> Engine<H> {
                 self.peers[id].work.receives += 1;
                 self.need(id);
             }
-            None => self.matcher.wild_receives += 1,
+            None => {
+                self.matcher.wild_receives += 1;
+                self.await_any_source(selector.tag);
+            }
         }
         self.matcher.receives += 1;
         let waiting = Waiting {
@@ -308,7 +312,10 @@ impl<H: Host> Engine<H> {
                 ));
                 self.need(id);
             }
-            None => self.matcher.last_wild_probe = Some(self.now),
+            None => {
+                self.matcher.last_wild_probe = Some(self.now);
+                self.await_any_source(tag);
+            }
         }
         self.matcher.last_probe = Some(self.now);
         let envelope = Envelope {

@@ -65,6 +65,7 @@ impl<H: Host> Engine<H> {
                 is_source,
                 chunks_held: 0,
                 is_over: false,
+                since: Some(self.now),
             })
             .data()
             .as_ffi()

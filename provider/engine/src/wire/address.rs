@@ -16,6 +16,8 @@ pub const MAX_RAIL_ADDRESS: usize = 62;
 const FIXED_LEN: usize = 15;
 /// Contacts leave this much room for the host name.
 const HOST_RESERVE: usize = 10;
+/// Ends a host name that was cut, which could otherwise be that of another host.
+const CUT_MARK: u8 = b'~';
 const SHARES_MEMORY: u8 = 0x80;
 const HAS_RANK: u8 = 0x40;
 /// Marks a contact as a patch. The other bits, and further bytes, say which bytes differ.
@@ -162,13 +164,20 @@ impl Address {
         }
         let flags = if self.shares_memory { SHARES_MEMORY } else { 0 }
             | if self.has_rank { HAS_RANK } else { 0 };
+        let (mut host, room) = (
+            self.host.as_bytes().to_vec(),
+            ADDRESS_LEN.saturating_sub(FIXED_LEN + tail.len()),
+        );
+        if host.len() > room && room > 0 {
+            host[room - 1] = CUT_MARK;
+        }
         let mut bytes = [
             &[MAGIC, VERSION, flags | count],
             &self.incarnation.to_le_bytes()[..6],
             &self.network_stack.to_le_bytes()[..3],
             &self.number.to_le_bytes()[..3],
             &tail,
-            self.host.as_bytes(),
+            &host,
         ]
         .concat()
         .into_iter();

@@ -15,6 +15,8 @@ fn allocations(link: Link, rounds: usize, round: impl Fn(&mut Cluster)) -> u64 {
     let cold = allocation_counter::measure(|| cluster.exchange(16, 2 << 20, false));
     assert!(cold.count_total > 0, "the counter does not count");
     let mut run = || (0..rounds).for_each(|_| round(&mut cluster));
+    // Windows grow with what they carry, and queues with them.
+    run();
     run();
     allocation_counter::measure(run).count_total
 }

@@ -44,6 +44,15 @@ pub enum Elements<'a> {
 }
 
 impl Elements<'_> {
+    /// A read has none, and may pass null with any count.
+    ///
+    /// # Safety
+    /// Unless `parts` is null, it has `count` entries.
+    pub unsafe fn operands(parts: *const sys::fi_ioc, count: usize) -> Result<Self, Error> {
+        // SAFETY: the caller's promise.
+        unsafe { array(parts, if parts.is_null() { 0 } else { count }) }.map(Self::Many)
+    }
+
     fn count(self) -> usize {
         match self {
             Self::One(_, count) => count,
@@ -105,14 +114,7 @@ impl<'a> Call<'a> {
         // SAFETY: the caller's promise.
         let (operands, range) = unsafe {
             (
-                array(
-                    msg.msg_iov,
-                    if msg.msg_iov.is_null() {
-                        0
-                    } else {
-                        msg.iov_count
-                    },
-                )?,
+                Elements::operands(msg.msg_iov, msg.iov_count)?,
                 given(msg.rma_iov)?,
             )
         };
@@ -122,7 +124,7 @@ impl<'a> Call<'a> {
             key: range.key,
         };
         let call = Self::new(
-            Elements::Many(operands),
+            operands,
             place,
             msg.datatype,
             msg.op,

@@ -184,6 +184,59 @@ fn a_stalled_receive_is_reported_once_and_does_not_fail() {
 }
 
 #[test]
+fn sends_that_wait_for_each_other_are_reported() {
+    let mut world = connected(Setup {
+        stall_warn: Some(60 * SECONDS),
+        ..Setup::default()
+    });
+    world.send(0, 1, 7, MIB);
+    world.send(1, 0, 8, MIB);
+    world.run_for(200 * SECONDS);
+    let lines = world.notices(0, Severity::Alert);
+    assert_eq!(lines.len(), 1);
+    assert!(lines[0].starts_with("rank 0 has waited 60"), "{lines:?}");
+    assert!(lines[0].ends_with(" ms for a send to rank 1 (node-1), tag 0x7"));
+
+    world.receive(1, 0, 7, MIB);
+    world.receive(0, 1, 8, MIB);
+    world.finish(SECONDS);
+}
+
+#[test]
+fn a_receive_from_any_source_names_a_dead_peer_and_waits_on_for_a_live_one() {
+    for per_machine in [1, 3] {
+        let mut world = connected(impatient(Setup {
+            nodes: 3,
+            per_machine,
+            ..Setup::default()
+        }));
+        let from_any = Task::Receive {
+            from: None,
+            tag: Some(7),
+            ignore: 0,
+            len: 8,
+        };
+        let receive = world.post(0, from_any);
+        world.run_for(20 * SECONDS);
+        assert!(world.notices(0, Severity::Alert).is_empty());
+
+        world.excuse(1);
+        world.pause(1, NEVER);
+        world.run_for(6 * SECONDS);
+        let lines = world.notices(0, Severity::Alert);
+        assert_eq!(lines.len(), 1);
+        assert!(
+            lines[0].contains("receiving from rank 1 (node-"),
+            "{lines:?}"
+        );
+
+        world.send(2, 0, 7, 8);
+        world.finish(10 * MILLIS);
+        assert!(world.failure(receive).is_none());
+    }
+}
+
+#[test]
 fn a_dead_peer_does_not_hold_up_a_close() {
     let mut world = connected(Setup {
         timeout: None,

@@ -95,11 +95,13 @@ fn a_backlog_of_grants_from_earlier_openings_is_not_held_against_the_peer() {
         eager_limit: KIB,
         ..Setup::default()
     });
+    world.transfer(0, 1, 4 * MIB);
+    world.finish(SECONDS);
     world.set_wire([1, 0, 0], Condition::DropsAbove(1500), 0);
     for _ in 0..90 {
         world.transfer(0, 1, KIB + 1);
     }
-    world.run_for(2 * SECONDS);
+    world.run_for(20 * SECONDS);
     assert!(world.stats(1).rails[0].reopens > 5);
 
     world.set_wire([1, 0, 0], Condition::Clear, 0);

@@ -223,7 +223,10 @@ impl Ledger {
         match completion.operation {
             Operation::RemoteWrite if self.is_lenient => return,
             Operation::RemoteWrite => return self.land(network, node, &completion),
-            Operation::RemoteRead | Operation::RemoteAtomic | Operation::RemoteFetchingAtomic => {
+            Operation::RemoteRead
+            | Operation::RemoteAtomic
+            | Operation::RemoteFetchingAtomic
+            | Operation::RemoteAtomicRead => {
                 return;
             }
             _ => {}
