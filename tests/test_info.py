@@ -77,7 +77,7 @@ def test_it_shows_the_rails_in_use_and_why_the_others_are_not(make_bed, stack, m
     assert "loopback" in others["tcp:lo"]
     assert report["libfabric"]["version"].startswith(major)
     assert report["libfabric"]["path"].startswith(f"{stack.prefix}/lib")
-    assert report["library"] == str((BUILD / "libplait-fi.so").resolve())
+    assert (BUILD / "libplait-fi.so").samefile(report["library"])
 
 
 def test_a_job_uses_the_rails_that_it_shows(make_bed, tmp_path):

@@ -26,13 +26,13 @@ def machine(tmp_path_factory):
         yield machine
 
 
-def run_pair(machine, cases, stack=OMPI4, **settings):
+def run_pair(machine, cases, stack=OMPI4, meanwhile="true", **settings):
     """Gives the ranks' joint result, and the rails that carried their bytes."""
     stats = Path(tempfile.mkdtemp(dir=machine.folder))
     env = plait_env(stats=stats, **settings) | SMALL_QUEUES | stack.libfabric_env
     command = [client(), "--meet", "/run", "--brief", "--seconds", 240, *cases, "--rank"]
     rank = shell_words(command, env)
-    script = f"rm -f /run/[01]; {rank} 1 & {rank} 0; first=$?; wait $! && exit $first"
+    script = f"rm -f /run/[01]; ({meanwhile}) & {rank} 1 & {rank} 0; first=$?; wait $! && exit $first"
     result = machine.run(script, timeout=1200)
     passed([result])
     entries = (rail for endpoint in read_stats(stats) for rail in endpoint["rails"])
@@ -57,6 +57,21 @@ def test_a_verbs_rail_works_beside_a_tcp_rail(machine):
     cases = ["forms", "rma", "atomics", "order"]
     _, used = run_pair(machine, cases, rails="verbs:rxe0+tcp:r2", policy="round-robin")
     assert used == {"verbs:rxe0", "tcp:r2"}
+
+
+@pytest.mark.parametrize("stack", [OMPI4, OMPI5], ids=["libfabric1", "libfabric2"])
+def test_a_device_is_lost_under_traffic(tmp_path, stack):
+    packets = "/sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts"
+    cut = f"until [ $(cat {packets}) -gt 2000 ]; do sleep 0.1; done; ip address flush dev r0"
+    with contextlib.closing(Machine(tmp_path)) as machine:
+        machine.add_interface("r0", "10.1.0.1/24", "rxe0")
+        machine.add_interface("r1", "10.1.1.1/24", "rxe1")
+        result, _ = run_pair(
+            machine, ["order", "forms"], stack, meanwhile=cut, rails="verbs", policy="round-robin"
+        )
+    assert "verbs:rxe0" in result.stderr
+    stats = next(tmp_path.glob("*/plait-*.json")).parent
+    assert sum(endpoint["failovers"] for endpoint in read_stats(stats)) > 0
 
 
 def test_verbs_is_preferred_to_tcp_without_a_warning(machine):

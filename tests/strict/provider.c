@@ -32,12 +32,19 @@ struct fi_info *inner_info(const char *interface) {
     hints->ep_attr->type = FI_EP_RDM;
     hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
     hints->domain_attr->threading = FI_THREAD_SAFE;
-    hints->domain_attr->name = interface ? strdup(interface) : NULL;
     hints->fabric_attr->prov_name = strdup(fi_version() < FI_VERSION(1, 18) ? "net" : "tcp");
     uint64_t flags = CORE_PROVIDERS_ONLY | HIDDEN_PROVIDERS_TOO;
     int error = fi_getinfo(FI_VERSION(1, 17), NULL, NULL, flags, hints, &found);
     fi_freeinfo(hints);
-    return error ? NULL : found;
+    if (error || !interface)
+        return error ? NULL : found;
+    /* Some versions ignore a domain's name in the hints. */
+    struct fi_info *named = found;
+    while (named && strcmp(named->domain_attr->name, interface) != 0)
+        named = named->next;
+    named = named ? fi_dupinfo(named) : NULL;
+    fi_freeinfo(found);
+    return named;
 }
 
 static int mr_mode(void) {

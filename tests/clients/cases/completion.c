@@ -99,6 +99,16 @@ CASE(after_delivery_complete_the_bytes_are_in_the_receive_buffer) {
     }
 }
 
+CASE(match_complete_waits_for_a_receive) {
+    struct port *port = OPEN(0);
+    void *sent = patterned(8, 1);
+    POST(send_with(port, sent, 8, 1, FI_MATCH_COMPLETE));
+    CHECK(stays_empty(port->tx));
+    barrier();
+    receive_message(port, 8, 1);
+    COMPLETES(port->tx, sent);
+}
+
 CASE(each_format_fills_its_own_fields_and_no_more) {
     static const struct {
         enum fi_cq_format format;
