@@ -9,6 +9,8 @@ use std::sync::Arc;
 use crate::handle::Handle;
 use crate::{Domain, Error, call, sys};
 
+const MAX_FDS: usize = 8;
+
 pub type Completion = sys::fi_cq_tagged_entry;
 
 /// An operation that failed.
@@ -28,7 +30,7 @@ pub struct CqError {
 /// An open completion queue.
 pub struct Cq {
     pub(crate) handle: Arc<Handle<sys::fid_cq>>,
-    fd: Option<RawFd>,
+    fds: Vec<RawFd>,
 }
 
 impl Cq {
@@ -44,8 +46,47 @@ impl Cq {
         let mut fd: c_int = -1;
         // SAFETY: the queue is open, and its wait object is an int.
         unsafe { call!(fid, ops.control(fid, sys::FI_GETWAIT, (&raw mut fd).cast())) }?;
-        cq.fd = Some(fd);
+        cq.fds.push(fd);
         Ok(cq)
+    }
+
+    /// As [`Self::open_with_fd`], but with the provider's own descriptors and not one that wraps
+    /// them, through which every arrival would have to pass. They must never change.
+    pub fn open_with_fds(domain: &Domain, size: usize) -> Result<Self, Error> {
+        let mut cq = Self::open_with(domain, size, sys::FI_WAIT_POLLFD)?;
+        let (raw, fid) = (cq.as_raw(), cq.handle.fid());
+        // libfabric brings the list up to date only in a wait, and rounds a shorter one to none.
+        for milliseconds in [1, 2, 20] {
+            let mut entry = Completion::default();
+            let mut files = [libc::pollfd {
+                fd: -1,
+                events: 0,
+                revents: 0,
+            }; MAX_FDS];
+            let mut list = sys::fi_wait_pollfd {
+                change_index: 0,
+                nfds: files.len(),
+                fd: files.as_mut_ptr().cast(),
+            };
+            // SAFETY: the queue is open and has no endpoint yet; both calls get the room stated.
+            unsafe {
+                let _ = call!(
+                    raw,
+                    ops.sread(raw, (&raw mut entry).cast(), 1, ptr::null(), milliseconds)
+                );
+                call!(
+                    fid,
+                    ops.control(fid, sys::FI_GETWAIT, (&raw mut list).cast())
+                )?;
+            }
+            // Each addition counts as a change, but for the list's own first entry.
+            if list.nfds as u64 > list.change_index {
+                cq.fds
+                    .extend(files.iter().take(list.nfds).map(|file| file.fd));
+                return Ok(cq);
+            }
+        }
+        Err(Error::NOT_IMPLEMENTED)
     }
 
     fn open_with(domain: &Domain, size: usize, wait_obj: sys::fi_wait_obj) -> Result<Self, Error> {
@@ -60,12 +101,15 @@ impl Cq {
         let handle = Handle::open(Some(domain.handle.clone()), |cq| unsafe {
             call!(raw, ops.cq_open(raw, &mut attr, cq, ptr::null_mut()))
         })?;
-        Ok(Self { handle, fd: None })
+        Ok(Self {
+            handle,
+            fds: Vec::new(),
+        })
     }
 
-    /// The descriptor to sleep on after [`crate::Fabric::trywait`]. The queue owns it.
-    pub fn fd(&self) -> Option<RawFd> {
-        self.fd
+    /// The descriptors to sleep on after [`crate::Fabric::trywait`]. The queue owns them.
+    pub fn fds(&self) -> &[RawFd] {
+        &self.fds
     }
 
     /// Drives progress, and fills the start of `batch`. An empty queue gives `Ok(0)`;

@@ -57,11 +57,11 @@ unsafe fn register(
     } else {
         0
     };
-    let chosen = (!has_mode(sys::FI_MR_PROV_KEY)).then_some(request.key);
     let build = |fid| {
         let add = || {
             parent.domain.regions.add(
-                chosen,
+                request.key,
+                has_mode(sys::FI_MR_PROV_KEY),
                 Region {
                     memory,
                     base,
@@ -75,7 +75,7 @@ unsafe fn register(
             sys::fid_mr {
                 fid,
                 mem_desc: ptr::null_mut(),
-                key: key.or(chosen).unwrap_or(0),
+                key: key.unwrap_or(request.key),
             },
             RegionObject {
                 parent: parent.clone(),

@@ -112,9 +112,17 @@ struct Watch {
 
 impl Watch {
     /// By edge: some providers never reset their descriptor.
-    fn add(&self, file: BorrowedFd, watched_in: &mut u64) -> bool {
+    fn add<'a>(
+        &self,
+        files: impl IntoIterator<Item = BorrowedFd<'a>>,
+        watched_in: &mut u64,
+    ) -> bool {
         let event = EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0);
-        if *watched_in != self.number && self.epoll.add(file, event).is_ok() {
+        if *watched_in != self.number
+            && files
+                .into_iter()
+                .all(|file| self.epoll.add(file, event).is_ok())
+        {
             *watched_in = self.number;
         }
         *watched_in == self.number
@@ -132,7 +140,7 @@ impl Watch {
         let has_door = transport
             .shm
             .door()
-            .is_none_or(|door| self.add(door, &mut watched_in));
+            .is_none_or(|door| self.add([door], &mut watched_in));
         transport.shm.watched_in = watched_in;
         let mut can_sleep =
             has_door & !transport.shm.announce_sleep() & transport.knocks.is_empty();
@@ -143,11 +151,15 @@ impl Watch {
                 SHORT_SLEEP
             });
             for port in rail.port.iter_mut().chain(&mut rail.contact) {
-                // SAFETY: the queue owns the descriptor, and outlives this borrow.
-                let file = port.cq.fd().map(|fd| unsafe { BorrowedFd::borrow_raw(fd) });
-                let is_armed = file.is_some_and(|file| {
-                    self.add(file, &mut port.watched_in) && rail.fabric.trywait(&port.cq).is_ok()
-                });
+                // SAFETY: the queue owns its descriptors, and outlives these borrows.
+                let files = port
+                    .cq
+                    .fds()
+                    .iter()
+                    .map(|&fd| unsafe { BorrowedFd::borrow_raw(fd) });
+                let is_armed = files.len() > 0
+                    && self.add(files, &mut port.watched_in)
+                    && rail.fabric.trywait(&port.cq).is_ok();
                 can_sleep &= is_armed && port.outstanding == 0;
             }
         }

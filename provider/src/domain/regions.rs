@@ -21,6 +21,7 @@ pub struct Region {
 struct Table {
     by_key: FxHashMap<u64, Region>,
     issued: u64,
+    last_kept: u64,
 }
 
 #[derive(Default)]
@@ -42,13 +43,20 @@ impl Regions {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Without a key of the application's it picks one that no earlier region had, and that is
-    /// far from its neighbours, so that a stale or damaged key names nothing.
-    pub fn add(&self, key: Option<u64>, region: Region) -> Result<u64, Error> {
+    /// If plait `may_pick` the key, it is one that no earlier region had, so that a stale key names
+    /// nothing. Small keys that count up are kept: some programs go on using those they asked for.
+    pub fn add(&self, asked: u64, may_pick: bool, region: Region) -> Result<u64, Error> {
         const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
         let table = &mut *self.table();
-        table.issued += 1;
-        let key = key.unwrap_or(table.issued.wrapping_mul(ODD));
+        let key = if !may_pick {
+            asked
+        } else if (table.last_kept + 1..1 << 32).contains(&asked) {
+            table.last_kept = asked;
+            asked
+        } else {
+            table.issued += 1;
+            table.issued.wrapping_mul(ODD)
+        };
         match table.by_key.entry(key) {
             Entry::Occupied(_) => return Err(Error(sys::FI_ENOKEY)),
             Entry::Vacant(place) => place.insert(region),

@@ -159,6 +159,16 @@ CASE(an_applications_key_is_kept_and_cannot_be_taken_twice) {
     OK(fi_close(&second->fid));
 }
 
+CASE(a_small_key_is_kept_once_even_if_plait_may_pick) {
+    struct port *port = OPEN(.caps = FI_RMA, .mr_mode = FI_MR_PROV_KEY);
+    for (int again = 0; again < 2; again++) {
+        struct fid_mr *mr;
+        OK(fi_mr_reg(port->domain, blank(8), 8, REMOTE_ACCESS, 0, 42, 0, &mr, NULL));
+        EQUAL(fi_mr_key(mr) == 42, !again);
+        OK(fi_close(&mr->fid));
+    }
+}
+
 CASE(a_region_of_several_pieces_is_one_range_to_its_peer) {
     struct port *port = open_port();
     for (int by_attributes = 0; by_attributes < 2; by_attributes++) {

@@ -6,6 +6,7 @@ use super::transmit::Body;
 use crate::completion::Cause;
 use crate::host::Host;
 use crate::ids::{MILLIS, Nanos, PeerId, SECONDS};
+use crate::lane::Lane;
 use crate::peer::{Link, Peer};
 use crate::wire::packet::Kind;
 
@@ -14,9 +15,14 @@ const LINGER: Nanos = 3 * SECONDS;
 /// A path that has had this long to answer is worth a warning, even if the job was short.
 const FAIR_TRIAL: Nanos = 100 * MILLIS;
 
+/// A first message may still wait for the peer's first answer.
+fn is_in_touch(peer: &Peer) -> bool {
+    peer.is_connected() || peer.failure.is_none() && peer.outbox(Lane::Data).kept() > 0
+}
+
 fn has_heard_all(peer: &Peer) -> bool {
     let mut lanes = peer.outboxes.iter().zip(peer.last_words);
-    !peer.is_connected()
+    !is_in_touch(peer)
         || !peer.local.owes_bye && lanes.all(|(outbox, end)| outbox.acked().past(end) >= 0)
 }
 
@@ -33,7 +39,7 @@ impl<H: Host> Engine<H> {
             let peer = &mut self.peers[id];
             peer.work.receives = 0;
             peer.last_words = peer.outboxes.each_ref().map(|outbox| outbox.end());
-            if peer.is_connected() {
+            if is_in_touch(peer) {
                 peer.local.owes_bye =
                     peer.link == Link::Local && peer.address.incarnation != self.me.incarnation;
                 self.warn_of_unused_paths(id);

@@ -76,6 +76,10 @@ impl<H: Host> Engine<H> {
 
     /// True when the ring was full, or there is more to copy.
     pub(super) fn flush_local(&mut self, id: PeerId) -> bool {
+        // Until the peer answers by ring, it may yet come by rail.
+        if self.peers[id].greeting.is_none() {
+            return !self.signal(id);
+        }
         let is_through = self.signal(id)
             && self.write_lane(id, Lane::Control)
             && self.write_lane(id, Lane::Data);

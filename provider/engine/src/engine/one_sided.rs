@@ -61,7 +61,7 @@ impl<H: Host> Engine<H> {
             OneSided::Atomic { atomic, .. } => (Operation::Atomic, atomic.span()),
         };
         let victim = Victim { operation, tag: 0 };
-        self.admit(id, victim)?;
+        self.admit(id, victim, false)?;
         if self.peers[id].work.one_sided >= MAX_ONE_SIDED {
             return Err(self.refuse(id, victim));
         }

@@ -63,7 +63,9 @@ impl<H: Host> Engine<H> {
             operation: Operation::Send,
             tag: send.envelope.tag,
         };
-        self.admit(id, victim)?;
+        // A message to a peer that has never answered is not reported as sent.
+        let is_met = self.peers[id].is_connected();
+        self.admit(id, victim, !send.is_injected)?;
         let eager_limit = self.eager_limit(id);
         let spending = &mut self.peers[id].spending;
         let has_credit = match len {
@@ -86,7 +88,7 @@ impl<H: Host> Engine<H> {
                 send.buffer,
             );
             match send.context {
-                Some(context) if send.level == Level::Copied => {
+                Some(context) if send.level == Level::Copied && is_met => {
                     self.completions.push_back(completion(context))
                 }
                 Some(context) => self.await_delivery(id, completion(context)),
@@ -162,12 +164,17 @@ impl<H: Host> Engine<H> {
         }
     }
 
-    /// Whether the data lane takes another frame. Nothing is taken before the peer has
-    /// answered, so that a peer which never does fails a call, not a message reported as sent.
+    /// Whether the data lane takes another frame. Before the peer has answered it takes only
+    /// those that `can_fail_later`, so that a peer which never does loses nothing in silence.
     #[inline]
-    pub(super) fn admit(&mut self, id: PeerId, victim: Victim) -> Result<(), Refusal> {
+    pub(super) fn admit(
+        &mut self,
+        id: PeerId,
+        victim: Victim,
+        can_fail_later: bool,
+    ) -> Result<(), Refusal> {
         if !self.peers[id].is_connected() {
-            self.connect(id, victim)?;
+            self.connect(id, victim, can_fail_later)?;
         }
         let peer = &self.peers[id];
         let backlog = if peer.link == Link::Local {
@@ -183,13 +190,14 @@ impl<H: Host> Engine<H> {
     }
 
     #[cold]
-    fn connect(&mut self, id: PeerId, victim: Victim) -> Result<(), Refusal> {
+    fn connect(&mut self, id: PeerId, victim: Victim, can_fail_later: bool) -> Result<(), Refusal> {
         if self.peers[id].failure.is_some() {
             return Err(Refusal::Peer(self.report_failure(id, victim)));
         }
         self.tick();
         self.open_link(id);
-        if self.peers[id].is_connected() {
+        let peer = &self.peers[id];
+        if peer.is_connected() || can_fail_later && peer.link != Link::Opening {
             Ok(())
         } else {
             Err(self.refuse(id, victim))
@@ -219,6 +227,7 @@ impl<H: Host> Engine<H> {
         let (peer, len) = (&mut self.peers[id], head.len() + payload_len);
         peer.spending.queue(cost);
         let goes_straight = peer.link == Link::Local
+            && peer.greeting.is_some()
             && peer.outbox(lane).kept() == 0
             && cost <= peer.spending.available();
         if goes_straight && self.host.write_local(id, &head, bytes, buffer) {

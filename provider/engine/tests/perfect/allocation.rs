@@ -11,12 +11,11 @@ const LINKS: [Link; 4] = [
 
 fn allocations(link: Link, rounds: usize, round: impl Fn(&mut Cluster)) -> u64 {
     let mut cluster = Cluster::new(2, link);
+    cluster.stock_up();
     // Large messages put every rail to use, so that none makes its queues later.
     let cold = allocation_counter::measure(|| cluster.exchange(16, 2 << 20, false));
     assert!(cold.count_total > 0, "the counter does not count");
     let mut run = || (0..rounds).for_each(|_| round(&mut cluster));
-    // Windows grow with what they carry, and queues with them.
-    run();
     run();
     allocation_counter::measure(run).count_total
 }

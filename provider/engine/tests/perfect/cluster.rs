@@ -293,6 +293,15 @@ impl Cluster {
         cluster
     }
 
+    /// After this the wires themselves allocate nothing.
+    pub fn stock_up(&mut self) {
+        let mut shared = self.shared.borrow_mut();
+        shared.queue.reserve(1024);
+        shared
+            .spare
+            .resize_with(1024, || Vec::with_capacity(limits::MAX_PACKET));
+    }
+
     /// Moves the clock, runs until nothing is under way, and counts the completions.
     pub fn settle(&mut self, span: Nanos) -> usize {
         self.shared.borrow_mut().now += span;

@@ -91,6 +91,20 @@ fn a_peer_that_never_answers_fails_the_first_send() {
 }
 
 #[test]
+fn a_first_send_is_taken_at_once_and_completes_when_the_peer_has_it() {
+    for setup in by_rail_and_by_ring() {
+        let mut world = World::new(setup);
+        world.pause(1, SECONDS);
+        let send = world.send(0, 1, 0, 2 * KIB);
+        world.run_for(900 * MILLIS);
+        assert_eq!(world.stats(0).sends, 1);
+        assert!(!world.is_done(send));
+        world.receive(1, 0, 0, 2 * KIB);
+        world.finish(SECONDS);
+    }
+}
+
+#[test]
 fn pings_that_pass_do_not_hold_off_the_deadline_of_data_that_does_not() {
     let read = |len| Task::Read {
         to: 1,
