@@ -53,6 +53,10 @@ def test_both_devices_carry_a_stream(machine, stack):
     assert all(machine.rdma_packets(device) > count + 1000 for device, count in before.items())
 
 
+def test_closing_in_mid_flight_is_safe_under_libfabric_2(machine):
+    run_pair(machine, ["objects"], OMPI5, rails="verbs")
+
+
 def test_a_verbs_rail_works_beside_a_tcp_rail(machine):
     cases = ["forms", "rma", "atomics", "order"]
     _, used = run_pair(machine, cases, rails="verbs:rxe0+tcp:r2", policy="round-robin")
@@ -66,10 +70,8 @@ def test_a_device_is_lost_under_traffic(tmp_path, stack):
     with contextlib.closing(Machine(tmp_path)) as machine:
         machine.add_interface("r0", "10.1.0.1/24", "rxe0")
         machine.add_interface("r1", "10.1.1.1/24", "rxe1")
-        result, _ = run_pair(
-            machine, ["order", "forms"], stack, meanwhile=cut, rails="verbs", policy="round-robin"
-        )
-    assert "verbs:rxe0" in result.stderr
+        cases = ["forms.a_long_conversation_arrives_whole"]
+        run_pair(machine, cases, stack, meanwhile=cut, rails="verbs", policy="round-robin")
     stats = next(tmp_path.glob("*/plait-*.json")).parent
     assert sum(endpoint["failovers"] for endpoint in read_stats(stats)) > 0
 

@@ -22,9 +22,9 @@ pub fn avoid_crashes(plan: &RailPlan) {
     if plan.is_tcp && library_version() < sys::version(1, 18) {
         set_default(c"FI_OFI_RXM_EAGER_LIMIT", c"4194304");
     }
-    // In 1.17, a message that is unread at the close is posted again to its freed connection,
-    // unless all connections share their receives.
-    if plan.provider.starts_with("verbs;") && library_version() < sys::version(2, 0) {
+    // A buffer that is unread when its connection ends is posted to it again, unless all
+    // connections share their receives.
+    if plan.provider.starts_with("verbs;") {
         set_default(c"FI_OFI_RXM_USE_SRX", c"1");
     }
 }

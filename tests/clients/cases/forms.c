@@ -294,3 +294,10 @@ CASE(a_large_message_is_sent_from_read_only_memory) {
     COMPLETES(port->tx, table);
     OK(munmap(table, MIB));
 }
+
+/* Long enough for a fault to fall inside it. */
+NAMED_CASE(a_long_conversation_arrives_whole) {
+    struct port *port = OPEN(0);
+    for (int round = 0; round < 30; round++)
+        converse(port);
+}

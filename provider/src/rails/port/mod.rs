@@ -3,6 +3,8 @@
 //!
 //! Dropping a port is the only sure way to make the provider let go of everything.
 
+mod drain;
+
 use std::cell::UnsafeCell;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
@@ -99,6 +101,7 @@ pub struct Port {
     destinations: Vec<Destination>,
     routes: FxHashMap<Vec<u8>, usize>,
     inject_size: usize,
+    needs_silence: bool,
     /// Sends and chunks that are posted.
     pub outstanding: usize,
     /// The number of the background thread's watch that holds its descriptor.
@@ -133,6 +136,7 @@ impl Port {
             destinations: Vec::new(),
             routes: FxHashMap::default(),
             inject_size: info.tx().inject_size.min(MAX_INJECT),
+            needs_silence: info.provider_name().starts_with("verbs;"),
             outstanding: 0,
             watched_in: 0,
         };

@@ -1,0 +1,68 @@
+//! `verbs;ofi_rxm` frees its connections and only then takes in what is unread, and crashes if
+//! that calls for an answer. So nothing is left to match, and what has matched is let finish.
+
+use plait_engine::{MILLIS, Nanos};
+use plait_ffi::Completion;
+
+use super::{Port, Purpose};
+use crate::clock;
+
+/// The silence that a verbs port awaits before it closes, and the longest that it waits.
+const SILENCE: Nanos = MILLIS;
+const PATIENCE: Nanos = 20 * MILLIS;
+
+impl Purpose {
+    fn is_incoming(self) -> bool {
+        matches!(
+            self,
+            Self::Receive { .. }
+                | Self::Chunk {
+                    is_incoming: true,
+                    ..
+                }
+        )
+    }
+}
+
+impl Drop for Port {
+    fn drop(&mut self) {
+        if !self.needs_silence {
+            return;
+        }
+        for (slot, context) in self.slots.iter().zip(&self.contexts) {
+            if slot.0.is_some_and(Purpose::is_incoming) {
+                let _ = self.endpoint.cancel(context.0.as_ptr().cast());
+            }
+        }
+        let began = clock::now();
+        let mut last_heard = began;
+        while clock::now() < began + PATIENCE {
+            let is_receiving = self
+                .slots
+                .iter()
+                .any(|slot| slot.0.is_some_and(Purpose::is_incoming));
+            let now = clock::now();
+            if self.discard_completion() || is_receiving {
+                last_heard = clock::now();
+            } else if now > last_heard + SILENCE {
+                return;
+            }
+        }
+    }
+}
+
+impl Port {
+    /// True when there was one.
+    fn discard_completion(&mut self) -> bool {
+        let mut batch = [Completion::default()];
+        match self.cq.read(&mut batch) {
+            Ok(0) => false,
+            // SAFETY: the entry was just read from this port.
+            Ok(_) => unsafe { self.settle(batch[0].op_context) }.is_some(),
+            Err(_) => self
+                .cq
+                .read_error()
+                .is_some_and(|error| self.settle_error(&error).is_some()),
+        }
+    }
+}
