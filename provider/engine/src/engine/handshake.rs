@@ -181,7 +181,10 @@ impl<H: Host> Engine<H> {
             _ if peer.failure.is_some() => return Ok(id),
             Link::Local if peer.greeting.is_some() => return Ok(id),
             Link::Network => {}
-            Link::Local => self.open_network(id),
+            Link::Local => {
+                peer.local = Default::default();
+                self.open_network(id);
+            }
             Link::Unopened | Link::Opening => {
                 peer.liveness.last_needed = self.now;
                 self.open_links += 1;
@@ -302,7 +305,7 @@ impl<H: Host> Engine<H> {
         }
         let (peer, now) = (&mut self.peers[id], self.now);
         peer.liveness.reached(now);
-        let is_needed = !peer.paths.any_is_up();
+        let is_needed = !peer.paths.any_is_near(now);
         for (_, other) in peer
             .paths
             .iter_mut()

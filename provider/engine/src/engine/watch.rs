@@ -177,7 +177,7 @@ impl<H: Host> Engine<H> {
         if !paths.is_worth_probing(index) {
             return NEVER;
         }
-        if !paths.any_is_up() {
+        if !paths.any_is_near(now) {
             paths[index].health.rouse(now);
         }
         if now >= paths[index].health.next_probe {

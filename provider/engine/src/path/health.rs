@@ -94,6 +94,10 @@ impl Health {
         self.state == State::Up
     }
 
+    pub fn has_just_moved(&self, now: Nanos) -> bool {
+        self.state == State::Moving && now - self.since < FALSE_ALARM
+    }
+
     pub fn has_worked(&self) -> bool {
         self.state != State::Connecting
     }

@@ -93,6 +93,14 @@ impl Paths {
         self.list.iter().any(|path| path.health.is_up())
     }
 
+    /// Whether a path is up or about to be. A reopening takes all of a rail's paths away for a
+    /// moment, which must not end the rest of the faulty one that caused it.
+    pub fn any_is_near(&self, now: Nanos) -> bool {
+        self.list
+            .iter()
+            .any(|path| path.health.is_up() || path.health.has_just_moved(now))
+    }
+
     /// A spare is given up once one of its rails has found a partner.
     pub fn is_worth_probing(&self, index: usize) -> bool {
         let path = &self[index];

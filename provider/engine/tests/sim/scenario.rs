@@ -310,7 +310,13 @@ impl Scenario {
         } else {
             self.moment()
         };
-        let span = spread(&mut self.rng, 100 * MICROS, 2 * SECONDS);
+        // With its back-off it must end before a close gives up.
+        let longest = if self.victim.is_some() {
+            SECONDS
+        } else {
+            2 * SECONDS
+        };
+        let span = spread(&mut self.rng, 100 * MICROS, longest);
         let backoff = pick(&mut self.rng, &[0, span]);
         let lasts = may_last && self.rng.bool();
         for wire in wires {

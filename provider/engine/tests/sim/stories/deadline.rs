@@ -265,6 +265,20 @@ fn a_dead_peer_does_not_hold_up_a_close() {
 }
 
 #[test]
+fn a_close_before_the_first_answer_ends_when_the_peer_comes_by_rail() {
+    let mut world = World::new(Setup {
+        per_machine: 2,
+        blind_node: Some(0),
+        ..Setup::default()
+    });
+    world.send(1, 0, 0, 8);
+    world.close(1);
+    world.receive(0, 1, 0, 8);
+    world.run_for(2 * SECONDS);
+    assert!(!world.is_running(1));
+}
+
+#[test]
 fn what_was_reported_sent_outlives_a_close_and_a_lost_rail() {
     let mut world = connected(Setup {
         policy: "round-robin",

@@ -109,6 +109,22 @@ fn a_backlog_of_grants_from_earlier_openings_is_not_held_against_the_peer() {
 }
 
 #[test]
+fn a_path_that_loses_chunks_rests_although_it_shares_the_rail_that_is_reopened() {
+    for faulty in 0..2 {
+        let mut world = connected(Setup {
+            missing_rails: 1,
+            has_one_subnet: true,
+            eager_limit: KIB,
+            ..Setup::default()
+        });
+        world.set_wire([0, 1, faulty], Condition::DropsAbove(1500), 0);
+        world.wire(0, 1, 1 - faulty).latency *= 4;
+        world.transfer(0, 1, 2 * KIB);
+        world.finish(10 * SECONDS);
+    }
+}
+
+#[test]
 fn refusals_at_an_address_that_the_peer_has_left_do_not_end_it() {
     let mut world = connected(Setup {
         rails: 1,
