@@ -31,6 +31,10 @@ impl RailPolicy for Adaptive {
             }
         })
     }
+
+    fn is_steady(&self) -> bool {
+        true
+    }
 }
 
 /// When a byte placed on the rail now would arrive.

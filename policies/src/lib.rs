@@ -33,6 +33,12 @@ pub trait RailPolicy: Send {
     fn reads_tag(&self) -> bool {
         false
     }
+
+    /// Whether a small packet may follow the one before it, unasked, while that rail is idle.
+    /// The policy is still asked every millisecond.
+    fn is_steady(&self) -> bool {
+        false
+    }
 }
 
 /// A line of [`POLICIES`].

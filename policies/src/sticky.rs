@@ -14,4 +14,8 @@ impl RailPolicy for Sticky {
     fn place(&mut self, flow: &Flow, _: &Load, rails: &[RailState]) -> Placement {
         Placement::whole(home_rail(flow, rails))
     }
+
+    fn is_steady(&self) -> bool {
+        true
+    }
 }

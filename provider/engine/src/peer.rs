@@ -176,6 +176,15 @@ pub struct Burst {
     pub is_habit: bool,
 }
 
+/// Where the policy last put a small packet.
+#[derive(Clone, Copy)]
+pub struct Habit {
+    pub path: usize,
+    /// The path of the peer's frames at that time, which the choice may have followed.
+    pub heard_on: Option<usize>,
+    pub until: Nanos,
+}
+
 pub struct Peer {
     pub link: Link,
     pub greeting: Option<Greeting>,
@@ -198,6 +207,7 @@ pub struct Peer {
     pub work: Work,
     pub wanted: Wanted,
     pub burst: Burst,
+    pub habit: Option<Habit>,
     pub local: LocalLink,
     pub paths: Paths,
     /// Pieces placed so far, in each direction.
@@ -233,6 +243,7 @@ impl Peer {
             work: Work::default(),
             wanted: Wanted::default(),
             burst: Burst::default(),
+            habit: None,
             local: LocalLink::default(),
             paths: Paths::default(),
             turns: [0; 2],

@@ -7,7 +7,7 @@ use plait_engine::{Engine, MICROS, MILLIS, Nanos, RailError, RailId};
 use plait_ffi::{Completion, CqError, Error, sys};
 
 use super::port::Purpose;
-use super::{Port, rail_error};
+use super::{Port, Rail, rail_error};
 use crate::log;
 use crate::transport::Transport;
 
@@ -53,6 +53,28 @@ struct Place {
     is_contact: bool,
 }
 
+impl Place {
+    fn data(rail: usize) -> Self {
+        Self {
+            rail,
+            is_contact: false,
+        }
+    }
+}
+
+impl Rail {
+    #[inline]
+    fn is_busy(&self, now: Nanos) -> bool {
+        self.port
+            .as_ref()
+            .is_some_and(|port| now < self.hot_until || port.outstanding > 0)
+    }
+
+    fn has_routes(&self) -> bool {
+        self.port.as_ref().is_some_and(Port::has_routes)
+    }
+}
+
 #[inline]
 fn port_at(engine: &mut Engine<Transport>, place: Place) -> Option<&mut Port> {
     let rail = &mut engine.host_mut().rails[place.rail];
@@ -76,48 +98,47 @@ impl Poller {
     /// True when something came. With `is_thorough`, nothing waits for its turn.
     #[inline]
     pub fn poll(&mut self, engine: &mut Engine<Transport>, is_thorough: bool) -> bool {
-        let (now, count) = (engine.now(), engine.host().rails.len());
-        let mut cold = usize::MAX;
-        if now >= self.next_cold {
-            self.cold_turn = if self.cold_turn + 1 < count {
+        let now = engine.now();
+        let mut found = false;
+        self.has_busy_rail = false;
+        for index in 0..engine.host().rails.len() {
+            let rail = &engine.host().rails[index];
+            let is_busy = rail.is_busy(now);
+            self.has_busy_rail |= is_busy;
+            if is_busy || is_thorough || !rail.plan.is_tcp && rail.has_routes() {
+                found |= self.poll_port(engine, Place::data(index));
+            }
+        }
+        // What has just come goes to the application first, unless that happens every time.
+        let delay = if found { COLD_STEP } else { 0 };
+        if is_thorough || now >= self.next_contacts + delay {
+            self.next_contacts = now + CONTACT_STEP;
+            if !is_thorough {
+                for index in 0..engine.host().rails.len() {
+                    found |= self.poll_cold(engine, index, now);
+                }
+            }
+            found |= self.poll_contacts(engine);
+        } else if now >= self.next_cold + delay {
+            self.next_cold = now + if now < self.hot_until { COLD_STEP } else { 0 };
+            let rails = &engine.host().rails;
+            self.cold_turn = if self.cold_turn + 1 < rails.len() {
                 self.cold_turn + 1
             } else {
                 0
             };
-            (cold, self.next_cold) = (
-                self.cold_turn,
-                if now < self.hot_until {
-                    now + COLD_STEP
-                } else {
-                    now
-                },
-            );
-        }
-        let is_round = is_thorough || now >= self.next_contacts;
-        let mut found = false;
-        self.has_busy_rail = false;
-        for index in 0..count {
-            let rail = &engine.host().rails[index];
-            let is_due = rail.port.as_ref().is_some_and(|port| {
-                let is_busy = now < rail.hot_until || port.outstanding > 0;
-                self.has_busy_rail |= is_busy;
-                is_busy || port.has_routes() && (!rail.plan.is_tcp || index == cold)
-            });
-            if is_due || is_round {
-                found |= self.poll_port(
-                    engine,
-                    Place {
-                        rail: index,
-                        is_contact: false,
-                    },
-                );
+            if rails
+                .get(self.cold_turn)
+                .is_some_and(|rail| rail.plan.is_tcp && rail.has_routes())
+            {
+                found |= self.poll_cold(engine, self.cold_turn, now);
             }
         }
-        if is_round {
-            self.next_contacts = now + CONTACT_STEP;
-            found |= self.poll_contacts(engine);
-        }
         found
+    }
+
+    fn poll_cold(&mut self, engine: &mut Engine<Transport>, index: usize, now: Nanos) -> bool {
+        !engine.host().rails[index].is_busy(now) && self.poll_port(engine, Place::data(index))
     }
 
     fn poll_contacts(&mut self, engine: &mut Engine<Transport>) -> bool {

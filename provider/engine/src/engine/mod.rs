@@ -11,6 +11,7 @@ mod handshake;
 mod header;
 mod ingress;
 mod local;
+mod lone;
 mod multi_receive;
 mod one_sided;
 mod receive;

@@ -152,7 +152,7 @@ impl<H: Host> Engine<H> {
         } += 1;
         let peer = &mut self.peers[id];
         peer.one_sided_until = peer.outbox(Lane::Data).end();
-        self.dispatch(id, false);
+        self.dispatch(id, false, None);
         Ok(())
     }
 

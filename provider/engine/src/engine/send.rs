@@ -79,7 +79,11 @@ impl<H: Host> Engine<H> {
             len,
             ..Completion::new(context, Operation::Send, send.envelope)
         };
+        let mut lone_cost = None;
         if send.is_injected || has_credit && len <= eager_limit && send.level != Level::Matched {
+            let peer = &self.peers[id];
+            let is_lone = !peer.is_ready && peer.outbox(Lane::Data).unsent() == 0;
+            lone_cost = is_lone.then_some(HEADER_COST + len as u64);
             self.put(
                 id,
                 Lane::Data,
@@ -102,7 +106,7 @@ impl<H: Host> Engine<H> {
             peer.untagged_until = peer.outbox(Lane::Data).end();
         }
         self.stats.sends += 1;
-        self.dispatch(id, send.has_more);
+        self.dispatch(id, send.has_more, lone_cost);
         Ok(())
     }
 
@@ -256,9 +260,10 @@ impl<H: Host> Engine<H> {
         }
     }
 
-    /// Sends what was just put into the data lane, or holds it for company.
+    /// Sends what was just put into the data lane, or holds it for company. `lone_cost` is given
+    /// for a whole message that nothing else waits with.
     #[inline]
-    pub(super) fn dispatch(&mut self, id: PeerId, has_more: bool) {
+    pub(super) fn dispatch(&mut self, id: PeerId, has_more: bool, lone_cost: Option<u64>) {
         if self.peers[id].link == Link::Local {
             return self.flush();
         }
@@ -280,7 +285,9 @@ impl<H: Host> Engine<H> {
             if self.run.holds_data {
                 self.tick();
             }
-            self.flush_peer(id);
+            if !lone_cost.is_some_and(|cost| self.send_lone(id, cost)) {
+                self.flush_peer(id);
+            }
             self.run.last_send = self.tick();
         }
     }

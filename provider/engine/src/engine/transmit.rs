@@ -6,7 +6,7 @@ use super::Engine;
 use super::header::Stub;
 use crate::host::{Host, RailRefusal, Route};
 use crate::ids::{PathToken, PeerId, Seq};
-use crate::lane::Lane;
+use crate::lane::{Cut, Lane};
 use crate::limits::MAX_BODY;
 use crate::path::Direction;
 use crate::wire::packet::{Header, Kind};
@@ -101,14 +101,27 @@ impl<H: Host> Engine<H> {
             if cut.len == 0 {
                 return false;
             }
-            let Ok(stamp) = self.emit_frames(id, place.path, lane, seq, cut.len) else {
+            if !self.launch(id, place.path, lane, cut) {
                 return true;
-            };
-            let peer = &mut self.peers[id];
-            peer.outbox_mut(lane).launch(cut.len, place.path, stamp);
-            peer.spending.spend(cut.cost);
-            self.stats.rails[peer.paths[place.path].local.index()].messages_sent += cut.messages;
+            }
+            if lane == Lane::Data {
+                self.note_placement(id, place.path, cut.len);
+            }
         }
+    }
+
+    /// Sends the lane's next frames. False when they could not leave.
+    #[inline]
+    pub(super) fn launch(&mut self, id: PeerId, index: usize, lane: Lane, cut: Cut) -> bool {
+        let seq = self.peers[id].outbox(lane).sent();
+        let Ok(stamp) = self.emit_frames(id, index, lane, seq, cut.len) else {
+            return false;
+        };
+        let peer = &mut self.peers[id];
+        peer.outbox_mut(lane).launch(cut.len, index, stamp);
+        peer.spending.spend(cut.cost);
+        self.stats.rails[peer.paths[index].local.index()].messages_sent += cut.messages;
+        true
     }
 
     fn place_frames(

@@ -7,7 +7,7 @@ mod inbox;
 mod outbox;
 
 pub use inbox::{Arrival, Inbox};
-pub use outbox::Outbox;
+pub use outbox::{Cut, Outbox};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {

@@ -99,12 +99,15 @@ impl Outbox {
     }
 
     /// The frames from `seq` to the end of their block.
+    #[inline]
     pub fn frames_at(&self, seq: Seq) -> &[u8] {
-        let after = self
-            .blocks
-            .partition_point(|block| seq.past(block.start) >= 0);
-        let block = after.checked_sub(1).map(|index| &self.blocks[index]);
-        block
+        let has_begun = |block: &Block| seq.past(block.start) >= 0;
+        let search = || {
+            self.blocks
+                .get(self.blocks.partition_point(has_begun).checked_sub(1)?)
+        };
+        let last = self.blocks.back().filter(|block| has_begun(block));
+        last.or_else(search)
             .and_then(|block| block.bytes.get(seq.past(block.start) as usize..))
             .unwrap_or(&[])
     }
