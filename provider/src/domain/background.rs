@@ -17,7 +17,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 use plait_engine::{MICROS, MILLIS, Nanos};
-use plait_ffi::Error;
+use plait_ffi::{Cq, Error};
 
 use super::{Domain, Endpoint};
 use crate::{clock, log};
@@ -150,16 +150,19 @@ impl Watch {
             } else {
                 SHORT_SLEEP
             });
-            for port in rail.port.iter_mut().chain(&mut rail.contact) {
+            let arm = |cq: &Cq, watched_in: &mut u64| {
                 // SAFETY: the queue owns its descriptors, and outlives these borrows.
-                let files = port
-                    .cq
+                let files = cq
                     .fds()
                     .iter()
                     .map(|&fd| unsafe { BorrowedFd::borrow_raw(fd) });
-                let is_armed = files.len() > 0
-                    && self.add(files, &mut port.watched_in)
-                    && rail.fabric.trywait(&port.cq).is_ok();
+                files.len() > 0 && self.add(files, watched_in) && rail.fabric.trywait(cq).is_ok()
+            };
+            if let Some(lookout) = &mut rail.lookout {
+                can_sleep &= arm(&lookout.cq, &mut lookout.watched_in);
+            }
+            for port in rail.port.iter_mut().chain(&mut rail.contact) {
+                let is_armed = rail.lookout.is_some() || arm(&port.cq, &mut port.watched_in);
                 can_sleep &= is_armed && port.outstanding == 0;
             }
         }

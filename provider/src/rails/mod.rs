@@ -7,7 +7,7 @@ mod rxm;
 
 use plait_config::RailPlan;
 use plait_engine::{Family, LocalRail, Nanos, RailAddress, RailError, RailRefusal};
-use plait_ffi::{Domain, Error, Fabric, sockaddr, sys};
+use plait_ffi::{Cq, Domain, Error, Fabric, sockaddr, sys};
 
 pub use self::port::Port;
 use crate::log;
@@ -22,6 +22,7 @@ pub struct Rail {
     pub port: Option<Port>,
     /// Listens at the rail's first address once `port` has moved, for peers that know no other.
     pub contact: Option<Port>,
+    pub lookout: Option<Lookout>,
     pub plan: RailPlan,
     pub fabric: Fabric,
     domain: Domain,
@@ -30,18 +31,38 @@ pub struct Rail {
     hot_until: Nanos,
 }
 
+/// A queue that is bound to nothing. The tcp provider drives a whole domain from one set of
+/// sockets, so any of its queues can be slept on. The ports' own then need no wait object, which
+/// would be signalled for every completion.
+pub struct Lookout {
+    pub cq: Cq,
+    /// As [`Port::watched_in`].
+    pub watched_in: u64,
+}
+
+impl Lookout {
+    fn open(plan: &RailPlan, domain: &Domain) -> Option<Self> {
+        let open = || Cq::open_with_fds(domain, 1).ok();
+        let cq = matches!(&*plan.provider, "tcp" | "net").then(open)??;
+        Some(Self { cq, watched_in: 0 })
+    }
+}
+
 impl Rail {
     /// Takes `tcp_port` if that is free: addresses that differ little fit more to a name.
     pub fn open(plan: RailPlan, tcp_port: Option<u16>) -> Result<Self, Error> {
         rxm::avoid_crashes(&plan);
         let (fabric, domain) = plan.open()?;
+        let lookout = Lookout::open(&plan, &domain);
+        let open = |number| open_port(&plan, &domain, number, lookout.is_none());
         let at_port = tcp_port
             .filter(|_| plan.is_tcp)
-            .and_then(|number| open_port(&plan, &domain, number).ok());
-        let (port, home) = at_port.map_or_else(|| open_port(&plan, &domain, 0), Ok)?;
+            .and_then(|number| open(number).ok());
+        let (port, home) = at_port.map_or_else(|| open(0), Ok)?;
         Ok(Self {
             port: Some(port),
             contact: None,
+            lookout,
             plan,
             fabric,
             domain,
@@ -80,11 +101,13 @@ impl Rail {
 
     pub fn reopen(&mut self) -> Result<RailAddress, RailError> {
         self.port = None;
+        let needs_fd = self.lookout.is_none();
         if let Some(home) = self.home.socket().filter(|_| self.contact.is_none()) {
             let contact = Port::open(
                 &self.domain,
                 &self.plan.info_at_port(home.port()),
                 CONTACT_RECEIVES,
+                needs_fd,
             );
             self.contact = contact
                 .inspect_err(|error| {
@@ -92,13 +115,19 @@ impl Rail {
                 })
                 .ok();
         }
-        let (port, address) = open_port(&self.plan, &self.domain, 0).map_err(rail_error)?;
+        let (port, address) =
+            open_port(&self.plan, &self.domain, 0, needs_fd).map_err(rail_error)?;
         self.port = Some(port);
         Ok(address)
     }
 }
 
-fn open_port(plan: &RailPlan, domain: &Domain, number: u16) -> Result<(Port, RailAddress), Error> {
+fn open_port(
+    plan: &RailPlan,
+    domain: &Domain,
+    number: u16,
+    needs_fd: bool,
+) -> Result<(Port, RailAddress), Error> {
     let port = Port::open(
         domain,
         &plan.info_at_port(number),
@@ -107,6 +136,7 @@ fn open_port(plan: &RailPlan, domain: &Domain, number: u16) -> Result<(Port, Rai
         } else {
             OTHER_RECEIVES
         },
+        needs_fd,
     )?;
     let (name, provider) = (port.name()?, provider_number(&plan.provider));
     let address = match sockaddr::source_of(&plan.info).and_then(|_| sockaddr::decode(&name)) {

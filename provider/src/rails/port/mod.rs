@@ -108,19 +108,18 @@ pub struct Port {
     pub watched_in: u64,
 }
 
-/// With the cheapest way to sleep that the provider has.
-fn open_queue(domain: &Domain, info: &InfoRef) -> Result<Cq, Error> {
-    let has_fixed_fds = matches!(&*info.provider_name(), "tcp" | "net");
-    if has_fixed_fds && let Ok(cq) = Cq::open_with_fds(domain, CQ_SIZE) {
-        return Ok(cq);
-    }
-    Cq::open_with_fd(domain, CQ_SIZE).or_else(|_| Cq::open(domain, CQ_SIZE))
-}
-
 impl Port {
-    pub fn open(domain: &Domain, info: &InfoRef, receives: usize) -> Result<Self, Error> {
+    pub fn open(
+        domain: &Domain,
+        info: &InfoRef,
+        receives: usize,
+        needs_fd: bool,
+    ) -> Result<Self, Error> {
         let av = Av::open(domain, 0)?;
-        let cq = open_queue(domain, info)?;
+        let cq = match needs_fd {
+            true => Cq::open_with_fd(domain, CQ_SIZE).or_else(|_| Cq::open(domain, CQ_SIZE))?,
+            false => Cq::open(domain, CQ_SIZE)?,
+        };
         let mut port = Self {
             buffer_regions: Vec::new(),
             slots: Vec::new(),
