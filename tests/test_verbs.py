@@ -32,7 +32,9 @@ def run_pair(machine, cases, stack=OMPI4, meanwhile="true", **settings):
     env = plait_env(stats=stats, **settings) | SMALL_QUEUES | stack.libfabric_env
     command = [client(), "--meet", "/run", "--brief", "--seconds", 240, *cases, "--rank"]
     rank = shell_words(command, env)
-    script = f"rm -f /run/[01]; ({meanwhile}) & {rank} 1 & {rank} 0; first=$?; wait $! && exit $first"
+    script = (
+        f"rm -f /run/[01]; ({meanwhile}) & {rank} 1 & {rank} 0; first=$?; wait $! && exit $first"
+    )
     result = machine.run(script, timeout=1200)
     passed([result])
     entries = (rail for endpoint in read_stats(stats) for rail in endpoint["rails"])

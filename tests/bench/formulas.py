@@ -66,6 +66,21 @@ def best(bed: str, work: str, stacks: Sequence[str], metric: str = "mbit") -> Fo
     return Formula(frozenset((bed, work, stack) for stack in stacks), compute)
 
 
+def paired(bed: str, work: str, stacks: Sequence[str], metric: str) -> Formula:
+    """plait over the best of those stacks: the median ratio of samples taken side by side."""
+    own = bed, work, "plait"
+    others = best(bed, work, stacks, metric)
+
+    def compute(results: Results) -> float:
+        others.compute(results)
+        other = results.best(bed, work, stacks, metric)
+        assert other is not None
+        pairs = zip(_cell(results, own).values(metric), other.values(metric), strict=False)
+        return statistics.median(mine / theirs for mine, theirs in pairs)
+
+    return Formula(others.needs | {own}, compute)
+
+
 def recovery_ms(key: Key, mbit: Formula) -> Formula:
     """The median time that a cell's streams took to reach a bandwidth."""
 

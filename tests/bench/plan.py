@@ -19,6 +19,7 @@ class Work:
     measure: Measure
     stacks: Sequence[str]
     once: bool = False
+    repeats: int = 1  # in each round, for a figure that the machine's moods would drown
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,10 @@ def _one_sided(*peers: str) -> list[Work]:
         Work(f"{verb}-4m", works.one_sided(verb), ("plait-direct", *peers))
         for verb in ("write", "read")
     ]
+
+
+def _latency(stacks: Sequence[str]) -> Work:
+    return Work("latency-8", works.latency, stacks, repeats=6)
 
 
 def _streams(sizes: Sequence[int], stacks: Sequence[str], seconds: float = 0.1) -> list[Work]:
@@ -107,7 +112,7 @@ BEDS = (
         rails([1000] * 4),
         [
             *_main_streams((*_EQUAL, "mrail", *BARE), ["ob1-told-send"]),
-            Work("latency-8", works.latency, (*_EQUAL, "tcp-r0")),
+            _latency((*_EQUAL, "tcp-r0")),
             *_streams([8], (*_EQUAL, "tcp-r0"), 0.06),
             Work("burst-8", works.burst, (*_EQUAL, "tcp-r0")),
             *_sweep(_SPREADING[1:], _SPREADING[1:], without=8),
@@ -153,7 +158,7 @@ BEDS = (
         "two ranks on one node, with four idle rails",
         rails([1000] * 4),
         [
-            Work("latency-8", works.latency, _NODE),
+            _latency(_NODE),
             *_streams([4 * MIB], _NODE),
             Work("pingpong-8", clients.pingpong(8), ("plait-direct", "shm")),
             Work("pingpong-4m", clients.pingpong(4 * MIB), ("plait-direct", "shm")),
@@ -198,6 +203,6 @@ BEDS = (
         "slow-fast",
         "a rail of 25 Mbit/s, listed first, and one of 2000",
         rails([25, 2000]),
-        [*_streams(MAIN_SIZES, _FAST_RAIL, 0.08), Work("latency-8", works.latency, _FAST_RAIL)],
+        [*_streams(MAIN_SIZES, _FAST_RAIL, 0.08), _latency(_FAST_RAIL)],
     ),
 )

@@ -45,7 +45,7 @@ class _BedRun:
 
     def take_turns(self, work: Work, number: int) -> None:
         first = number % len(work.stacks)
-        for name in [*work.stacks[first:], *work.stacks[:first]]:
+        for name in [*work.stacks[first:], *work.stacks[:first]] * work.repeats:
             cell = self._cells[work.name, name]
             cell.problem = cell.problem or self._given_up.get(name)
             if not cell.problem:

@@ -7,7 +7,17 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from .formulas import Formula, LeftOut, NoFigure, best, combined, median, pooled, recovery_ms
+from .formulas import (
+    Formula,
+    LeftOut,
+    NoFigure,
+    best,
+    combined,
+    median,
+    paired,
+    pooled,
+    recovery_ms,
+)
 from .plan import ALTERNATING_SIZES, CUTS, MAIN_SIZES, SIZES, STRIPING_SIZES, size_name
 from .results import Results
 from .stacks import BARE, PEERS, POLICIES, STACKS
@@ -79,8 +89,8 @@ def _bandwidth() -> Iterator[Target]:
 
 def _small_messages() -> Iterator[Target]:
     work, where = "8 B latency between nodes", ("equal", "latency-8")
-    yield Target("latency", work, _of_best(*where, BARE, "us"), _RAIL, "≤", 1.25, 1.05)
-    yield Target("latency-peers", work, _of_best(*where, PEERS, "us"), _PEER, "≤", None, 1)
+    yield Target("latency", work, paired(*where, BARE, "us"), _RAIL, "≤", 1.25, 1.05)
+    yield Target("latency-peers", work, paired(*where, PEERS, "us"), _PEER, "≤", None, 1)
     rate = _of_best("equal", "stream-8", PEERS, "per_second")
     yield Target("rate", "8 B message rate between nodes", rate, _PEER, "≥", 2, 10)
     delay = median("equal", "burst-8", "plait", "us")
@@ -92,7 +102,7 @@ def _within_a_node() -> Iterator[Target]:
     both = [median("node", "pingpong-8", stack, "us") for stack in (_DIRECT, "shm")]
     excess = combined(lambda us: (us[0] - us[1]) * 1e3, both)
     yield Target("node-latency", work, excess, "ns over bare shm", "≤", 150)
-    of_ob1 = _of_best("node", "latency-8", ["ob1"], "us")
+    of_ob1 = paired("node", "latency-8", ["ob1"], "us")
     yield Target("node-latency-ob1", work, of_ob1, "× ob1", "≤", None, 1.5)
     work = "4 MiB within a node"
     of_shm = median("node", "pingpong-4m", _DIRECT) / median("node", "pingpong-4m", "shm")
@@ -144,7 +154,7 @@ def _scenarios() -> Iterator[Target]:
         worst = _worst_size(bed, kind, sizes, one_rail)
         yield Target(f"{bed}-{kind}", work, worst, "× one rail, worst size", "≥", 0.95, 1)
     work = "a slow rail added, 8 B latency"
-    ratio = _of_best("slow-fast", "latency-8", fast[:1], "us")
+    ratio = paired("slow-fast", "latency-8", fast[:1], "us")
     yield Target("slow-fast-latency", work, ratio, "× the fast rail", "≤", 1.25, 1.05)
 
 

@@ -19,7 +19,7 @@ def single(size: int, seconds: float) -> Measure:
 
 
 def latency(trial: Trial) -> Sample:
-    return trial.run("latency", 8, 16, 0.06)
+    return trial.run("latency", 8, 16, 0.04)
 
 
 def burst(trial: Trial) -> Sample:

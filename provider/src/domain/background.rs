@@ -7,7 +7,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -23,6 +23,9 @@ use super::{Domain, Endpoint};
 use crate::{clock, log};
 
 pub const TICK: Nanos = 2 * MILLIS;
+/// Each tick takes the core from a rank that polls, so they thin out to this while it spins.
+const LAZY_TICK: Nanos = 8 * MILLIS;
+const SPINNING: Nanos = 500 * MICROS;
 /// The longest that messages are held for packing, and the pause when the lock is busy then.
 const HOLD: Nanos = 100 * MICROS;
 const HOLD_AGAIN: Nanos = 50 * MICROS;
@@ -33,6 +36,7 @@ const SHORT_SLEEP: Nanos = 10 * MILLIS;
 /// What the application's threads and the background thread tell each other without the lock.
 pub struct Signals {
     turns: AtomicU32,
+    last_turn: AtomicU64,
     is_holding: AtomicBool,
     alarm_is_set: AtomicBool,
     is_handed_over: AtomicBool,
@@ -45,6 +49,7 @@ impl Signals {
     pub fn new() -> nix::Result<Self> {
         Ok(Self {
             turns: AtomicU32::new(0),
+            last_turn: AtomicU64::new(0),
             is_holding: AtomicBool::new(false),
             alarm_is_set: AtomicBool::new(false),
             is_handed_over: AtomicBool::new(false),
@@ -59,7 +64,8 @@ impl Signals {
 
     /// Only under the lock.
     #[inline]
-    pub fn count_turn(&self) {
+    pub fn count_turn(&self, now: Nanos) {
+        self.last_turn.store(now, Relaxed);
         self.turns
             .store(self.turns.load(Relaxed).wrapping_add(1), Relaxed);
     }
@@ -200,6 +206,7 @@ fn run(domain: &Domain) {
     let signals = &domain.signals;
     let (mut seen, mut last_change) = (signals.turns.load(Relaxed), clock::now());
     let (mut watch, mut watches, mut pause) = (None::<Watch>, 0, TICK);
+    let mut tick = TICK;
     while !signals.must_stop.load(SeqCst) {
         if sleep(signals, watch.as_ref(), pause) {
             flush_held(domain);
@@ -208,9 +215,14 @@ fn run(domain: &Domain) {
         if signals.is_handed_over.swap(false, SeqCst) {
             (seen, last_change) = (turns, 0);
         } else if std::mem::replace(&mut seen, turns) != turns {
-            (last_change, watch) = (now, None);
+            (last_change, watch) = (signals.last_turn.load(Relaxed).max(1), None);
         }
-        pause = TICK;
+        tick = if now < last_change + SPINNING {
+            LAZY_TICK.min(tick + MILLIS)
+        } else {
+            TICK
+        };
+        pause = tick;
         if now >= last_change + TICK {
             if watch.is_none() {
                 watches += 1;

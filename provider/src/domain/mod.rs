@@ -42,6 +42,7 @@ pub struct State {
     pub endpoints: Slab<Box<Endpoint>>,
     pub outlets: Outlets,
     sleepers: usize,
+    last_turn: Nanos,
     thread_sleeps_long: bool,
 }
 
@@ -69,7 +70,9 @@ impl State {
             .iter_mut()
             .filter(|(_, endpoint)| endpoint.is_enabled);
         enabled.fold(false, |found, (_, endpoint)| {
-            found | endpoint.turn(&mut self.outlets, is_thorough)
+            let has_more = endpoint.turn(&mut self.outlets, is_thorough);
+            self.last_turn = endpoint.engine.now();
+            found | has_more
         })
     }
 
@@ -196,8 +199,9 @@ impl Locked<'_> {
     #[inline]
     pub fn take_turn(&mut self, is_thorough: bool) -> bool {
         self.end_runs();
-        self.domain.signals.count_turn();
-        self.state.turn(is_thorough)
+        let found = self.state.turn(is_thorough);
+        self.domain.signals.count_turn(self.state.last_turn);
+        found
     }
 
     /// The application has stopped sending, so nothing is held any longer.
@@ -239,8 +243,8 @@ impl Locked<'_> {
 
     #[inline(never)]
     fn take_senders_turn(&mut self) {
-        self.domain.signals.count_turn();
         self.state.turn(false);
+        self.domain.signals.count_turn(self.state.last_turn);
     }
 }
 
