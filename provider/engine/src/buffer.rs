@@ -94,31 +94,6 @@ impl Buffer {
     }
 }
 
-/// A [`Buffer`] that is kept for a while. Nearly all have one extent, and take little room.
-pub enum Compact {
-    Single(Extent),
-    Several(Box<Buffer>),
-}
-
-impl Compact {
-    #[inline]
-    pub fn new(buffer: &Buffer) -> Self {
-        if buffer.count <= 1 {
-            Self::Single(buffer.extents[0])
-        } else {
-            Self::Several(Box::new(*buffer))
-        }
-    }
-
-    #[inline]
-    pub fn expand(self) -> Buffer {
-        match self {
-            Self::Single(extent) => Buffer::single(extent.address, extent.len),
-            Self::Several(buffer) => *buffer,
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -11,7 +11,6 @@ struct fabric fabric_open(uint64_t caps) {
     if (!hints)
         DIE("out of memory");
     hints->caps = caps;
-    hints->mode = FI_CONTEXT | FI_CONTEXT2;
     hints->ep_attr->type = FI_EP_RDM;
     hints->tx_attr->msg_order = FI_ORDER_SAS;
     hints->rx_attr->msg_order = FI_ORDER_SAS;

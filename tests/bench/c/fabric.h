@@ -44,7 +44,6 @@ struct endpoint {
 
 /* The context of every operation; fabric_poll clears `pending`. */
 struct operation {
-    struct fi_context2 context;
     bool pending;
 };
 

@@ -6,31 +6,33 @@
 
 enum { DEPTH_LIMIT = 10000, BATCH = 64, BATCH_LIMIT = 1 << 14 };
 
+/* Only what waits has a slot and a buffer of its own, to keep this program's cache misses few. */
+enum { PASSING = DEPTH_LIMIT };
 static struct entry {
     uint64_t number; /* grows with each entry queued */
-    char sent[SMALL], received[SMALL];
-} entries[DEPTH_LIMIT];
+    char bytes[SMALL];
+} entries[DEPTH_LIMIT + 1];
 static uint64_t queued;
 
-static void start_send(int tag) {
-    payload_stamp(entries[tag].sent, SMALL, entries[tag].number);
-    link_start_send(2 * tag, entries[tag].sent, SMALL, 0, tag);
+static void start_send(int slot, int tag) {
+    payload_stamp(entries[slot].bytes, SMALL, entries[tag].number);
+    link_start_send(slot, entries[slot].bytes, SMALL, 0, tag);
 }
 
-static void start_receive(int tag) {
-    link_start_receive(2 * tag + 1, entries[tag].received, SMALL, 0, tag);
+static void start_receive(int slot, int tag) {
+    link_start_receive(slot, entries[slot].bytes, SMALL, 0, tag);
 }
 
 static void enqueue(int tag, bool posted) {
     entries[tag].number = ++queued;
-    (posted ? start_receive : start_send)(tag);
+    (posted ? start_receive : start_send)(tag, tag);
 }
 
 static void match(struct work *work, int tag, bool posted) {
-    (posted ? start_send : start_receive)(tag);
-    link_wait(2 * tag + 1);
-    link_wait(2 * tag);
-    payload_check(entries[tag].received, SMALL, entries[tag].number, &work->faults);
+    (posted ? start_send : start_receive)(PASSING, tag);
+    link_wait(PASSING);
+    link_wait(tag);
+    payload_check(entries[posted ? tag : PASSING].bytes, SMALL, entries[tag].number, &work->faults);
 }
 
 static int older_first(const void *left, const void *right) {

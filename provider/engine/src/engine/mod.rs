@@ -10,6 +10,7 @@ mod failure;
 mod handshake;
 mod header;
 mod ingress;
+mod kept;
 mod local;
 mod lone;
 mod multi_receive;
@@ -21,6 +22,7 @@ mod roll_call;
 mod send;
 mod stalls;
 mod transmit;
+mod waiting;
 mod watch;
 
 use std::collections::VecDeque;

@@ -3,8 +3,9 @@
 //! A buffer goes back with the last completion that touches it, never before.
 
 use super::Engine;
-use super::receive::{Receive, Waiting};
-use crate::buffer::{Buffer, Compact, Extent};
+use super::receive::Receive;
+use super::waiting::Waiting;
+use crate::buffer::{Buffer, Extent};
 use crate::completion::{Completion, Context, Operation, Refusal};
 use crate::host::Host;
 use crate::ids::SharedBufferId;
@@ -55,18 +56,12 @@ impl<H: Host> Engine<H> {
                     self.peers[id].work.receives += 1;
                     self.need(id);
                 }
-                self.matcher.queues[0].posted.push(
-                    selector,
-                    Waiting {
-                        buffer: Compact::new(buffer),
-                        context,
-                        shared: Some(shared),
-                        since: None,
-                    },
-                );
+                self.matcher.queues[0]
+                    .posted
+                    .push(selector, Waiting::many(context, shared));
                 break;
             };
-            let len = self.matcher.queues[0].unexpected.get(slot).0.len;
+            let len = self.matcher.queues[0].unexpected.get(slot).message().len;
             if let Some((room, context)) = self.carve(shared, len) {
                 let kept = self.matcher.queues[0].unexpected.remove(slot);
                 self.deliver_kept(kept, &room, context, Some(shared));

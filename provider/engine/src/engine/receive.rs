@@ -5,7 +5,9 @@
 use rustc_hash::FxHashMap;
 
 use super::Engine;
-use crate::buffer::{Buffer, Compact};
+use super::kept::Kept;
+use super::waiting::Waiting;
+use crate::buffer::Buffer;
 use crate::completion::{Completion, Context, Fault, Operation, Refusal};
 use crate::host::Host;
 use crate::ids::{Nanos, PeerId, SharedBufferId};
@@ -40,25 +42,17 @@ pub struct Message {
     pub source: Option<u64>,
 }
 
-pub struct Waiting {
-    pub buffer: Compact,
-    pub context: Context,
-    pub shared: Option<SharedBufferId>,
-    /// When it was posted, until it is reported as stalled.
-    pub since: Option<Nanos>,
-}
-
 #[derive(Default)]
 pub struct Queues {
     pub posted: Posted<Waiting>,
-    pub unexpected: Unexpected<(Message, Vec<u8>)>,
+    pub unexpected: Unexpected<Kept>,
 }
 
 #[derive(Default)]
 pub struct Matcher {
     /// Untagged, and tagged.
     pub queues: [Queues; 2],
-    claimed: FxHashMap<u64, (Message, Vec<u8>)>,
+    claimed: FxHashMap<u64, Kept>,
     /// Posted receives, and those of them that take any source. Multi-receive buffers stand
     /// for ever, and so say nothing of what the application waits for.
     pub receives: usize,
@@ -102,12 +96,7 @@ impl<H: Host> Engine<H> {
             }
         }
         self.matcher.receives += 1;
-        let waiting = Waiting {
-            buffer: Compact::new(buffer),
-            context,
-            shared: None,
-            since: Some(self.now),
-        };
+        let waiting = Waiting::new(buffer, context, self.now);
         self.matcher.queues[usize::from(tagged)]
             .posted
             .push(selector, waiting);
@@ -120,7 +109,7 @@ impl<H: Host> Engine<H> {
         let Some(slot) = unexpected.find(&peek.selector) else {
             return self.miss(peek);
         };
-        let message = unexpected.get(slot).0;
+        let message = unexpected.get(slot).message();
         if peek.discards {
             let kept = unexpected.remove(slot);
             self.discard(kept);
@@ -151,7 +140,7 @@ impl<H: Host> Engine<H> {
             Some(buffer) => self.deliver_kept(kept, buffer, context, None),
             None => {
                 self.completions
-                    .push_back(kept.0.completion(context, Operation::Peek));
+                    .push_back(kept.message().completion(context, Operation::Peek));
                 self.discard(kept);
             }
         }
@@ -164,7 +153,7 @@ impl<H: Host> Engine<H> {
         [true, false].into_iter().any(|tagged| {
             let mut posted = self.matcher.queues[usize::from(tagged)].posted.iter();
             let slot = posted
-                .find(|(_, _, waiting)| waiting.context.token == token)
+                .find(|(_, _, waiting)| waiting.context().token == token)
                 .map(|found| found.0);
             drop(posted);
             slot.map(|slot| self.withdraw(tagged, slot, Fault::Cancelled))
@@ -182,16 +171,10 @@ impl<H: Host> Engine<H> {
             let Some(shared) = self.matcher.queues[usize::from(tagged)]
                 .posted
                 .get_mut(slot)
-                .shared
+                .shared()
             else {
                 let (_, waiting) = self.unpost(tagged, slot);
-                return self.deliver(
-                    message,
-                    payload,
-                    &waiting.buffer.expand(),
-                    waiting.context,
-                    None,
-                );
+                return self.deliver(message, payload, &waiting.buffer(), waiting.context(), None);
             };
             let room = self.carve(shared, message.len);
             if self.is_spent(shared) {
@@ -206,25 +189,22 @@ impl<H: Host> Engine<H> {
             .stats
             .peak_unexpected_bytes
             .max(self.matcher.unexpected_bytes);
-        let kept = (*message, self.pool.copy(payload));
-        self.matcher.queues[usize::from(tagged)].unexpected.push(
-            message.peer,
-            message.envelope.tag,
-            kept,
-        );
+        let kept = Kept::new(message, payload, &mut self.pool);
+        self.matcher.queues[usize::from(tagged)]
+            .unexpected
+            .push(kept);
     }
 
     #[inline]
     pub(super) fn deliver_kept(
         &mut self,
-        kept: (Message, Vec<u8>),
+        kept: Kept,
         buffer: &Buffer,
         context: Context,
         shared: Option<SharedBufferId>,
     ) {
-        let (message, payload) = kept;
-        self.deliver(&message, &payload, buffer, context, shared);
-        self.forget(payload);
+        self.deliver(&kept.message(), kept.payload(), buffer, context, shared);
+        self.forget(kept);
     }
 
     #[inline]
@@ -265,18 +245,19 @@ impl<H: Host> Engine<H> {
         }
     }
 
-    fn discard(&mut self, (message, payload): (Message, Vec<u8>)) {
-        self.consume(message.peer, HEADER_COST + payload.len() as u64);
-        self.forget(payload);
+    fn discard(&mut self, kept: Kept) {
+        let message = kept.message();
+        self.consume(message.peer, HEADER_COST + kept.payload().len() as u64);
+        self.forget(kept);
         if let Some(source) = message.source {
             self.say_done(message.peer, source, false, &[]);
         }
     }
 
     #[inline]
-    fn forget(&mut self, payload: Vec<u8>) {
-        self.matcher.unexpected_bytes -= HEADER_COST + payload.len() as u64;
-        self.pool.give(payload);
+    fn forget(&mut self, kept: Kept) {
+        self.matcher.unexpected_bytes -= HEADER_COST + kept.payload().len() as u64;
+        kept.recycle(&mut self.pool);
     }
 
     /// Gives a peer back the credit of something that is no longer kept.
@@ -347,7 +328,7 @@ impl<H: Host> Engine<H> {
     #[inline]
     fn unpost(&mut self, tagged: bool, slot: Slot) -> (Selector, Waiting) {
         let (selector, waiting) = self.matcher.queues[usize::from(tagged)].posted.remove(slot);
-        let is_plain = usize::from(waiting.shared.is_none());
+        let is_plain = usize::from(waiting.shared().is_none());
         self.matcher.receives -= is_plain;
         match selector.source {
             Some(id) => self.peers[id].work.receives -= 1,
@@ -365,8 +346,8 @@ impl<H: Host> Engine<H> {
             data: None,
         };
         let completion =
-            Completion::new(waiting.context, Operation::Receive, envelope).failed(fault);
-        match waiting.shared {
+            Completion::new(waiting.context(), Operation::Receive, envelope).failed(fault);
+        match waiting.shared() {
             Some(shared) => self.retire(shared, completion),
             None => self.completions.push_back(completion),
         }

@@ -13,7 +13,7 @@ struct Stall {
     victim: Victim,
     /// `None` for any source.
     peer: Option<PeerId>,
-    since: Nanos,
+    age: Nanos,
 }
 
 impl<H: Host> Engine<H> {
@@ -28,7 +28,7 @@ impl<H: Host> Engine<H> {
                 .peer
                 .map(|id| &self.peers[id].address)
                 .ok_or_else(|| self.known_ranks());
-            let text = notice::stall(&self.me, self.now - stall.since, stall.victim, peer);
+            let text = notice::stall(&self.me, stall.age, stall.victim, peer);
             self.notify(Severity::Alert, text);
         }
         if let Some(more @ 1..) = stalls.len().checked_sub(MAX_STALL_LINES) {
@@ -41,29 +41,33 @@ impl<H: Host> Engine<H> {
     }
 
     fn take_stalls(&mut self, patience: Nanos) -> Vec<Stall> {
-        let is_late =
-            |since: Option<Nanos>| since.is_some_and(|since| self.now >= since + patience);
+        let (now, is_late) = (self.now, |age: &Nanos| *age >= patience);
         let mut stalls = Vec::new();
-        let mut note = |since: &mut Option<Nanos>, operation, tag, peer| {
-            let victim = Victim { operation, tag };
-            stalls.extend(since.take().map(|since| Stall {
-                victim,
+        let mut note = |age, operation, tag, peer| {
+            stalls.push(Stall {
+                victim: Victim { operation, tag },
                 peer,
-                since,
-            }));
+                age,
+            });
         };
         for queues in &mut self.matcher.queues {
-            let late = queues.posted.iter().filter(|found| is_late(found.2.since));
-            let late: Vec<_> = late.map(|(slot, selector, _)| (slot, *selector)).collect();
-            for (slot, selector) in late {
-                let since = &mut queues.posted.get_mut(slot).since;
-                note(since, Operation::Receive, selector.tag, selector.source);
+            let late = queues
+                .posted
+                .iter()
+                .filter_map(|(slot, selector, waiting)| {
+                    Some((slot, *selector, waiting.age(now).filter(is_late)?))
+                });
+            for (slot, selector, age) in late.collect::<Vec<_>>() {
+                queues.posted.get_mut(slot).mark_reported();
+                note(age, Operation::Receive, selector.tag, selector.source);
             }
         }
         for op in self.ops.values_mut() {
-            if op.completion.operation == Operation::Send && is_late(op.since) {
+            let age = op.since.map(|since| now - since).filter(is_late);
+            if let (Operation::Send, Some(age)) = (op.completion.operation, age) {
+                op.since = None;
                 note(
-                    &mut op.since,
+                    age,
                     Operation::Send,
                     op.completion.envelope.tag,
                     Some(op.peer),

@@ -3,6 +3,7 @@
 use std::hash::BuildHasher;
 
 use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
 use rustc_hash::FxBuildHasher;
 
 use super::Key;
@@ -25,6 +26,8 @@ fn some(slot: Slot) -> Option<Slot> {
     (slot != NONE).then_some(slot)
 }
 
+/// When thousands wait, each cache line that a match touches is a miss. This is one.
+#[repr(align(64))]
 struct Node<T> {
     /// Grows with each push, so it tells which of two entries is older.
     serial: u64,
@@ -58,6 +61,7 @@ impl<T> Default for Queue<T> {
 impl<T> Queue<T> {
     #[inline]
     pub fn push(&mut self, value: T) {
+        const { assert!(size_of::<Node<T>>() == 64) };
         let slot = self.free.pop().unwrap_or_else(|| {
             self.nodes.push(Node {
                 serial: 0,
@@ -153,16 +157,23 @@ impl<T> Queue<T> {
 /// a table of a few bytes for each stays in the cache when thousands wait.
 #[derive(Default)]
 pub struct Chains {
-    /// The hash of each key, and its first slot.
-    firsts: HashTable<(u32, Slot)>,
-    /// Rings, so that the last of a key is before its first.
+    heads: HashTable<Head>,
+    /// Rings, so that the last of a key is before its first. A key with one slot uses none.
     links: Vec<Link>,
     /// Entries from this serial on are not chained yet.
     pub covers: u64,
 }
 
+struct Head {
+    /// The key's, with [`IS_RING`] in place of one bit.
+    hash: u32,
+    first: Slot,
+}
+
+const IS_RING: u32 = 1 << 24;
+
 fn hash(key: &Key) -> u32 {
-    FxBuildHasher.hash_one(key) as u32
+    FxBuildHasher.hash_one(key) as u32 & !IS_RING
 }
 
 /// The table reads both ends of a hash.
@@ -170,57 +181,70 @@ fn widen(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
 }
 
+impl Head {
+    fn hash(&self) -> u32 {
+        self.hash & !IS_RING
+    }
+}
+
 impl Chains {
     #[inline]
     pub fn first(&self, key: &Key, key_of: impl Fn(Slot) -> Key) -> Option<Slot> {
         let hash = hash(key);
-        self.firsts
-            .find(widen(hash), |first| {
-                first.0 == hash && key_of(first.1) == *key
-            })
-            .map(|first| first.1)
+        let is_it = |head: &Head| head.hash() == hash && key_of(head.first) == *key;
+        self.heads.find(widen(hash), is_it).map(|head| head.first)
     }
 
     #[inline]
     pub fn push(&mut self, slot: Slot, key_of: impl Fn(Slot) -> Key) {
-        if self.links.len() <= slot as usize {
-            self.links.resize(slot as usize + 1, UNLINKED);
-        }
         let key = key_of(slot);
-        self.links[slot as usize] = match self.first(&key, key_of) {
-            Some(first) => {
-                let last = std::mem::replace(&mut self.links[first as usize].before, slot);
-                self.links[last as usize].after = slot;
-                Link {
-                    before: last,
-                    after: first,
-                }
+        let hash = hash(&key);
+        let is_it = |head: &Head| head.hash() == hash && key_of(head.first) == key;
+        let head = match self
+            .heads
+            .entry(widen(hash), is_it, |head| widen(head.hash()))
+        {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                entry.insert(Head { hash, first: slot });
+                return;
             }
-            None => {
-                self.firsts
-                    .insert_unique(widen(hash(&key)), (hash(&key), slot), |first| {
-                        widen(first.0)
-                    });
-                Link {
-                    before: slot,
-                    after: slot,
-                }
-            }
+        };
+        let first = head.first;
+        if self.links.len() <= slot.max(first) as usize {
+            self.links.resize(slot.max(first) as usize + 1, UNLINKED);
+        }
+        let last = if head.hash & IS_RING == 0 {
+            first
+        } else {
+            self.links[first as usize].before
+        };
+        head.hash |= IS_RING;
+        self.links[first as usize].before = slot;
+        self.links[last as usize].after = slot;
+        self.links[slot as usize] = Link {
+            before: last,
+            after: first,
         };
     }
 
     #[inline]
     pub fn remove(&mut self, key: &Key, slot: Slot) {
+        let found = self
+            .heads
+            .find_entry(widen(hash(key)), |head| head.first == slot);
+        match found {
+            Ok(entry)
+                if entry.get().hash & IS_RING == 0 || self.links[slot as usize].after == slot =>
+            {
+                entry.remove();
+                return;
+            }
+            Ok(mut entry) => entry.get_mut().first = self.links[slot as usize].after,
+            Err(_) => {}
+        }
         let Link { before, after } = self.links[slot as usize];
         self.links[before as usize].after = after;
         self.links[after as usize].before = before;
-        match self
-            .firsts
-            .find_entry(widen(hash(key)), |first| first.1 == slot)
-        {
-            Ok(entry) if after == slot => _ = entry.remove(),
-            Ok(mut entry) => entry.get_mut().1 = after,
-            Err(_) => {}
-        }
     }
 }

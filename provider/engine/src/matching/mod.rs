@@ -11,7 +11,7 @@ mod unexpected;
 
 pub use chains::Slot;
 pub use posted::Posted;
-pub use unexpected::Unexpected;
+pub use unexpected::{Arrived, Unexpected};
 
 use crate::ids::PeerId;
 

@@ -7,8 +7,13 @@ use crate::ids::PeerId;
 /// Each index costs memory for every message. Further classes of receive take turns.
 const MAX_INDEXES: usize = 6;
 
+pub trait Arrived {
+    /// Its source and tag.
+    fn marks(&self) -> (PeerId, u64);
+}
+
 pub struct Unexpected<T> {
-    queue: Queue<(PeerId, u64, T)>,
+    queue: Queue<T>,
     /// One for each class of receive that has asked lately, the latest first.
     indexes: Vec<(Class, Chains)>,
 }
@@ -22,17 +27,17 @@ impl<T> Default for Unexpected<T> {
     }
 }
 
-impl<T> Unexpected<T> {
+impl<T: Arrived> Unexpected<T> {
     #[inline]
-    pub fn push(&mut self, source: PeerId, tag: u64, message: T) {
-        self.queue.push((source, tag, message));
+    pub fn push(&mut self, message: T) {
+        self.queue.push(message);
     }
 
     /// The oldest message that the selector takes.
     #[inline]
     pub fn find(&mut self, selector: &Selector) -> Option<Slot> {
         let oldest = self.queue.first()?;
-        let (source, tag, _) = *self.queue.get(oldest);
+        let (source, tag) = self.queue.get(oldest).marks();
         if selector.takes(source, tag) {
             Some(oldest)
         } else {
@@ -56,7 +61,7 @@ impl<T> Unexpected<T> {
         }
         let (class, chains) = &mut self.indexes[0];
         let key_of = |slot| {
-            let (source, tag, _) = *self.queue.get(slot);
+            let (source, tag) = self.queue.get(slot).marks();
             class.key(source, tag)
         };
         self.queue
@@ -68,13 +73,14 @@ impl<T> Unexpected<T> {
 
     #[inline]
     pub fn get(&self, slot: Slot) -> &T {
-        &self.queue.get(slot).2
+        self.queue.get(slot)
     }
 
     #[inline]
     pub fn remove(&mut self, slot: Slot) -> T {
         let serial = self.queue.serial(slot);
-        let (source, tag, message) = self.queue.remove(slot);
+        let message = self.queue.remove(slot);
+        let (source, tag) = message.marks();
         for (class, chains) in self
             .indexes
             .iter_mut()
