@@ -2,6 +2,7 @@
 target can be measured alone."""
 
 import math
+import operator
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -66,17 +67,23 @@ def best(bed: str, work: str, stacks: Sequence[str], metric: str = "mbit") -> Fo
     return Formula(frozenset((bed, work, stack) for stack in stacks), compute)
 
 
-def paired(bed: str, work: str, stacks: Sequence[str], metric: str) -> Formula:
-    """plait over the best of those stacks: the median ratio of samples taken side by side."""
-    own = bed, work, "plait"
-    others = best(bed, work, stacks, metric)
+def paired(
+    bed: str,
+    work: str,
+    stacks: Sequence[str],
+    metric: str = "mbit",
+    plait: str = "plait",
+    compare: Callable[[float, float], float] = operator.truediv,
+) -> Formula:
+    """plait against the best of those stacks: the median over samples taken side by side."""
+    own, others = (bed, work, plait), best(bed, work, stacks, metric)
 
     def compute(results: Results) -> float:
         others.compute(results)
         other = results.best(bed, work, stacks, metric)
         assert other is not None
-        pairs = zip(_cell(results, own).values(metric), other.values(metric), strict=False)
-        return statistics.median(mine / theirs for mine, theirs in pairs)
+        mine, theirs = _cell(results, own).values(metric), other.values(metric)
+        return statistics.median(map(compare, mine, theirs))
 
     return Formula(others.needs | {own}, compute)
 

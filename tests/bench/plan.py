@@ -60,6 +60,10 @@ def _one_sided(*peers: str) -> list[Work]:
     ]
 
 
+def _repeated(repeats: int, each: Sequence[Work]) -> list[Work]:
+    return [replace(work, repeats=repeats) for work in each]
+
+
 def _latency(stacks: Sequence[str]) -> Work:
     return Work("latency-8", works.latency, stacks, repeats=6)
 
@@ -151,7 +155,10 @@ BEDS = (
         "unshaped",
         "four unshaped rails: the CPU's ceiling",
         rails(4),
-        _main_streams((*_EQUAL, "tcp-r0")),
+        [
+            *_repeated(4, _streams([4 * MIB], (*_EQUAL, "tcp-r0"))),
+            *_streams([64 * KIB, 8 * KIB], (*_EQUAL, "tcp-r0")),
+        ],
     ),
     BedPlan(
         "node",
@@ -159,9 +166,9 @@ BEDS = (
         rails([1000] * 4),
         [
             _latency(_NODE),
-            *_streams([4 * MIB], _NODE),
-            Work("pingpong-8", clients.pingpong(8), ("plait-direct", "shm")),
-            Work("pingpong-4m", clients.pingpong(4 * MIB), ("plait-direct", "shm")),
+            *_repeated(4, _streams([4 * MIB], _NODE)),
+            Work("pingpong-8", clients.pingpong(8), ("plait-direct", "shm"), repeats=3),
+            Work("pingpong-4m", clients.pingpong(4 * MIB), ("plait-direct", "shm"), repeats=3),
             Work("match-posted", works.match("posted"), ("plait-direct", *_NODE)),
             Work("match-unexpected", works.match("unexpected"), ("plait-direct", *_NODE)),
         ],
@@ -203,6 +210,6 @@ BEDS = (
         "slow-fast",
         "a rail of 25 Mbit/s, listed first, and one of 2000",
         rails([25, 2000]),
-        [*_streams(MAIN_SIZES, _FAST_RAIL, 0.08), _latency(_FAST_RAIL)],
+        [*_repeated(2, _streams(MAIN_SIZES, _FAST_RAIL, 0.08)), _latency(_FAST_RAIL)],
     ),
 )

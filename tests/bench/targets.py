@@ -1,4 +1,4 @@
-"""The targets, and whether a run met them. Each figure compares medians of one bed."""
+"""The targets, and whether a run met them. Each figure compares stacks on one bed."""
 
 # ruff: noqa: RUF001 (the multiplication signs are meant)
 
@@ -83,8 +83,8 @@ def _bandwidth() -> Iterator[Target]:
     work, share = "4 MiB, one at a time, unequal", _of_sum("unequal", "single-4m", "stream-4m")
     yield Target("unequal-single", work, share, _SUM, "≥", 0.8, 0.95)
     work, where = "4 MiB stream, unshaped rails", ("unshaped", "stream-4m")
-    yield Target("unshaped", work, _of_best(*where, BARE), _RAIL, "≥", 0.9)
-    yield Target("unshaped-peers", work, _of_best(*where, PEERS), _PEER, "≥", None, 1)
+    yield Target("unshaped", work, paired(*where, BARE), _RAIL, "≥", 0.9)
+    yield Target("unshaped-peers", work, paired(*where, PEERS), _PEER, "≥", None, 1)
 
 
 def _small_messages() -> Iterator[Target]:
@@ -99,15 +99,14 @@ def _small_messages() -> Iterator[Target]:
 
 def _within_a_node() -> Iterator[Target]:
     work = "8 B latency within a node"
-    both = [median("node", "pingpong-8", stack, "us") for stack in (_DIRECT, "shm")]
-    excess = combined(lambda us: (us[0] - us[1]) * 1e3, both)
+    excess = paired("node", "pingpong-8", ["shm"], "us", _DIRECT, lambda a, b: (a - b) * 1e3)
     yield Target("node-latency", work, excess, "ns over bare shm", "≤", 150)
     of_ob1 = paired("node", "latency-8", ["ob1"], "us")
     yield Target("node-latency-ob1", work, of_ob1, "× ob1", "≤", None, 1.5)
     work = "4 MiB within a node"
-    of_shm = median("node", "pingpong-4m", _DIRECT) / median("node", "pingpong-4m", "shm")
+    of_shm = paired("node", "pingpong-4m", ["shm"], plait=_DIRECT)
     yield Target("node-4m", work, of_shm, "× bare shm", "≥", 0.9)
-    yield Target("node-4m-peers", work, _of_best("node", "stream-4m", PEERS), _PEER, "≥", None, 1)
+    yield Target("node-4m-peers", work, paired("node", "stream-4m", PEERS), _PEER, "≥", None, 1)
 
 
 def _scale() -> Iterator[Target]:
