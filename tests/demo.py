@@ -17,7 +17,7 @@ Run = Callable[[str, Sequence[object], dict[str, object]], Result]
 
 def on_bed(bed: Bed) -> Run:
     def run(program: str, arguments: Sequence[object], settings: dict[str, object]) -> Result:
-        job = start(bed, program, *arguments, stack=OMPI4, ranks=1, bound=120, **settings)
+        job = start(bed, program, *arguments, stack=OMPI4, ranks=1, bound=120, env={}, **settings)
         return job.wait()
 
     return run

@@ -56,17 +56,18 @@ def _stream_through(
     event: Callable[[], None],
     later: Callable[[], None] = lambda: None,
 ) -> Timeline:
-    """Streams for `seconds` past the event. Time 0 is when the event's command returned."""
+    """Streams for `seconds` past the event. Time 0 is when the event's command began."""
     count = trial.in_flight(size)
     trial.job.ask("timeline", size, count, _LEAD_SECONDS + seconds)
     time.sleep(_LEAD_SECONDS)
-    event()
     zero = time.monotonic()
+    event()
+    took = time.monotonic() - zero
     later()
     reply = trial.answer(seconds + 1, size * count)
     arrivals = [moment - zero for moment in reply["arrivals"]]
     due = arrivals[0] + _LEAD_SECONDS + seconds
-    if due < seconds / 4:
+    if due - took < seconds / 4:
         raise Failure("the machine is too busy: the fault came as the stream ended")
     return Timeline(size, arrivals, time.monotonic() - zero if reply.get("stuck") else due)
 
@@ -87,8 +88,7 @@ def slowdown(trial: Trial) -> Sample:
     with _mended_after(trial, keep_job=not learns) as rail:
 
         def slow_down() -> None:
-            # The sender comes last, so that time 0 is when its data slows.
-            for node in reversed(trial.bed.nodes):
+            for node in trial.bed.nodes:
                 node.shape(rail, _speed(trial) / SLOWDOWN)
 
         line = _stream_through(trial, MIB, seconds, slow_down)
@@ -100,8 +100,7 @@ def cut(how: Fault, size: int) -> Measure:
     def measure(trial: Trial) -> Sample:
         with _mended_after(trial) as rail:
             line = _stream_through(trial, size, 0.6, lambda: trial.bed.cut(rail, how=how))
-        # The cut took hold somewhere within its command, so look from well before time 0.
-        pause = line.longest_pause(-_LEAD_SECONDS / 2)
+        pause = line.longest_pause(0)
         return {"pause_ms": pause * 1e3, "after_mbit": line.mbit(line.end / 2, line.end)}
 
     return measure
@@ -116,4 +115,4 @@ def outage(trial: Trial) -> Sample:
             trial.bed.restore(rail)
 
         line = _stream_through(trial, MIB, 2.2, lambda: trial.bed.cut(rail), restore)
-    return {"pause_ms": line.longest_pause(-_LEAD_SECONDS / 2) * 1e3, "curve": line.curve()}
+    return {"pause_ms": line.longest_pause(0) * 1e3, "curve": line.curve()}
