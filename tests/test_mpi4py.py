@@ -20,6 +20,11 @@ QUICK_MESSAGES = [
 ]
 # These fail over any provider under Open MPI 4.1, and it takes two more jobs to show that of each.
 FAILING_ANYWAY = ["^*Cancel", "^*.testManyISendAndRecv"]
+# And these hang, as it never ends a synchronous send that MPI_Mrecv takes.
+HANGING_ANYWAY = [
+    f"^test_util_pkl5.*.test{name}"
+    for name in ("*SSend*", "*Probe", "TestAll", "WaitAll", "BigMPI")
+]
 WINDOWS = ["test_rma*", "test_win.*"]
 QUICK_WINDOWS = [
     f"test_rma.*World.test{name}"
@@ -81,7 +86,8 @@ def test_some_message_tests_pass(compare, stack, layout):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("stack", STACKS, ids=str)
 def test_all_message_tests_pass(compare, stack, layout, group):
-    stats = compare(stack, layout, MESSAGES[group], over_libfabric())
+    patterns = MESSAGES[group] + (HANGING_ANYWAY if stack == OMPI4 else [])
+    stats = compare(stack, layout, patterns, over_libfabric())
     assert total(stats, "sends") > 0 and total(stats, "receives") > 0
 
 

@@ -16,7 +16,7 @@ from bed.launch import Transport
 
 _RANK = Path(__file__).with_name("rank.py")
 # A test that takes longer counts as hung.
-_SECONDS_EACH = 120
+_SECONDS_EACH = 60
 
 
 def fetch_tests(stack: Stack, folder: Path) -> Path:
