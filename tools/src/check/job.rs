@@ -82,6 +82,9 @@ impl Job {
                         .collect::<Vec<_>>(),
                 );
                 hosts.truncate(MOST_ADDRESSES);
+                if hosts.is_empty() {
+                    bail!("{name} has only loopback for the other ranks to dial; use --hosts");
+                }
                 broadcast(Some(&coordinator.invitation(hosts)?), &options)?;
                 coordinator
             }

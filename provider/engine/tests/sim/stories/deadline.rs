@@ -271,7 +271,9 @@ fn a_close_before_the_first_answer_ends_when_the_peer_comes_by_rail() {
         blind_node: Some(0),
         ..Setup::default()
     });
+    world.pause(0, 10 * MILLIS);
     world.send(1, 0, 0, 8);
+    world.run_for(MILLIS);
     world.close(1);
     world.receive(0, 1, 0, 8);
     world.run_for(2 * SECONDS);

@@ -104,21 +104,25 @@ fn a_backlog_of_grants_from_earlier_openings_is_not_held_against_the_peer() {
     world.run_for(20 * SECONDS);
     assert!(world.stats(1).rails[0].reopens > 5);
 
+    // So that they are taken in all at once.
+    world.pause(0, 2 * SECONDS);
     world.set_wire([1, 0, 0], Condition::Clear, 0);
-    world.finish(SECONDS);
+    world.finish(5 * SECONDS);
 }
 
 #[test]
 fn a_path_that_loses_chunks_rests_although_it_shares_the_rail_that_is_reopened() {
     for faulty in 0..2 {
-        let mut world = connected(Setup {
+        let mut world = World::new(Setup {
             missing_rails: 1,
             has_one_subnet: true,
+            copied_chunks: 1.0,
             eager_limit: KIB,
             ..Setup::default()
         });
         world.set_wire([0, 1, faulty], Condition::DropsAbove(1500), 0);
         world.wire(0, 1, 1 - faulty).latency *= 4;
+        world.wire(1, 0, 1 - faulty).latency *= 4;
         world.transfer(0, 1, 2 * KIB);
         world.finish(10 * SECONDS);
     }
