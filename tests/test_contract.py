@@ -62,7 +62,9 @@ def run(make_bed, tmp_path):
         for pair in itertools.product(PATHS, LIBFABRICS)
     ],
 )
-def test_the_contract_holds(run, path, libfabric, topic):
+def test_the_contract_holds(run, path, libfabric, topic, request):
+    if (path, libfabric, topic) == ("rxm", "libfabric2", "objects"):
+        request.applymarker(pytest.mark.xfail(reason="ofi_rxm leaks when closed in mid-transfer"))
     run(path, topic, stack=LIBFABRICS[libfabric])
 
 

@@ -22,6 +22,7 @@ fn main() {
 
 fn exchange(bencher: Bencher, link: Link, count: usize, len: usize) {
     let mut cluster = Cluster::new(2, link);
+    cluster.stock_up();
     let bencher = bencher.counter(ItemsCount::new(count));
     bencher.bench_local(|| cluster.exchange(count, len, true));
 }

@@ -95,7 +95,7 @@ impl<H: Host> Engine<H> {
                 Some(context) if send.level == Level::Copied && is_met => {
                     self.completions.push_back(completion(context))
                 }
-                Some(context) => self.await_delivery(id, completion(context)),
+                Some(context) => self.await_answer(id, send.level, completion(context)),
                 None => {}
             }
         } else {
@@ -148,10 +148,16 @@ impl<H: Host> Engine<H> {
         );
     }
 
-    fn await_delivery(&mut self, id: PeerId, completion: Completion) {
+    /// For a send that needs only to be copied, any answer will do.
+    fn await_answer(&mut self, id: PeerId, level: Level, completion: Completion) {
         let peer = &mut self.peers[id];
-        peer.awaiting
-            .push_back((peer.outbox(Lane::Data).end(), completion));
+        let outbox = peer.outbox(Lane::Data);
+        let until = if level == Level::Copied {
+            outbox.acked()
+        } else {
+            outbox.end()
+        };
+        peer.awaiting.push_back((until, completion));
         if peer.link == Link::Local {
             peer.local.owes_question = true;
             self.mark_ready(id);

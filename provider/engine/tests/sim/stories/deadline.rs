@@ -91,7 +91,7 @@ fn a_peer_that_never_answers_fails_the_first_send() {
 }
 
 #[test]
-fn a_first_send_is_taken_at_once_and_completes_when_the_peer_has_it() {
+fn a_first_send_is_taken_at_once_and_completes_when_the_peer_answers() {
     for setup in by_rail_and_by_ring() {
         let mut world = World::new(setup);
         world.pause(1, SECONDS);
