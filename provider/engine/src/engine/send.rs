@@ -18,7 +18,7 @@ use crate::wire::frame::{Envelope, Frame, encode_extents};
 const RUN_GAP: Nanos = 10 * MICROS;
 /// Sends of a run that leave one by one, and the length from which a run counts as long.
 const LONE_SENDS: u32 = 2;
-const LONG_RUN: u32 = 8;
+pub const LONG_RUN: u32 = 8;
 /// What may queue behind a full ring.
 const LOCAL_BACKLOG: usize = 256 << 10;
 

@@ -4,10 +4,11 @@ use plait_policies::{Flow, Load};
 
 use super::Engine;
 use super::header::Stub;
+use super::send::LONG_RUN;
 use crate::host::{Host, RailRefusal, Route};
 use crate::ids::{PathToken, PeerId, Seq};
 use crate::lane::{Cut, Lane};
-use crate::limits::MAX_BODY;
+use crate::limits::{MAX_BODY, MAX_EAGER};
 use crate::path::Direction;
 use crate::wire::packet::{Header, Kind};
 
@@ -88,8 +89,15 @@ impl<H: Host> Engine<H> {
             }
             let (seq, credit) = (outbox.sent(), peer.spending.available());
             let (least, tag) = outbox.outline(seq);
+            // More of a long burst is coming. Sharing out only this much would cut it small.
+            let is_stream = peer.burst.sends >= LONG_RUN && outbox.unsent() >= MAX_EAGER / 2;
+            let coming = if is_stream {
+                MAX_BODY * peer.paths.order().len()
+            } else {
+                0
+            };
             let Some(place) = self
-                .place_frames(id, lane, tag, least, outbox.unsent())
+                .place_frames(id, lane, tag, least, outbox.unsent().max(coming))
                 .filter(|place| place.has_room)
             else {
                 return false;
