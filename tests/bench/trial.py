@@ -24,9 +24,9 @@ class Trial:
         self._time_scale = time_scale
         self._job: Job | None = None
         nics = self.bed.nodes[0].nics.values()
-        self._speeds = [
-            nic.mbit or _UNSHAPED_MBIT for nic in nics if setup.stack.rail in (None, nic.name)
-        ]
+        # One unshaped rail is as fast as four, so there all stacks get the same window.
+        used = [nic for nic in nics if not nic.mbit or setup.stack.rail in (None, nic.name)]
+        self._speeds = [nic.mbit or _UNSHAPED_MBIT for nic in used]
 
     @property
     def job(self) -> Job:
