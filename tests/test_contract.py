@@ -24,7 +24,6 @@ PATHS = {
 }
 QUICK = {
     ("shm", "libfabric1"),
-    ("shm-two-copies", "libfabric2"),
     ("rails", "libfabric1"),
     ("round-robin", "libfabric2"),
 }
@@ -66,6 +65,10 @@ def test_the_contract_holds(run, path, libfabric, topic, request):
     if (path, libfabric, topic) == ("rxm", "libfabric2", "objects"):
         request.applymarker(pytest.mark.xfail(reason="ofi_rxm leaks when closed in mid-transfer"))
     run(path, topic, stack=LIBFABRICS[libfabric])
+
+
+def test_large_messages_go_through_the_ring_without_single_copy(run):
+    run("shm-two-copies", "forms", "rma", stack=OMPI5)
 
 
 @pytest.mark.parametrize(("path", "libfabric"), [("shm", "libfabric1"), ("rails", "libfabric2")])

@@ -8,8 +8,14 @@ from bed.programs import KIB, MIB, POLICIES, Stream, flow, misplaced, shares, st
 UNEQUAL = [400, 200, 100, 20]
 
 
-@pytest.mark.parametrize("policy", POLICIES)
-@pytest.mark.parametrize("stack", [OMPI4, OMPI5, MPICH], ids=str)
+@pytest.mark.parametrize(
+    ("stack", "policy"),
+    [
+        *((stack, policy) for stack in (OMPI4, OMPI5) for policy in POLICIES),
+        *(pytest.param(MPICH, policy, marks=pytest.mark.long) for policy in POLICIES),
+    ],
+    ids=str,
+)
 def test_a_million_values_arrive_in_order(make_bed, stack, policy):
     job = start(make_bed(rails(4)), "order", stack=stack, policy=policy)
     assert misplaced(job.wait().check()) == (0, 1_048_576)
