@@ -218,7 +218,7 @@ fn run(domain: &Domain) {
             (last_change, watch) = (signals.last_turn.load(Relaxed).max(1), None);
         }
         tick = if now < last_change + SPINNING {
-            LAZY_TICK.min(tick + MILLIS)
+            LAZY_TICK.min(2 * tick)
         } else {
             TICK
         };
