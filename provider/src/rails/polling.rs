@@ -70,6 +70,12 @@ impl Rail {
             .is_some_and(|port| now < self.hot_until || port.outstanding > 0)
     }
 
+    /// Whether it is polled at every turn.
+    #[inline]
+    fn is_warm(&self, now: Nanos) -> bool {
+        self.is_busy(now) || !self.plan.is_tcp && self.has_routes()
+    }
+
     fn has_routes(&self) -> bool {
         self.port.as_ref().is_some_and(Port::has_routes)
     }
@@ -103,9 +109,8 @@ impl Poller {
         self.has_busy_rail = false;
         for index in 0..engine.host().rails.len() {
             let rail = &engine.host().rails[index];
-            let is_busy = rail.is_busy(now);
-            self.has_busy_rail |= is_busy;
-            if is_busy || is_thorough || !rail.plan.is_tcp && rail.has_routes() {
+            self.has_busy_rail |= rail.is_busy(now);
+            if is_thorough || rail.is_warm(now) {
                 found |= self.poll_port(engine, Place::data(index));
             }
         }
@@ -127,10 +132,7 @@ impl Poller {
             } else {
                 0
             };
-            if rails
-                .get(self.cold_turn)
-                .is_some_and(|rail| rail.plan.is_tcp && rail.has_routes())
-            {
+            if rails.get(self.cold_turn).is_some_and(Rail::has_routes) {
                 found |= self.poll_cold(engine, self.cold_turn, now);
             }
         }
@@ -138,7 +140,7 @@ impl Poller {
     }
 
     fn poll_cold(&mut self, engine: &mut Engine<Transport>, index: usize, now: Nanos) -> bool {
-        !engine.host().rails[index].is_busy(now) && self.poll_port(engine, Place::data(index))
+        !engine.host().rails[index].is_warm(now) && self.poll_port(engine, Place::data(index))
     }
 
     fn poll_contacts(&mut self, engine: &mut Engine<Transport>) -> bool {

@@ -5,6 +5,13 @@ use plait_engine::{Cause, MILLIS, NEVER, SECONDS, Severity};
 use super::{KIB, MIB, by_rail_and_by_ring, connected};
 use crate::world::{Condition, Life, Place, Setup, Task, World};
 
+const FROM_ANY: Task = Task::Receive {
+    from: None,
+    tag: Some(7),
+    ignore: 0,
+    len: 8,
+};
+
 fn impatient(setup: Setup) -> Setup {
     Setup {
         timeout: Some(3 * SECONDS),
@@ -172,13 +179,7 @@ fn a_stalled_receive_is_reported_once_and_does_not_fail() {
         stall_warn: Some(60 * SECONDS),
         ..Setup::default()
     });
-    let from_any = Task::Receive {
-        from: None,
-        tag: Some(7),
-        ignore: 0,
-        len: 8,
-    };
-    world.post(2, from_any);
+    world.post(2, FROM_ANY);
     world.receive(2, 4, 8, 8);
 
     world.run_for(59 * SECONDS);
@@ -224,13 +225,7 @@ fn a_receive_from_any_source_names_a_dead_peer_and_waits_on_for_a_live_one() {
             per_machine,
             ..Setup::default()
         }));
-        let from_any = Task::Receive {
-            from: None,
-            tag: Some(7),
-            ignore: 0,
-            len: 8,
-        };
-        let receive = world.post(0, from_any);
+        let receive = world.post(0, FROM_ANY);
         world.run_for(20 * SECONDS);
         assert!(world.notices(0, Severity::Alert).is_empty());
 
