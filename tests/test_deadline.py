@@ -93,10 +93,8 @@ def test_a_process_that_is_descheduled_for_a_while_causes_no_failure(make_bed):
     stream = Stream(make_bed(rails([300] * 4)), flow(), flow(source=1, to=0), timeout=5)
     for rank in (0, 1):
         stream.goes_on()
-        pid = stream.job.rank_pid(rank)
-        os.kill(pid, signal.SIGSTOP)
-        time.sleep(1)
-        os.kill(pid, signal.SIGCONT)
+        with stream.job.stopped(rank):
+            time.sleep(1)
     stream.goes_on()
     stream.finish()
 

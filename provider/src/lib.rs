@@ -5,6 +5,7 @@ mod abi;
 mod clock;
 mod descriptors;
 mod domain;
+mod failure;
 mod limits;
 mod log;
 mod memory;

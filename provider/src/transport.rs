@@ -12,7 +12,7 @@ use crate::domain::{Addresses, Regions};
 use crate::rails::knock::Knocks;
 use crate::rails::{Port, Rail, refusal};
 use crate::shm::SharedMemory;
-use crate::{clock, descriptors, log, memory};
+use crate::{clock, descriptors, failure, log, memory};
 
 pub struct Transport {
     pub shm: SharedMemory,
@@ -38,6 +38,10 @@ impl Host for Transport {
 
     fn notify(&mut self, Notice { severity, text }: Notice) {
         match severity {
+            Severity::Fatal => {
+                log::alert(text);
+                failure::end_process();
+            }
             Severity::Alert => {
                 descriptors::tell_of_shortage();
                 log::alert(text);

@@ -73,8 +73,13 @@ class Bed:
             cut = node.link_down if how == "down" else node.drop_incoming
             cut(*(nic for nic in nics if nic in node.nics))
 
+    def lose(self, percent: int, *nics: str) -> None:
+        """Every node drops that share of what arrives on these interfaces, at random."""
+        for node in self.nodes:
+            node.drop_matching(f"numgen random mod 100 < {percent}", *nics)
+
     def restore(self, *nics: str) -> None:
-        """Undoes every kind of cut of these interfaces."""
+        """Undoes every kind of cut or loss on these interfaces."""
         for node in self.nodes:
             present = [nic for nic in nics if nic in node.nics]
             node.link_up(*present)

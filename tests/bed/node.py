@@ -111,6 +111,10 @@ class Node:
         if source is not None:
             addresses = ", ".join(nic.ip for nic in source.nics.values() if nic.address)
             match = f"ip saddr {{ {addresses} }}"
+        self.drop_matching(match, *nics)
+
+    def drop_matching(self, match: str, *nics: str) -> None:
+        """Silently discards what arrives on `nics` and fits an nftables expression."""
         self._filter(nics, "add rule", f"{match} drop")
 
     def refuse_incoming(self, *nics: str) -> None:
@@ -118,7 +122,7 @@ class Node:
         self._filter(nics, "add rule", "meta l4proto tcp reject with tcp reset")
 
     def accept_incoming(self, *nics: str) -> None:
-        """Undoes `drop_incoming` and `refuse_incoming` on `nics`."""
+        """Undoes all dropping and refusing on `nics`."""
         self._filter(nics, "flush chain")
 
     def _filter(self, nics: Sequence[str], verb: str, rule: str = "") -> None:

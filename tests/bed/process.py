@@ -14,7 +14,7 @@ import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -52,6 +52,15 @@ class Result:
             f"exit status {self.returncode} after {self.seconds:.1f} s: {self.command}\n"
             f"--- stdout\n{self.stdout[-8000:]}\n--- stderr\n{self.stderr[-8000:]}"
         )
+
+
+def descriptors(pid: int) -> int:
+    """How many files a process has open."""
+    return len(os.listdir(f"/proc/{pid}/fd"))
+
+
+def resident_bytes(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 
 
 def _contents(file: IO[bytes]) -> str:
@@ -142,6 +151,17 @@ class Process:
     def rank_pid(self, rank: int) -> int:
         """The process of an MPI rank, for signals and /proc."""
         return min(self.pids(f"OMPI_COMM_WORLD_RANK={rank}") or self.pids(f"PMI_RANK={rank}"))
+
+    @contextlib.contextmanager
+    def stopped(self, rank: int) -> Iterator[None]:
+        """Keeps an MPI rank from running."""
+        pid = self.rank_pid(rank)
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
 
     def signal(self, number: int) -> None:
         """Signals the command's process group, as a terminal does on Ctrl-C."""

@@ -8,13 +8,14 @@ import uuid
 from collections.abc import Mapping, Sequence
 
 from .cluster import Bed
-from .launch import mpirun, over_plait
+from .launch import Transport, mpirun, over_plait
 from .node import Node
 from .process import Process, Result
 from .product import MPI_SOURCES
 from .stacks import OMPI4, Stack
 
 KIB, MIB = 1 << 10, 1 << 20
+HOSTS = ("node-a", "node-b", "node-c", "node-d")
 POLICIES = ("adaptive", "round-robin", "sticky", "hashed")
 SMALL_AND_LARGE = (8, 1000, MIB, 0, 20_000, 300_000, 4, 60_000)
 
@@ -129,3 +130,34 @@ class Stream:
         """Ends the flows, and checks that each arrived in full."""
         self._stop.open()
         return self.wait()
+
+
+class Exchange:
+    """A running job of mpi/exchange.c, which describes the `options`."""
+
+    def __init__(
+        self,
+        bed: Bed,
+        transport: Transport | None = None,
+        *,
+        stack: Stack = OMPI4,
+        ranks: int | Sequence[int] = 1,
+        bound: float = 120,
+        **options: int,
+    ) -> None:
+        self._stop = Gate(bed)
+        words = " ".join(f"{name}={value}" for name, value in options.items())
+        command = [stack.compile(MPI_SOURCES / "exchange.c"), self._stop, words]
+        self.job = mpirun(bed, stack, command, transport, ranks=ranks, timeout=bound)
+
+    def batches(self) -> list[float]:
+        """The seconds that each batch has taken so far."""
+        return [float(took) for took in re.findall(r"took ([\d.]+) s", self.job.stdout)]
+
+    def goes_on(self, batches: int = 2, timeout: float = 60) -> None:
+        goal = len(self.batches()) + batches
+        self.job.until(lambda: len(self.batches()) >= goal, "another batch", timeout)
+
+    def finish(self) -> Result:
+        self._stop.open()
+        return self.job.wait().check()

@@ -85,7 +85,7 @@ static void act(const char *step) {
     } else if (!strcmp(verb, "waitall")) {
         wait_all(step);
     } else if (!strcmp(verb, "barrier")) {
-        MPI_Barrier(MPI_COMM_WORLD);
+        report(MPI_Barrier(MPI_COMM_WORLD), step);
     } else if (!strcmp(verb, "sleep")) {
         usleep(option(step, "ms=", 0) * 1000);
     } else if (!strcmp(verb, "await")) {

@@ -29,6 +29,12 @@ pub struct Stats {
     pub deepest_reorder_bytes: u64,
     pub longest_reorder_wait_us: u64,
     pub peak_unexpected_bytes: u64,
+    /// Packets with frames that were sent on rails. Older files lack this and the next.
+    #[serde(default)]
+    pub data_packets: u64,
+    /// Pings, pongs and connect probes that were sent on rails, first hellos not counted.
+    #[serde(default)]
+    pub probes: u64,
     pub failovers: u64,
     pub replays: u64,
     pub rails: Vec<RailStats>,

@@ -34,13 +34,14 @@ impl Traffic {
 pub struct Liveness {
     pub last_reached: Nanos,
     unreached_since: Option<Nanos>,
-    /// It has answered promptly from this time on.
-    pub steady_since: Nanos,
     pub last_needed: Nanos,
     /// When a packet of the data lane last went either way.
     last_used: Nanos,
-    pub next_round: Nanos,
+    /// When the peer was last asked for a pong.
+    last_round: Nanos,
     unanswered_rounds: u32,
+    /// When it last answered after several rounds in vain.
+    resumed: Nanos,
     /// A call that was told to try again, or a wait for any source. An answer clears it.
     pub attempt: Option<Victim>,
     /// The latest probe for a message from this peer.
@@ -51,15 +52,9 @@ pub struct Liveness {
 
 impl Liveness {
     pub fn reached(&mut self, now: Nanos) {
-        if self
-            .unreached_since
-            .take()
-            .is_some_and(|since| now > since + OVERSLEPT)
-        {
-            self.steady_since = now;
-        }
-        if std::mem::take(&mut self.unanswered_rounds) > 2 {
-            self.next_round = now;
+        self.unreached_since = None;
+        if std::mem::take(&mut self.unanswered_rounds) >= 2 {
+            self.resumed = now;
         }
         (self.last_reached, self.attempt) = (now, None);
     }
@@ -71,11 +66,32 @@ impl Liveness {
         is_first
     }
 
-    /// All paths were pinged. Rounds thin out while nothing answers.
     pub fn round_was_sent(&mut self, now: Nanos) {
         self.ask(now);
-        self.next_round = now + ((5 * MILLIS) << (self.unanswered_rounds / 2).min(8));
-        self.unanswered_rounds += 1;
+        self.last_round = now;
+        self.unanswered_rounds = self.unanswered_rounds.saturating_add(1);
+    }
+
+    /// Its first hello has come, which is sign enough for now.
+    pub fn met(&mut self, now: Nanos) {
+        self.last_round = now;
+    }
+
+    pub fn last_round(&self) -> Nanos {
+        self.last_round
+    }
+
+    pub fn unanswered_rounds(&self) -> u32 {
+        self.unanswered_rounds
+    }
+
+    /// Each pause is as long as the doubt has lasted. Answers change nothing of that, but a peer
+    /// that wakes up gets a fresh start.
+    pub fn next_round(&self, doubt_began: Nanos, least: Nanos, longest: Nanos) -> Nanos {
+        let lasted = self
+            .last_round
+            .saturating_sub(doubt_began.max(self.resumed));
+        self.last_round + lasted.min(longest).max(least)
     }
 
     /// Frames of that lane have left or come.

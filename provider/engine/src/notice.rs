@@ -8,6 +8,8 @@ use crate::wire::address::Address;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Severity {
+    /// For stderr. The process must end before the application sees another completion.
+    Fatal,
     /// For stderr, whatever the log level.
     Alert,
     Warning,
@@ -81,6 +83,23 @@ pub fn stall(
         waited / MILLIS,
         victim.tag
     )
+}
+
+pub fn slow_close<'a>(
+    me: &Address,
+    peers: impl ExactSizeIterator<Item = &'a Address>,
+    timeout: Option<Nanos>,
+) -> String {
+    const MOST_NAMES: usize = 8;
+    let more = match peers.len().saturating_sub(MOST_NAMES) {
+        0 => String::new(),
+        more => format!(" and {more} more"),
+    };
+    let names = Vec::from_iter(peers.take(MOST_NAMES).map(Address::to_string)).join(", ");
+    let limit = timeout.map_or("FI_PLAIT_TIMEOUT is off".into(), |timeout| {
+        format!("it gives up after {} ms of silence", timeout / MILLIS)
+    });
+    format!("{me} is closing, and waits for {names}{more} to take its last messages; {limit}")
 }
 
 fn ranges(mut ranks: Vec<u32>) -> String {

@@ -9,10 +9,15 @@ use crate::ids::{MICROS, MILLIS, NEVER, Nanos, OpId, Seq};
 use crate::lane::{Inbox, Lane, Outbox};
 use crate::liveness::Liveness;
 use crate::path::Paths;
+use crate::rtt::PeerRtt;
 use crate::transfer::Range;
 use crate::wire::address::Address;
 
 const ACK_DELAY: Nanos = 250 * MICROS;
+/// So many packets may always be on their way. Fewer may wait longer for their acknowledgement,
+/// since their sender is not held up.
+pub const FEW_PACKETS: usize = 3;
+const LONGEST_ACK_DELAY: Nanos = 100 * MILLIS;
 const ACK_BYTES: usize = 64 << 10;
 const ACK_PACKETS: usize = 64;
 
@@ -76,10 +81,16 @@ impl Default for Acks {
 }
 
 impl Acks {
-    pub fn owe(&mut self, bytes: usize, is_urgent: bool, now: Nanos) {
+    /// `lag` is how long the peer is used to waiting. An answer in that time saves a packet.
+    pub fn owe(&mut self, bytes: usize, is_urgent: bool, lag: Nanos, now: Nanos) {
         (self.bytes, self.packets) = (self.bytes + bytes, self.packets + 1);
         let is_urgent = is_urgent || self.bytes >= ACK_BYTES || self.packets >= ACK_PACKETS;
-        self.due = self.due.min(if is_urgent { now } else { now + ACK_DELAY });
+        let delay = match self.packets {
+            _ if is_urgent => 0,
+            ..FEW_PACKETS => lag.clamp(ACK_DELAY, LONGEST_ACK_DELAY),
+            _ => ACK_DELAY,
+        };
+        self.due = self.due.min(now + delay);
     }
 }
 
@@ -190,8 +201,6 @@ pub struct Peer {
     pub greeting: Option<Greeting>,
     pub failure: Option<Box<Failure>>,
     pub is_ready: bool,
-    pub is_watched: bool,
-    pub wake_at: Nanos,
     pub outboxes: [Outbox; 2],
     pub inboxes: [Inbox; 2],
     pub spending: Spending,
@@ -214,10 +223,15 @@ pub struct Peer {
     pub turns: [u64; 2],
     /// Pings that measure the paths' latency.
     pub survey: Backoff,
+    /// The count of packets sent, at the last of them.
+    pub surveyed_at: u64,
     /// For each lane, a packet that later ones have passed, and since when.
     pub overtaken: [Option<(Seq, Nanos)>; 2],
     pub liveness: Liveness,
-    /// Where the lanes ended when this endpoint began to close.
+    pub rtt: PeerRtt,
+    pub has_pinged: bool,
+    pub has_ponged: bool,
+    /// How far the lanes must be acknowledged before this endpoint closes.
     pub last_words: [Seq; 2],
     pub address: Address,
 }
@@ -229,8 +243,6 @@ impl Peer {
             greeting: None,
             failure: None,
             is_ready: false,
-            is_watched: false,
-            wake_at: NEVER,
             outboxes: Default::default(),
             inboxes: Default::default(),
             spending: Spending::default(),
@@ -248,8 +260,12 @@ impl Peer {
             paths: Paths::default(),
             turns: [0; 2],
             survey: Backoff::default(),
+            surveyed_at: 0,
             overtaken: [None; 2],
             liveness: Liveness::default(),
+            rtt: PeerRtt::default(),
+            has_pinged: false,
+            has_ponged: false,
             last_words: [Seq::FIRST; 2],
             address,
         }
@@ -270,6 +286,22 @@ impl Peer {
         self.greeting.is_some()
             && matches!(self.link, Link::Local | Link::Network)
             && self.failure.is_none()
+    }
+
+    /// Whether a report on a path, brought by `carrier`, may tell of a fault and not of the peer's
+    /// pace. As in Karn's rule for TCP, that makes it no sample.
+    #[inline]
+    pub fn may_be_held_up_by_fault(&self, index: usize, carrier: usize) -> bool {
+        let path = &self.paths[index];
+        if !path.health.is_up() {
+            return path.health.has_worked() || self.paths.any_is_up();
+        }
+        let has_dropped = |outbox: &Outbox| {
+            let oldest = outbox.oldest().and_then(|flight| flight.carrier);
+            oldest.is_some_and(|(on, stamp)| on == index && path.has_passed(stamp))
+        };
+        self.liveness.unanswered_rounds() > 0
+            && (carrier != index || self.outboxes.iter().any(has_dropped))
     }
 
     /// Whether anything would hang if the peer never answered again.

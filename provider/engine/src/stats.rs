@@ -14,6 +14,10 @@ pub struct Stats {
     pub deepest_reorder_bytes: u64,
     pub longest_reorder_wait: Nanos,
     pub peak_unexpected_bytes: u64,
+    /// Sent on rails, with frames of either lane.
+    pub data_packets: u64,
+    /// Pings, pongs and knocks on rails, but for the first hello to each peer and the answer to its own.
+    pub probes: u64,
     pub shared_memory: RailStats,
     pub rails: Vec<RailStats>,
 }

@@ -44,10 +44,9 @@ impl CounterObject {
         let mut value = 0;
         guarded(|| {
             let mut state = self.parent.domain.lock()?;
-            state.take_turn(false);
+            let was_busy = state.take_turn(false);
             value = pick(&mut state.outlets.counters[self.index]);
-            drop(state);
-            self.parent.domain.give_way();
+            state.end_poll(was_busy);
             Ok(())
         });
         value

@@ -184,12 +184,11 @@ unsafe extern "C" fn readfrom(
         // One who collects entries is not waiting yet, and may be in the middle of a burst. The
         // entry of a failed probe does not count: it is a way of waiting.
         let oldest = state.outlets.queues[object.index].entries.front();
-        if count == 0 || oldest.is_none_or(|entry| entry.problem.is_some()) {
-            state.take_turn(false);
-        }
+        let must_turn = count == 0 || oldest.is_none_or(|entry| entry.problem.is_some());
+        let was_busy = must_turn && state.take_turn(false);
         let taken = object.take(&mut state.outlets.queues[object.index], out, count, sources);
-        drop(state);
-        taken.inspect_err(|_| object.parent.domain.give_way())
+        state.end_poll(was_busy || taken.is_ok());
+        taken
     })
 }
 

@@ -9,6 +9,7 @@ use plait_ffi::provider::Provider;
 use plait_ffi::{Error, InfoRef, private, sys};
 
 use super::{fabric, getinfo, guarded};
+use crate::rails::variables;
 use crate::{log, setup};
 
 /// libfabric keeps notes of its own in the struct.
@@ -51,6 +52,10 @@ pub extern "C" fn fi_prov_ini() -> *mut sys::fi_provider {
     };
     guarded(|| {
         log::PROVIDER.get_or_init(|| provider);
+        // libfabric loads plait into programs that will never use it, too.
+        if getinfo::is_asked_for(None) {
+            variables::shrink_tcp_buffers();
+        }
         TABLE
             .iter()
             .try_for_each(|setting| setting.define(provider))

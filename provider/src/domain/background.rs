@@ -17,8 +17,9 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 use plait_engine::{MICROS, MILLIS, Nanos};
-use plait_ffi::{Cq, Error};
+use plait_ffi::Error;
 
+use super::crowding::Starvation;
 use super::{Domain, Endpoint};
 use crate::{clock, log};
 
@@ -156,20 +157,15 @@ impl Watch {
             } else {
                 SHORT_SLEEP
             });
-            let arm = |cq: &Cq, watched_in: &mut u64| {
+            for port in rail.ports() {
                 // SAFETY: the queue owns its descriptors, and outlives these borrows.
-                let files = cq
-                    .fds()
-                    .iter()
-                    .map(|&fd| unsafe { BorrowedFd::borrow_raw(fd) });
-                files.len() > 0 && self.add(files, watched_in) && rail.fabric.trywait(cq).is_ok()
-            };
-            if let Some(lookout) = &mut rail.lookout {
-                can_sleep &= arm(&lookout.cq, &mut lookout.watched_in);
-            }
-            for port in rail.port.iter_mut().chain(&mut rail.contact) {
-                let is_armed = rail.lookout.is_some() || arm(&port.cq, &mut port.watched_in);
-                can_sleep &= is_armed && port.outstanding == 0;
+                let borrow = |&fd| unsafe { BorrowedFd::borrow_raw(fd) };
+                let mut watched_in = port.watched_in;
+                let files = port.wait_queue().fds();
+                can_sleep &= !files.is_empty()
+                    && self.add(files.iter().map(borrow), &mut watched_in)
+                    && port.may_sleep();
+                port.watched_in = watched_in;
             }
         }
         if can_sleep { sleep } else { sleep.min(MILLIS) }
@@ -206,7 +202,7 @@ fn run(domain: &Domain) {
     let signals = &domain.signals;
     let (mut seen, mut last_change) = (signals.turns.load(Relaxed), clock::now());
     let (mut watch, mut watches, mut pause) = (None::<Watch>, 0, TICK);
-    let mut tick = TICK;
+    let (mut tick, mut starvation) = (TICK, Starvation::default());
     while !signals.must_stop.load(SeqCst) {
         if sleep(signals, watch.as_ref(), pause) {
             flush_held(domain);
@@ -216,14 +212,15 @@ fn run(domain: &Domain) {
             (seen, last_change) = (turns, 0);
         } else if std::mem::replace(&mut seen, turns) != turns {
             (last_change, watch) = (signals.last_turn.load(Relaxed).max(1), None);
+            starvation.observe(now);
         }
         tick = if now < last_change + SPINNING {
             LAZY_TICK.min(2 * tick)
         } else {
             TICK
         };
-        pause = tick;
-        if now >= last_change + TICK {
+        pause = tick.max(starvation.patience());
+        if now >= last_change + TICK.max(starvation.patience()) {
             if watch.is_none() {
                 watches += 1;
                 watch = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)

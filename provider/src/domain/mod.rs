@@ -6,6 +6,7 @@
 mod addresses;
 mod background;
 mod closing;
+mod crowding;
 mod endpoint;
 mod opening;
 mod outlets;
@@ -25,6 +26,7 @@ use slab::Slab;
 pub use self::addresses::{Addresses, Name};
 use self::background::Signals;
 pub use self::closing::finish_all;
+use self::crowding::{Spin, Yielder};
 pub use self::endpoint::Endpoint;
 use self::outlets::Outlets;
 pub use self::outlets::{Bell, Counter, Fields, Queue};
@@ -43,6 +45,7 @@ pub struct State {
     pub outlets: Outlets,
     sleepers: usize,
     last_turn: Nanos,
+    spin: Spin,
     thread_sleeps_long: bool,
 }
 
@@ -51,6 +54,7 @@ pub struct Domain {
     news: Condvar,
     /// Threads that wait for the lock.
     contenders: AtomicU32,
+    yielder: Yielder,
     signals: Signals,
     thread: Mutex<Option<JoinHandle<()>>>,
     pub regions: Arc<Regions>,
@@ -96,6 +100,7 @@ impl Domain {
             state: Mutex::default(),
             news: Condvar::new(),
             contenders: AtomicU32::new(0),
+            yielder: Yielder::default(),
             signals: Signals::new().map_err(|errno| Error(errno as i32))?,
             thread: Mutex::new(None),
             regions: Arc::default(),
@@ -130,7 +135,7 @@ impl Domain {
 
     /// For one who polls in a loop, and would otherwise take the lock straight back.
     #[inline]
-    pub fn give_way(&self) {
+    fn give_way(&self) {
         if self.contenders.load(Ordering::Relaxed) > 0 {
             std::thread::yield_now();
         }
@@ -202,6 +207,19 @@ impl Locked<'_> {
         let found = self.state.turn(is_thorough);
         self.domain.signals.count_turn(self.state.last_turn);
         found
+    }
+
+    /// Ends a poll, which may be one of many in a loop.
+    #[inline]
+    pub fn end_poll(mut self, has_found: bool) {
+        let (domain, now) = (self.domain, self.state.last_turn);
+        let must_yield = self.state.spin.note_poll(has_found, &domain.yielder, now);
+        drop(self);
+        if must_yield {
+            domain.yielder.yield_core();
+        } else if !has_found {
+            domain.give_way();
+        }
     }
 
     /// The application has stopped sending, so nothing is held any longer.

@@ -13,7 +13,7 @@ use super::regions::{Regions, remote_access};
 use crate::rails::Rail;
 use crate::shm::SharedMemory;
 use crate::transport::Transport;
-use crate::{clock, descriptors, log, setup};
+use crate::{clock, descriptors, failure, log, setup};
 
 /// Where a NIC places bytes by itself, a copy stops paying sooner than over a socket.
 const RDMA_EAGER: usize = 16 << 10;
@@ -102,6 +102,7 @@ fn configure(settings: &Settings, rails: &[Rail], incarnation: u64, shares_memor
         },
         timeout: settings.timeout.map(|time| time.as_nanos() as Nanos),
         stall_warn: settings.stall_warn.map(|time| time.as_nanos() as Nanos),
+        on_failure: failure::choose(settings.on_failure),
     }
 }
 
@@ -165,6 +166,8 @@ impl Record {
             deepest_reorder_bytes: counts.deepest_reorder_bytes,
             longest_reorder_wait_us: counts.longest_reorder_wait / MICROS,
             peak_unexpected_bytes: counts.peak_unexpected_bytes,
+            data_packets: counts.data_packets,
+            probes: counts.probes,
             failovers: counts.rails.iter().map(|rail| rail.failovers).sum(),
             replays: counts.rails.iter().map(|rail| rail.replays).sum(),
             rails: std::iter::once(named("shm", &counts.shared_memory))

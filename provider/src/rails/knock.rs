@@ -1,23 +1,30 @@
-//! Knocks: plain TCP connections to a peer's rail, made only to learn whether the wire works.
+//! Knocks: half-open TCP connections to a peer's rail, made only to learn whether the wire works.
 //!
 //! The tcp providers tell nothing: a connection may sit in its back-off long after the wire is
 //! mended, and one that is refused is tried again in silence.
+//!
+//! A knock leaves nothing at the peer. The kernel holds back the handshake's last packet, and a
+//! reset goes in its place, so the peer's listener never has anything to accept.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr, TcpStream};
-use std::os::fd::AsRawFd;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use nix::errno::Errno;
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, SockaddrStorage, bind, connect, socket};
 use plait_engine::{Knock, MILLIS, Nanos, PathToken, RailError};
+use socket2::{Domain, Socket, Type};
 
 const PATIENCE: Nanos = 500 * MILLIS;
+/// Well within the 200 ms for which Linux holds that packet back.
+const SURELY_HALF_OPEN: Nanos = 100 * MILLIS;
 const MAX_AT_ONCE: usize = 64;
+/// As long as a connection request of the tcp providers, and of no version that they know.
+const NO_REQUEST: [u8; 64] = [0xff; 64];
 
 struct Pending {
     token: PathToken,
-    stream: io::Result<TcpStream>,
-    until: Nanos,
+    socket: io::Result<Socket>,
+    began: Nanos,
 }
 
 #[derive(Default)]
@@ -36,8 +43,8 @@ impl Knocks {
         if has_room {
             self.pending.push(Pending {
                 token,
-                stream: dial(from, to),
-                until: now + PATIENCE,
+                socket: dial(from, to),
+                began: now,
             });
         }
         has_room
@@ -46,24 +53,43 @@ impl Knocks {
     pub fn collect(&mut self, now: Nanos) -> Vec<(PathToken, Knock)> {
         let mut outcomes = Vec::new();
         self.pending.retain(|pending| {
-            let outcome = match &pending.stream {
-                Err(error) => failed(error),
-                Ok(stream) => match stream.take_error() {
-                    // A listener that hangs up on a stranger has answered too.
-                    Ok(Some(error)) if error.kind() == io::ErrorKind::ConnectionReset => {
-                        Knock::Answered
-                    }
-                    Ok(Some(error)) | Err(error) => failed(&error),
-                    Ok(None) if stream.peer_addr().is_ok() => Knock::Answered,
-                    Ok(None) if now >= pending.until => Knock::Silent,
-                    Ok(None) => return true,
-                },
-            };
-            outcomes.push((pending.token, outcome));
-            false
+            let outcome = pending.outcome(now.saturating_sub(pending.began));
+            let is_pending = outcome.is_none();
+            outcomes.extend(outcome.map(|outcome| (pending.token, outcome)));
+            is_pending
         });
         outcomes
     }
+}
+
+impl Pending {
+    fn outcome(&self, age: Nanos) -> Option<Knock> {
+        let socket = match &self.socket {
+            Ok(socket) => socket,
+            Err(error) => return Some(failed(error)),
+        };
+        match socket.take_error() {
+            // A listener that hangs up on a stranger has answered too.
+            Ok(Some(error)) if error.kind() == io::ErrorKind::ConnectionReset => {
+                Some(Knock::Answered)
+            }
+            Ok(Some(error)) | Err(error) => Some(failed(&error)),
+            Ok(None) if socket.peer_addr().is_ok() => {
+                if age > SURELY_HALF_OPEN {
+                    have_peer_hang_up(socket);
+                }
+                Some(Knock::Answered)
+            }
+            Ok(None) => (age >= PATIENCE).then_some(Knock::Silent),
+        }
+    }
+}
+
+/// For a connection that the peer may have accepted. A reset can be lost, and libfabric 1.17
+/// never closes a socket that ends without a byte. Data is sent until it arrives.
+fn have_peer_hang_up(socket: &Socket) {
+    let _ = socket.set_linger(None);
+    let _ = socket.send_with_flags(&NO_REQUEST, libc::MSG_NOSIGNAL);
 }
 
 fn failed(error: &io::Error) -> Knock {
@@ -75,24 +101,13 @@ fn failed(error: &io::Error) -> Knock {
     })
 }
 
-fn dial(from: IpAddr, to: SocketAddr) -> io::Result<TcpStream> {
-    let family = if to.is_ipv4() {
-        AddressFamily::Inet
-    } else {
-        AddressFamily::Inet6
-    };
-    let socket = socket(
-        family,
-        SockType::Stream,
-        SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK,
-        None,
-    )?;
-    bind(
-        socket.as_raw_fd(),
-        &SockaddrStorage::from(SocketAddr::new(from, 0)),
-    )?;
-    match connect(socket.as_raw_fd(), &SockaddrStorage::from(to)) {
-        Ok(()) | Err(Errno::EINPROGRESS) => Ok(socket.into()),
-        Err(error) => Err(error.into()),
+fn dial(from: IpAddr, to: SocketAddr) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(to), Type::STREAM.nonblocking(), None)?;
+    socket.set_tcp_quickack(false)?;
+    socket.set_linger(Some(Duration::ZERO))?;
+    socket.bind(&SocketAddr::new(from, 0).into())?;
+    match socket.connect(&to.into()) {
+        Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
+        _ => Ok(socket),
     }
 }

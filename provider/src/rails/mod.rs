@@ -3,16 +3,18 @@
 pub mod knock;
 pub mod polling;
 mod port;
-mod rxm;
+mod site;
+pub mod variables;
 
 use plait_config::RailPlan;
 use plait_engine::{Family, LocalRail, Nanos, RailAddress, RailError, RailRefusal};
-use plait_ffi::{Cq, Domain, Error, Fabric, sockaddr, sys};
+use plait_ffi::{Domain, Error, Fabric, sockaddr, sys};
 
 pub use self::port::Port;
+use self::site::Site;
 use crate::log;
 
-/// Receive buffers of a port. A socket buffers by itself, and few buffers stay in the cache.
+/// Free receive buffers of a port. A socket buffers by itself, and few buffers stay in the cache.
 const TCP_RECEIVES: usize = 16;
 const OTHER_RECEIVES: usize = 64;
 const CONTACT_RECEIVES: usize = 4;
@@ -22,39 +24,21 @@ pub struct Rail {
     pub port: Option<Port>,
     /// Listens at the rail's first address once `port` has moved, for peers that know no other.
     pub contact: Option<Port>,
-    pub lookout: Option<Lookout>,
     pub plan: RailPlan,
-    pub fabric: Fabric,
-    domain: Domain,
+    /// For all its ports. A tcp domain is unsafe once an endpoint has closed in it, so there each
+    /// port has its own.
+    shared: Option<(Fabric, Domain)>,
     home: RailAddress,
     /// It is polled at every turn until then.
     hot_until: Nanos,
 }
 
-/// A queue that is bound to nothing. The tcp provider drives a whole domain from one set of
-/// sockets, so any of its queues can be slept on. The ports' own then need no wait object, which
-/// would be signalled for every completion.
-pub struct Lookout {
-    pub cq: Cq,
-    /// As [`Port::watched_in`].
-    pub watched_in: u64,
-}
-
-impl Lookout {
-    fn open(plan: &RailPlan, domain: &Domain) -> Option<Self> {
-        let open = || Cq::open_with_fds(domain, 1).ok();
-        let cq = matches!(&*plan.provider, "tcp" | "net").then(open)??;
-        Some(Self { cq, watched_in: 0 })
-    }
-}
-
 impl Rail {
     /// Takes `tcp_port` if that is free: addresses that differ little fit more to a name.
     pub fn open(plan: RailPlan, tcp_port: Option<u16>) -> Result<Self, Error> {
-        rxm::avoid_crashes(&plan);
-        let (fabric, domain) = plan.open()?;
-        let lookout = Lookout::open(&plan, &domain);
-        let open = |number| open_port(&plan, &domain, number, lookout.is_none());
+        variables::avoid_rxm_crashes(&plan);
+        let shared = (!plan.is_tcp).then(|| plan.open()).transpose()?;
+        let open = |number| open_port(&plan, Site::open(&plan, shared.as_ref())?, number);
         let at_port = tcp_port
             .filter(|_| plan.is_tcp)
             .and_then(|number| open(number).ok());
@@ -62,10 +46,8 @@ impl Rail {
         Ok(Self {
             port: Some(port),
             contact: None,
-            lookout,
             plan,
-            fabric,
-            domain,
+            shared,
             home,
             hot_until: 0,
         })
@@ -99,45 +81,38 @@ impl Rail {
             .ok_or_else(|| refusal(Error(sys::FI_ENETDOWN)))
     }
 
+    pub fn ports(&mut self) -> impl Iterator<Item = &mut Port> {
+        self.port.iter_mut().chain(&mut self.contact)
+    }
+
     pub fn reopen(&mut self) -> Result<RailAddress, RailError> {
+        let open_site = || Site::open(&self.plan, self.shared.as_ref());
+        // This comes first, so that the first address refuses for no longer than it must.
+        let home = self.home.socket().filter(|_| self.contact.is_none());
+        let contact_site = home.map(|home| (home, open_site()));
         self.port = None;
-        let needs_fd = self.lookout.is_none();
-        if let Some(home) = self.home.socket().filter(|_| self.contact.is_none()) {
-            let contact = Port::open(
-                &self.domain,
-                &self.plan.info_at_port(home.port()),
-                CONTACT_RECEIVES,
-                needs_fd,
-            );
-            self.contact = contact
+        if let Some((home, site)) = contact_site {
+            self.contact = site
+                .and_then(|site| Port::open(site, &self.plan, home.port(), CONTACT_RECEIVES))
                 .inspect_err(|error| {
                     log::warning!("{} no longer listens at {home}: {error}", self.plan.label)
                 })
                 .ok();
         }
-        let (port, address) =
-            open_port(&self.plan, &self.domain, 0, needs_fd).map_err(rail_error)?;
+        let opened = open_site().and_then(|site| open_port(&self.plan, site, 0));
+        let (port, address) = opened.map_err(rail_error)?;
         self.port = Some(port);
         Ok(address)
     }
 }
 
-fn open_port(
-    plan: &RailPlan,
-    domain: &Domain,
-    number: u16,
-    needs_fd: bool,
-) -> Result<(Port, RailAddress), Error> {
-    let port = Port::open(
-        domain,
-        &plan.info_at_port(number),
-        if plan.is_tcp {
-            TCP_RECEIVES
-        } else {
-            OTHER_RECEIVES
-        },
-        needs_fd,
-    )?;
+fn open_port(plan: &RailPlan, site: Site, number: u16) -> Result<(Port, RailAddress), Error> {
+    let receives = if plan.is_tcp {
+        TCP_RECEIVES
+    } else {
+        OTHER_RECEIVES
+    };
+    let port = Port::open(site, plan, number, receives)?;
     let (name, provider) = (port.name()?, provider_number(&plan.provider));
     let address = match sockaddr::source_of(&plan.info).and_then(|_| sockaddr::decode(&name)) {
         Some(socket) => RailAddress::from_socket(provider, socket),

@@ -12,12 +12,15 @@ use crate::log;
 use crate::transport::Transport;
 
 const BATCH: usize = 16;
+/// Batches in one poll. A timer must not take for late an answer that is only unread.
+const MAX_BATCHES: usize = 16;
 /// How long traffic keeps a rail, or shared memory, hot.
 const HOT_FOR: Nanos = MILLIS;
 /// The time between two cold polls while something else is hot.
 const COLD_STEP: Nanos = 8 * MICROS;
 /// The time between two rounds of what only brings first contacts.
 const CONTACT_STEP: Nanos = 200 * MICROS;
+const AUDIT_STEP: Nanos = MILLIS;
 
 pub struct Poller {
     batch: [Completion; BATCH],
@@ -27,6 +30,7 @@ pub struct Poller {
     cold_turn: usize,
     next_contacts: Nanos,
     next_knocks: Nanos,
+    next_audit: Nanos,
 }
 
 // SAFETY: the pointers in the batch mean nothing between two polls.
@@ -42,6 +46,7 @@ impl Default for Poller {
             cold_turn: 0,
             next_contacts: 0,
             next_knocks: 0,
+            next_audit: 0,
         }
     }
 }
@@ -155,6 +160,10 @@ impl Poller {
             );
         }
         let now = engine.now();
+        if now >= self.next_audit {
+            self.next_audit = now + AUDIT_STEP;
+            audit_ports(engine, now);
+        }
         if now >= self.next_knocks && !engine.host().knocks.is_empty() {
             self.next_knocks = now + 2 * MILLIS;
             for (token, outcome) in engine.host_mut().knocks.collect(now) {
@@ -166,17 +175,23 @@ impl Poller {
 
     #[inline]
     fn poll_port(&mut self, engine: &mut Engine<Transport>, place: Place) -> bool {
-        let Some(port) = port_at(engine, place) else {
-            return false;
-        };
-        match port.read(&mut self.batch) {
-            Ok(0) => false,
-            Ok(count) => {
-                self.hand_in(engine, place, count);
-                true
+        let mut found = false;
+        for _ in 0..MAX_BATCHES {
+            let Some(port) = port_at(engine, place) else {
+                break;
+            };
+            let count = match port.read(&mut self.batch) {
+                Ok(0) => break,
+                Ok(count) => count,
+                Err(error) => return take_errors(engine, place, error) | found,
+            };
+            self.hand_in(engine, place, count);
+            found = true;
+            if count < BATCH {
+                break;
             }
-            Err(error) => take_errors(engine, place, error),
         }
+        found
     }
 
     fn hand_in(&mut self, engine: &mut Engine<Transport>, place: Place, count: usize) {
@@ -205,6 +220,15 @@ impl Poller {
         if is_hot {
             engine.host_mut().rails[place.rail].hot_until = now + HOT_FOR;
             (self.hot_until, self.has_busy_rail) = (now + HOT_FOR, true);
+        }
+    }
+}
+
+fn audit_ports(engine: &mut Engine<Transport>, now: Nanos) {
+    for index in 0..engine.host().rails.len() {
+        let port = port_at(engine, Place::data(index));
+        if port.is_some_and(|port| port.audit(now)) {
+            engine.on_rail_clogged(RailId(index as u8));
         }
     }
 }
@@ -240,6 +264,7 @@ fn take_errors(engine: &mut Engine<Transport>, place: Place, error: Error) -> bo
                     plait_engine::wire::Malformed::Invalid("an oversized body"),
                 );
             }
+            Some(Purpose::Receive { .. }) if entry.error.0 == sys::FI_ECANCELED => {}
             // It names no peer. What was lost with it is missed, and sent again.
             Some(Purpose::Receive { .. }) | None => log::warning!(
                 "{}: {}",

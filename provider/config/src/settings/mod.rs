@@ -26,6 +26,13 @@ pub enum Order {
     Relaxed,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailureAction {
+    Auto,
+    Error,
+    Abort,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum StatsOutput {
     Off,
@@ -55,6 +62,7 @@ pub struct Settings {
     pub policy: &'static Entry,
     pub order: Order,
     pub timeout: Option<Duration>,
+    pub on_failure: FailureAction,
     pub stall_warn: Option<Duration>,
     pub stats: StatsOutput,
     pub max_rails: Option<usize>,
@@ -181,6 +189,7 @@ impl Settings {
             policy: &POLICIES[0],
             order: Order::Strict,
             timeout: None,
+            on_failure: FailureAction::Auto,
             stall_warn: None,
             stats: StatsOutput::Off,
             max_rails: None,

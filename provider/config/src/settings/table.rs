@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use plait_policies::POLICIES;
 
-use super::{Order, Settings, StatsOutput};
+use super::{FailureAction, Order, Settings, StatsOutput};
 
 /// One `FI_PLAIT_*` variable.
 #[derive(Debug)]
@@ -69,6 +69,23 @@ pub const TABLE: &[Setting] = &[
         help: "How long no rail may reach a peer before every operation with that peer fails.",
         choices: seconds_or_off,
         apply: |settings, value| seconds(value).map(|time| settings.timeout = time),
+    },
+    Setting {
+        variable: "FI_PLAIT_ON_FAILURE",
+        default: "auto",
+        help: "What follows when a peer is lost. With error, its operations fail. With abort, the \
+               process ends, also in a wait for any source. With auto, it ends only where the MPI \
+               would ignore the error: in a collective of Open MPI 5.",
+        choices: || "auto, error, abort".into(),
+        apply: |settings, value| {
+            settings.on_failure = match value.to_ascii_lowercase().as_str() {
+                "auto" => FailureAction::Auto,
+                "error" => FailureAction::Error,
+                "abort" => FailureAction::Abort,
+                _ => return Err("there is no such action".into()),
+            };
+            Ok(())
+        },
     },
     Setting {
         variable: "FI_PLAIT_STALL_WARN",

@@ -6,12 +6,13 @@
 use plait_policies::Load;
 
 use super::Engine;
+use super::reach::WORTH_SPREADING;
 use super::rendezvous::Violation;
 use crate::host::{Host, RailError, RailRefusal};
 use crate::ids::{ChunkId, MILLIS, Nanos, OpId, PeerId, RailId};
 use crate::limits::{MAX_CHUNK, MAX_GRANTS};
 use crate::liveness::Traffic;
-use crate::path::Direction;
+use crate::path::{Direction, Reach};
 use crate::transfer::{Chunk, Role};
 use crate::wire::frame::{End, Frame, Grant};
 
@@ -76,6 +77,10 @@ impl<H: Host> Engine<H> {
 
     /// Grants what the paths have room for. True when a rail was busy.
     pub(super) fn grant_wanted(&mut self, id: PeerId) -> bool {
+        let peer = &self.peers[id];
+        if peer.paths.reach != Reach::All && peer.wanted.bytes() >= WORTH_SPREADING {
+            self.spread(id);
+        }
         while let Some(oldest) = self.peers[id].wanted.front() {
             let (tag, rest) = (
                 self.sinks[oldest.sink].completion.envelope.tag,
@@ -130,7 +135,7 @@ impl<H: Host> Engine<H> {
             return Err(refusal);
         }
         path.expect(chunk, range.to.len, self.now);
-        let (speed, suspicion) = (&path.inbound.speed, path.health.suspicion(0));
+        let speed = &path.inbound.speed;
         let bytes_per_ms = if speed.is_measured {
             (speed.bytes_per_ns() * 1e6) as u32
         } else {
@@ -151,7 +156,8 @@ impl<H: Host> Engine<H> {
             backlog,
         };
         self.put_control(id, Frame::Grant(grant), &[]);
-        self.wake_by(id, self.now + suspicion);
+        self.note_demand(id, range.to.len);
+        self.wake_by(id, self.now + self.peers[id].rtt.earliest_timeout());
         Ok(())
     }
 

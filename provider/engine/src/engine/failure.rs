@@ -14,6 +14,17 @@ use crate::matching::Slot;
 use crate::notice::{self, Severity, Victim};
 use crate::peer::{Failure, Link, LocalLink, Wanted};
 
+/// What follows when an operation fails with its peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnFailure {
+    /// It ends in an error.
+    Error,
+    /// The process ends.
+    Abort,
+    /// The process ends if the tag has one of these bits: the application would ignore that error.
+    AbortForTags(u64),
+}
+
 fn victim_of(completion: &Completion) -> Victim {
     Victim {
         operation: completion.operation,
@@ -75,14 +86,14 @@ impl<H: Host> Engine<H> {
             operation: Operation::Send,
             tag: outbox.outline(outbox.acked()).1,
         });
-        if let Some(victim) = peer
-            .liveness
-            .attempt
-            .take()
-            .or(unacknowledged)
-            .filter(|_| ends_receives)
-        {
-            self.report_failure(id, victim);
+        match (peer.liveness.attempt.take(), unacknowledged) {
+            (Some(victim), _) if ends_receives => _ = self.report_failure(id, victim),
+            // No error is left for the application to ignore, so the tag decides nothing.
+            (None, Some(victim)) if ends_receives => {
+                self.announce_failure(id, victim);
+                self.abort_if_told(id, 0);
+            }
+            _ => {}
         }
         self.fail_transfers(id);
         if ends_receives {
@@ -174,6 +185,27 @@ impl<H: Host> Engine<H> {
     /// The error for an operation with a peer that has failed.
     #[cold]
     pub(super) fn report_failure(&mut self, id: PeerId, victim: Victim) -> Arc<PeerFailure> {
+        let report = self.announce_failure(id, victim);
+        self.abort_if_told(id, victim.tag);
+        report
+    }
+
+    /// A process that is closing has no answer left to get wrong.
+    fn abort_if_told(&mut self, id: PeerId, tag: u64) {
+        let reason = match self.on_failure {
+            _ if self.closing.is_some() => return,
+            OnFailure::Abort => "FI_PLAIT_ON_FAILURE is abort",
+            OnFailure::AbortForTags(bits) if tag & bits != 0 => {
+                "this MPI would ignore the error in a collective, and go on with a wrong result"
+            }
+            OnFailure::AbortForTags(_) | OnFailure::Error => return,
+        };
+        let (me, peer) = (&self.me, &self.peers[id].address);
+        let text = format!("{me} ends, having lost {peer}: {reason}");
+        self.notify(Severity::Fatal, text);
+    }
+
+    fn announce_failure(&mut self, id: PeerId, victim: Victim) -> Arc<PeerFailure> {
         let peer = &mut self.peers[id];
         let failure = peer.failure.as_mut().expect("the peer has failed");
         if let Some(report) = &failure.report {
@@ -228,6 +260,12 @@ impl<H: Host> Engine<H> {
 
     pub(super) fn describe_path(&self, id: PeerId, index: usize) -> String {
         let path = &self.peers[id].paths[index];
+        if path.health.is_idle() {
+            return "not opened".into();
+        }
+        if path.health.is_lossy() && self.peers[id].paths.any_is_up() {
+            return "it answers late, as a link does that loses packets".into();
+        }
         let state = path.silent_since().map_or_else(
             || "up".into(),
             |since| format!("silent for {} ms", (self.now - since) / MILLIS),

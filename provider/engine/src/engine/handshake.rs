@@ -1,6 +1,6 @@
 //! First contact: which link a peer gets, which paths are tried, and pings and their pongs.
 //!
-//! There is no separate handshake to wait for. A ping on a path that is not up carries a hello,
+//! There is no separate handshake to wait for. A ping on a path that does not answer carries a hello,
 //! and so does its pong; the first of them to arrive is enough.
 
 use super::Engine;
@@ -11,6 +11,7 @@ use crate::host::{Host, LocalLink};
 use crate::ids::{MILLIS, Nanos, PeerId, RailId, SECONDS};
 use crate::limits::MAX_STRANGERS;
 use crate::notice::Severity;
+use crate::path::health::Need;
 use crate::path::pairing::{Group, groups};
 use crate::peer::{Backoff, Greeting, Link};
 use crate::wire::Malformed;
@@ -50,7 +51,10 @@ impl<H: Host> Engine<H> {
                 peer.link = Link::Opening;
                 return self.wake_by(id, self.now + MILLIS);
             }
-            LocalLink::Absent => self.open_network(id),
+            LocalLink::Absent => {
+                self.open_network(id);
+                self.open_first_paths(id, true);
+            }
         }
         self.open_links += 1;
         self.share = crate::credit::share(self.open_links);
@@ -60,6 +64,7 @@ impl<H: Host> Engine<H> {
     fn open_network(&mut self, id: PeerId) {
         let peer = &mut self.peers[id];
         peer.link = Link::Network;
+        peer.paths.endpoint_demand = self.demand;
         peer.paths.leads =
             (self.me.number, self.me.incarnation) < (peer.address.number, peer.address.incarnation);
         peer.paths.remote_rails = peer
@@ -122,6 +127,7 @@ impl<H: Host> Engine<H> {
             {
                 if let Some(index) = paths.find_or_add(local, remote, self.now) {
                     paths[index].is_spare = !paths[index].is_planned;
+                    paths[index].health.open(self.now);
                 }
             }
         }
@@ -164,6 +170,7 @@ impl<H: Host> Engine<H> {
                 slot: hello.slot,
                 rank_on_node: hello.rank_on_node,
             });
+            peer.liveness.met(self.now);
             peer.address.host.clone_from(&hello.address.host);
         }
         is_first
@@ -204,14 +211,15 @@ impl<H: Host> Engine<H> {
         }
         if is_first || has_more {
             self.plan_paths(id, true);
+            self.open_first_paths(id, false);
         }
         Ok(id)
     }
 
     /// True when the ping left.
     pub(super) fn ping(&mut self, id: PeerId, index: usize, flags: u8) -> bool {
-        let is_up = self.peers[id].paths[index].health.is_up();
-        let hello = if is_up {
+        let is_answering = self.peers[id].paths[index].health.is_answering();
+        let hello = if is_answering {
             Vec::new()
         } else {
             self.hello_for(id)
@@ -225,7 +233,7 @@ impl<H: Host> Engine<H> {
         let paths = &self.peers[id].paths;
         let remote = &paths.remote_rails[paths[index].remote.index()];
         // Both ends may have moved unknown to each other. Only the first address is sure.
-        if !is_up
+        if !is_answering
             && remote.current != remote.home
             && !paths.any_is_up()
             && let Ok(route) = self.host.route(paths[index].local, &remote.home)
@@ -242,13 +250,18 @@ impl<H: Host> Engine<H> {
                 Body::Bytes(&hello),
             );
         }
-        self.emit(id, index, stub, Body::Bytes(&hello)).is_ok()
+        let has_left = self.emit(id, index, stub, Body::Bytes(&hello)).is_ok();
+        if has_left && std::mem::replace(&mut self.peers[id].has_pinged, true) {
+            self.budget.spend(self.now);
+            self.stats.probes += 1;
+        }
+        has_left
     }
 
-    pub(super) fn ping_all(&mut self, id: PeerId, flags: u8) {
+    pub(super) fn ping_all(&mut self, id: PeerId) {
         for index in 0..self.peers[id].paths.len() {
             if self.peers[id].paths[index].health.is_up() {
-                self.ping(id, index, flags);
+                self.ping(id, index, 0);
             }
         }
     }
@@ -258,15 +271,15 @@ impl<H: Host> Engine<H> {
         let path = &mut peer.paths[index];
         path.pong_owed = Some((header.seq.get(), has_hello));
         // The peer may send at once, so this end takes a new path on trust as well.
-        if !path.health.has_worked() && path.health.answer(now, now, true) {
+        if !path.health.has_worked() && path.health.answer(now, now, Need::Dire) {
             self.path_came_up(id, index);
         }
         self.mark_ready(id);
-        let liveness = &mut self.peers[id].liveness;
-        if header.flags & flag::ALARM != 0 && now >= liveness.next_round {
-            liveness.last_needed = now;
-            liveness.round_was_sent(now);
-            self.ping_all(id, 0);
+        if header.flags & flag::LOSSY != 0 {
+            self.shed(id, index);
+        }
+        if header.flags & flag::ALARM != 0 {
+            self.on_alarm(id);
         }
     }
 
@@ -290,6 +303,9 @@ impl<H: Host> Engine<H> {
             body_len: hello.len(),
         };
         let outcome = self.emit(id, index, stub, Body::Bytes(&hello));
+        if outcome.is_ok() && std::mem::replace(&mut self.peers[id].has_ponged, true) {
+            self.stats.probes += 1;
+        }
         // The peer asks again, so a rail that stays busy need not be spun on.
         let path = &mut self.peers[id].paths[index];
         let retries =
@@ -305,7 +321,7 @@ impl<H: Host> Engine<H> {
         }
         let (peer, now) = (&mut self.peers[id], self.now);
         peer.liveness.reached(now);
-        let is_needed = !peer.paths.any_is_near(now);
+        let need = peer.paths.need(now);
         for (_, other) in peer
             .paths
             .iter_mut()
@@ -317,12 +333,10 @@ impl<H: Host> Engine<H> {
             }
         }
         let path = &mut peer.paths[index];
-        let missing_since = path.inbound.oldest_since.max(peer.liveness.steady_since);
-        if !path.inbound.expected.is_empty()
-            && ping_left > missing_since + CHUNK_PATIENCE + 8 * path.expected_silence()
-        {
+        let patience = CHUNK_PATIENCE + 8 * path.expected_silence();
+        if path.pong_passes_chunk(ping_left, now) > patience {
             self.fail_path(id, index, None);
-        } else if path.health.answer(ping_left, now, is_needed) {
+        } else if path.health.answer(ping_left, now, need) {
             self.path_came_up(id, index);
         }
         self.wake_by(id, now);

@@ -108,7 +108,7 @@ impl<H: Host> Engine<H> {
             (flag::BLOCKED_UNTAGGED, is_stuck(peer.untagged_until)),
             (
                 flag::INSISTS,
-                is_stuck(peer.one_sided_until) || is_blocked && self.closing_since.is_some(),
+                is_stuck(peer.one_sided_until) || is_blocked && self.closing.is_some(),
             ),
         ]
         .into_iter()

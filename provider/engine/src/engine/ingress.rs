@@ -7,15 +7,16 @@ use super::Engine;
 use super::receive::Message;
 use super::rendezvous::Violation;
 use crate::host::Host;
-use crate::ids::{PeerId, RailId, Seq};
+use crate::ids::{Nanos, PeerId, RailId, Seq};
 use crate::lane::{Arrival, Lane};
 use crate::limits::MAX_CONTROL_BACKLOG;
 use crate::notice::Severity;
+use crate::path::Progress;
 use crate::peer::Link;
 use crate::wire::Malformed;
 use crate::wire::frame::{Frame, decode_extents};
 use crate::wire::hello::{Hello, RailEntry};
-use crate::wire::packet::{Kind, Packet, flag, session};
+use crate::wire::packet::{Kind, Packet, Report, flag, session};
 
 pub const STRANGE: Malformed = Malformed::Invalid("the marks of another endpoint's session");
 
@@ -69,15 +70,14 @@ impl<H: Host> Engine<H> {
             .ok_or(Malformed::Invalid("an unknown rail"))?;
         peer.paths[index].packet_arrived(header.stamp.get(), bytes.len(), now);
         self.stats.rails[rail.index()].bytes_received += bytes.len() as u64;
-        for report in packet.reports {
-            let reported = peer
-                .paths
-                .find(RailId(report.your_rail), RailId(report.my_rail));
-            if reported.is_some_and(|reported| peer.paths[reported].take_report(report, now)) {
-                peer.liveness.reached(now);
-            }
-        }
+        self.rails[rail.index()].heard(id, now);
         self.take_header(id, packet.kind, header);
+        let reports = packet.reports.iter();
+        if reports.fold(false, |any, report| {
+            any | self.take_report(id, report, index)
+        }) {
+            self.peers[id].liveness.reached(now);
+        }
         match packet.kind {
             Kind::Data => self.on_frames(id, index, Lane::Data, &packet),
             Kind::Control => self.on_frames(id, index, Lane::Control, &packet),
@@ -89,13 +89,42 @@ impl<H: Host> Engine<H> {
         Ok(matches!(packet.kind, Kind::Data | Kind::Control))
     }
 
+    /// `carrier` is the path that has brought the report. True when something new got through.
+    #[inline]
+    fn take_report(&mut self, id: PeerId, report: &Report, carrier: usize) -> bool {
+        let peer = &mut self.peers[id];
+        let local = RailId(report.your_rail);
+        let Some(index) = peer.paths.find(local, RailId(report.my_rail)) else {
+            return false;
+        };
+        let Some(progress) = peer.paths[index].take_report(report, self.now) else {
+            return false;
+        };
+        if let Progress::Packets {
+            waited,
+            answer_time,
+        } = progress
+            && !peer.may_be_held_up_by_fault(index, carrier)
+        {
+            peer.rtt.sample(answer_time);
+            self.rtt.sample(answer_time);
+            let held = Nanos::from(report.held_ns.get());
+            self.lag.sample(answer_time.saturating_sub(held));
+            self.rails[local.index()]
+                .delay
+                .sample(waited.saturating_sub(held));
+        }
+        true
+    }
+
     fn on_frames(&mut self, id: PeerId, index: usize, lane: Lane, packet: &Packet) {
         let (seq, body, now) = (Seq(packet.header.seq.get()), packet.body, self.now);
         let peer = &mut self.peers[id];
         peer.paths.last_used = Some(index);
         peer.liveness.carry(lane, now);
-        peer.acks
-            .owe(body.len(), packet.header.flags & flag::ACK_NOW != 0, now);
+        let is_urgent = packet.header.flags & flag::ACK_NOW != 0;
+        let lag = (2 * self.lag.mean()).min(peer.rtt.earliest_timeout() / 2);
+        peer.acks.owe(body.len(), is_urgent, lag, now);
         let (rail, ack_due) = (peer.paths[index].local, peer.acks.due);
         let messages = match peer.inboxes[lane as usize].classify(seq, body.len()) {
             _ if body.is_empty() => 0,

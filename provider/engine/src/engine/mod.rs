@@ -6,6 +6,7 @@
 
 mod chunks;
 mod close;
+mod doubt;
 mod failure;
 mod handshake;
 mod header;
@@ -15,6 +16,8 @@ mod local;
 mod lone;
 mod multi_receive;
 mod one_sided;
+mod probing;
+mod reach;
 mod receive;
 mod rendezvous;
 mod reopen;
@@ -31,34 +34,30 @@ use plait_policies::{RailPolicy, RailState};
 use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
 
+use self::close::Closing;
+pub use self::failure::OnFailure;
 use self::multi_receive::SharedBuffer;
 pub use self::one_sided::OneSided;
 use self::receive::Matcher;
 pub use self::receive::{Peek, Receive};
-use self::reopen::Rail;
 use self::send::Run;
 pub use self::send::{Level, Send};
+use crate::budget::{ProbeBudget, Urgency};
 use crate::completion::Completion;
 use crate::host::Host;
 use crate::ids::{ChunkId, MICROS, NEVER, Nanos, OpId, PeerId, SECONDS, SharedBufferId, SinkId};
 use crate::notice::{Notice, Severity};
 use crate::peer::{Link, Peer};
 use crate::pool::Pool;
+use crate::rail::{LocalRail, Rail};
+use crate::rtt::SharedRtt;
 use crate::stats::{RailStats, Stats};
+use crate::timer::Timers;
 use crate::transfer::{Chunk, Op, Sink};
-use crate::wire::address::{Address, RailAddress};
+use crate::wire::address::Address;
 
 /// How soon to try again what a rail or a ring had no room for.
 const RETRY: Nanos = 200 * MICROS;
-
-pub struct LocalRail {
-    /// As the user knows it: `tcp:eth0`.
-    pub name: String,
-    pub address: RailAddress,
-    /// The length of its subnet's prefix, if it runs over IP.
-    pub prefix_len: u8,
-    pub near: bool,
-}
 
 pub struct Config {
     /// Its contacts are the addresses of `rails`.
@@ -72,6 +71,7 @@ pub struct Config {
     pub eager_limit: usize,
     pub timeout: Option<Nanos>,
     pub stall_warn: Option<Nanos>,
+    pub on_failure: OnFailure,
 }
 
 pub struct Engine<H> {
@@ -84,6 +84,7 @@ pub struct Engine<H> {
     eager_limit: usize,
     timeout: Option<Nanos>,
     stall_warn: Option<Nanos>,
+    on_failure: OnFailure,
     /// How long a peer that is needed may go unasked.
     heartbeat: Nanos,
 
@@ -100,10 +101,16 @@ pub struct Engine<H> {
     is_congested: bool,
     /// Peers with something to send.
     ready: VecDeque<PeerId>,
-    /// Peers with a timer.
-    watched: Vec<PeerId>,
+    timers: Timers,
+    budget: ProbeBudget,
+    /// Of all peers together.
+    rtt: SharedRtt,
+    /// That, without the time for which peers chose to hold their answers: the wait for cores.
+    lag: SharedRtt,
+    /// Counts what has left in packets, as [`Self::note_demand`] weighs it.
+    demand: u64,
     run: Run,
-    closing_since: Option<Nanos>,
+    closing: Option<Closing>,
 
     matcher: Matcher,
     shared_buffers: SlotMap<SharedBufferId, SharedBuffer>,
@@ -118,6 +125,7 @@ pub struct Engine<H> {
     pool: Pool,
     head: Vec<u8>,
     view: Vec<RailState>,
+    due: Vec<(PeerId, Nanos)>,
     bad_packets: u64,
     stats: Stats,
 }
@@ -142,6 +150,7 @@ impl<H: Host> Engine<H> {
                 .clamp(crate::limits::INJECT_SIZE, crate::limits::MAX_EAGER),
             timeout: config.timeout,
             stall_warn: config.stall_warn,
+            on_failure: config.on_failure,
             heartbeat: config
                 .timeout
                 .map_or(SECONDS, |timeout| SECONDS.min(timeout / 4)),
@@ -159,9 +168,13 @@ impl<H: Host> Engine<H> {
             share: crate::credit::share(0),
             is_congested: false,
             ready: VecDeque::new(),
-            watched: Vec::new(),
+            timers: Timers::default(),
+            budget: ProbeBudget::default(),
+            rtt: SharedRtt::default(),
+            lag: SharedRtt::default(),
+            demand: 0,
             run: Run::default(),
-            closing_since: None,
+            closing: None,
             matcher: Matcher::default(),
             shared_buffers: SlotMap::default(),
             ops: SlotMap::default(),
@@ -172,6 +185,7 @@ impl<H: Host> Engine<H> {
             pool: Pool::default(),
             head: Vec::new(),
             view: Vec::new(),
+            due: Vec::new(),
             bad_packets: 0,
         }
     }
@@ -200,6 +214,7 @@ impl<H: Host> Engine<H> {
             .entry(address.incarnation)
             .or_insert_with(|| {
                 self.peers.push(Peer::new(address.clone()));
+                self.timers.add_peer();
                 PeerId(self.peers.len() as u32 - 1)
             })
     }
@@ -301,14 +316,16 @@ impl<H: Host> Engine<H> {
 
     #[inline]
     fn wake_by(&mut self, id: PeerId, time: Nanos) {
-        let peer = &mut self.peers[id];
-        if time < peer.wake_at {
-            peer.wake_at = time;
+        if self.timers.set(id, time) {
             self.next_wake = self.next_wake.min(time);
-            if !std::mem::replace(&mut peer.is_watched, true) {
-                self.watched.push(id);
-            }
         }
+    }
+
+    /// Whether the budget has room for a probe. If not, the peer is looked at when it has.
+    fn may_probe(&mut self, id: PeerId, urgency: Urgency) -> bool {
+        let is_allowed = self.budget.allows(id, urgency, self.now);
+        self.next_wake = self.next_wake.min(self.budget.next_turn());
+        is_allowed
     }
 
     /// Something now needs the peer, so its deadline must be looked after.
@@ -323,25 +340,23 @@ impl<H: Host> Engine<H> {
         if self.now >= self.next_roll_call {
             self.call_roll();
         }
-        let mut index = 0;
-        while let Some(&id) = self.watched.get(index) {
-            if self.peers[id].wake_at <= self.now {
-                self.watch(id);
-            }
-            let peer = &mut self.peers[id];
-            peer.is_watched = peer.wake_at != NEVER;
-            self.next_wake = self.next_wake.min(peer.wake_at);
-            if peer.is_watched {
-                index += 1;
-            } else {
-                self.watched.swap_remove(index);
-            }
+        // A look may ask for another at once. That one waits for the next call.
+        let mut due = std::mem::take(&mut self.due);
+        due.extend(std::iter::from_fn(|| self.timers.pop(self.now)));
+        for (id, time) in due.drain(..) {
+            self.watch(id, self.now - time);
+        }
+        self.due = due;
+        while let Some(id) = self.budget.serve_next(self.now) {
+            self.watch(id, 0);
         }
         if self.now >= self.next_stall_scan {
             self.report_stalls();
         }
         self.next_wake = self
             .next_wake
+            .min(self.timers.next())
+            .min(self.budget.next_turn())
             .min(self.next_stall_scan)
             .min(self.next_roll_call);
     }

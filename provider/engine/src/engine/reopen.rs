@@ -3,13 +3,14 @@
 //! Only closing a rail's endpoint makes it let go of users' buffers and of stuck connections.
 //! That drops its work for every peer, so all of them are told, and all is sent again.
 
-use super::{Engine, LocalRail};
+use super::Engine;
 use crate::host::{Host, RailError};
 use crate::ids::{ChunkId, MILLIS, NEVER, Nanos, PathToken, PeerId, RailId, SECONDS};
 use crate::lane::Lane;
 use crate::liveness::Traffic;
 use crate::notice::Severity;
-use crate::peer::{Backoff, Link};
+use crate::path::health::Need;
+use crate::peer::Link;
 use crate::transfer::Role;
 use crate::wire::frame::Frame;
 use crate::wire::hello::RailEntry;
@@ -17,42 +18,6 @@ use crate::wire::hello::RailEntry;
 /// After an error the peer has this long to say what became of the chunks. To reopen at once
 /// would break this rail's other connections, and their peers would do the same.
 const NEWS_GRACE: Nanos = 50 * MILLIS;
-const FIRST_PAUSE: Nanos = 250 * MILLIS;
-const LONGEST_PAUSE: Nanos = 8 * SECONDS;
-
-pub struct Rail {
-    pub name: String,
-    pub entry: RailEntry,
-    pub prefix_len: u8,
-    /// The user has been told of trouble on it.
-    pub was_reported: bool,
-    reopen_at: Nanos,
-    /// Between reopenings that only hope to mend a connection.
-    turns: Backoff,
-}
-
-impl Rail {
-    pub fn new(rail: LocalRail) -> Self {
-        Self {
-            name: rail.name,
-            entry: RailEntry::fresh(rail.address, rail.near),
-            prefix_len: rail.prefix_len,
-            was_reported: false,
-            reopen_at: NEVER,
-            turns: Backoff::default(),
-        }
-    }
-
-    /// Each reopening upsets all the rail's peers, so those that follow closely are spaced ever
-    /// wider. The error is the time of the next turn.
-    pub fn take_turn_to_reopen(&mut self, now: Nanos) -> Result<(), Nanos> {
-        if now >= self.turns.next + self.turns.pause.max(SECONDS) {
-            self.turns.pause = FIRST_PAUSE;
-        }
-        let is_due = self.turns.elapse(LONGEST_PAUSE, now);
-        is_due.then_some(()).ok_or(self.turns.next)
-    }
-}
 
 impl<H: Host> Engine<H> {
     /// A packet that a rail had taken could not be sent.
@@ -73,6 +38,16 @@ impl<H: Host> Engine<H> {
         self.reopen_by(rail, self.now + 100 * MILLIS);
     }
 
+    /// Stalled or dead peers keep too many of a rail's buffers. The host says so until it is reopened.
+    pub fn on_rail_clogged(&mut self, rail: RailId) {
+        if self.rails[rail.index()]
+            .take_turn_to_reopen(self.now)
+            .is_ok()
+        {
+            self.reopen_by(rail, self.now);
+        }
+    }
+
     pub(super) fn fail_path(&mut self, id: PeerId, index: usize, error: Option<RailError>) {
         let (peer, broke) = (&mut self.peers[id], error.is_some());
         let remote = &peer.paths.remote_rails[peer.paths[index].remote.index()];
@@ -80,6 +55,13 @@ impl<H: Host> Engine<H> {
         if let Some(error) = error {
             path.health.note_error(error, is_home, self.now);
         }
+        self.take_path_out(id, index, broke, if broke { NEWS_GRACE } else { 0 });
+    }
+
+    /// `broke` if it gave an error. The chunks that it should bring have `grace` to arrive.
+    pub(super) fn take_path_out(&mut self, id: PeerId, index: usize, broke: bool, grace: Nanos) {
+        let peer = &mut self.peers[id];
+        let path = &mut peer.paths[index];
         if !path.health.is_up() || peer.failure.is_some() {
             return;
         }
@@ -91,9 +73,12 @@ impl<H: Host> Engine<H> {
             self.me, self.rails[rail].name, peer.address
         );
         self.notify(Severity::Warning, text);
+        self.rails[rail].note_trouble(self.now);
         self.write_off(id, index);
+        if self.peers[id].paths.need(self.now) != Need::None {
+            self.open_more_paths(id);
+        }
         // They are not cancelled: one that came after all would block its connection.
-        let grace = if broke { NEWS_GRACE } else { 0 };
         self.recall(grace, |chunk| {
             chunk.peer == id && chunk.path == index && matches!(chunk.role, Role::Receiving(_))
         });

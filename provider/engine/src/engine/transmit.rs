@@ -10,6 +10,7 @@ use crate::ids::{PathToken, PeerId, Seq};
 use crate::lane::{Cut, Lane};
 use crate::limits::{MAX_BODY, MAX_EAGER};
 use crate::path::Direction;
+use crate::peer::FEW_PACKETS;
 use crate::wire::packet::{Header, Kind};
 
 /// Less than this in the control lane is grants and short replies, which must not queue.
@@ -96,9 +97,10 @@ impl<H: Host> Engine<H> {
             } else {
                 0
             };
+            let has_few = outbox.packets_in_flight() < FEW_PACKETS;
             let Some(place) = self
                 .place_frames(id, lane, tag, least, outbox.unsent().max(coming))
-                .filter(|place| place.has_room)
+                .filter(|place| place.has_room || has_few)
             else {
                 return false;
             };
@@ -218,6 +220,8 @@ impl<H: Host> Engine<H> {
             },
             Body::Frames(lane, seq),
         )?;
+        self.stats.data_packets += 1;
+        self.note_demand(id, body_len);
         let peer = &mut self.peers[id];
         peer.liveness.carry(lane, self.now);
         peer.turns[Direction::Out as usize] +=
@@ -260,8 +264,7 @@ impl<H: Host> Engine<H> {
             }
         }
         if path.out.waiting_since.is_some() {
-            let suspicion = path.health.suspicion(0);
-            self.wake_by(id, self.now + suspicion);
+            self.wake_by(id, self.now + self.peers[id].rtt.earliest_timeout());
         }
         outcome.map_err(|_| Unsent::Busy)?;
         self.head_has_left(id);

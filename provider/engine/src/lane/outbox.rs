@@ -11,6 +11,8 @@ use crate::pool::Pool;
 use crate::wire::frame::Frame;
 
 const MAX_DROPS: u8 = 3;
+/// A lone message to each of thousands of peers must not hold a whole packet's room.
+const FIRST_BLOCK: usize = 1024;
 
 /// Whole frames, back to back.
 struct Block {
@@ -69,6 +71,10 @@ impl Outbox {
         self.end.past(self.sent) as usize
     }
 
+    pub fn packets_in_flight(&self) -> usize {
+        self.flights.len()
+    }
+
     pub fn window_is_open(&self) -> bool {
         (self.sent.past(self.acked) as usize) < WINDOW && self.flights.len() < MAX_FLIGHTS
     }
@@ -76,15 +82,21 @@ impl Outbox {
     /// Makes room for a frame, which the caller must then append, `len` bytes exactly.
     #[inline]
     pub fn reserve(&mut self, len: usize, pool: &mut Pool) -> &mut Vec<u8> {
-        if self
-            .blocks
-            .back()
-            .is_none_or(|block| block.bytes.len() + len > MAX_BODY)
-        {
-            self.blocks.push_back(Block {
-                start: self.end,
-                bytes: pool.take(MAX_BODY),
-            });
+        match self.blocks.back_mut() {
+            Some(block) if block.bytes.len() + len <= MAX_BODY => {
+                if block.bytes.len() + len > block.bytes.capacity() {
+                    let mut whole = pool.take(MAX_BODY);
+                    whole.extend_from_slice(&block.bytes);
+                    pool.give(std::mem::replace(&mut block.bytes, whole));
+                }
+            }
+            last => {
+                let room = last.map_or(len.max(FIRST_BLOCK), |_| MAX_BODY);
+                self.blocks.push_back(Block {
+                    start: self.end,
+                    bytes: pool.take(room),
+                });
+            }
         }
         self.end = self.end.plus(len);
         let last = self.blocks.len() - 1;
@@ -123,6 +135,20 @@ impl Outbox {
             all.len() - rest.len(),
             envelope.map_or(0, |envelope| envelope.tag),
         )
+    }
+
+    /// Where the last kept frame of some kind ends; if there is none, where the kept ones begin.
+    pub fn end_of_last(&self, is_meant: impl Fn(&Frame) -> bool) -> Seq {
+        let mut end = self.acked;
+        for block in &self.blocks {
+            let mut rest = &block.bytes[..];
+            while let Ok((frame, _)) = Frame::decode(&mut rest) {
+                if is_meant(&frame) {
+                    end = block.start.plus(block.bytes.len() - rest.len());
+                }
+            }
+        }
+        end
     }
 
     /// Takes unsent frames up to `max_len`, but at least one; never beyond `credit`; and only

@@ -1,17 +1,20 @@
 //! Whether a path works.
 //!
 //! A path is failed only on evidence that the fault is its own: it stays silent while the peer
-//! answers on others. A peer that is merely slow fails no path.
+//! answers on others. A peer that is merely slow fails no path. It comes back after a rest, and
+//! a trial that a lossy path does not pass.
 
+use super::trial::Trial;
 use crate::host::{Knock, RailError};
 use crate::ids::{MICROS, MILLIS, NEVER, Nanos, SECONDS};
 
-/// Silence after which the other paths are asked.
-const SUSPICION: Nanos = 10 * MILLIS;
-/// Silence after which a path is failed.
-const PATIENCE: Nanos = 35 * MILLIS;
 /// Round trips on other paths, one after another, that must pass it by.
 const WITNESSES: u8 = 3;
+/// So many of them make a stall. A path that stalls so often, each time within `STALL_MEMORY` of
+/// the last, is failed for its tail delay, although it recovers each time.
+const STALL_WITNESSES: u8 = 2;
+const MAX_STALLS: u8 = 4;
+const STALL_MEMORY: Nanos = SECONDS;
 /// A path that answers this soon after it was failed was only slow.
 const FALSE_ALARM: Nanos = 100 * MILLIS;
 const MAX_FALSE_ALARMS: u32 = 4;
@@ -21,9 +24,25 @@ const STEADY: Nanos = 10 * SECONDS;
 const LASTING_REFUSAL: Nanos = 50 * MILLIS;
 const FIRST_REST: Nanos = 125 * MILLIS;
 const LONGEST_REST: Nanos = 3 * SECONDS;
+/// Loss does no harm to traffic that seldom pauses, so in the end that traffic decides. A path that
+/// had been steady gets its chance after the longest rest; others after this long, which doubles.
+const AMNESTY: Nanos = 30 * SECONDS;
+
+/// How much a peer needs a path that has failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// A path that has not failed lately does the work. This one must rest, and pass its trial.
+    None,
+    /// The others are no better. It only rests.
+    Some,
+    /// No other is left.
+    Dire,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
+    /// It has not been opened.
+    Idle,
     /// It has never answered.
     Connecting,
     Up,
@@ -32,6 +51,8 @@ enum State {
     /// It may come back up from `rest_until` on.
     Down {
         rest_until: Nanos,
+        /// From then on it need not have passed its trial.
+        amnesty: Nanos,
     },
 }
 
@@ -42,6 +63,8 @@ pub struct Health {
     /// Only the pong of a ping from this time on counts.
     epoch: Nanos,
     flaps: u32,
+    last_fault: Option<Nanos>,
+    trial: Trial,
     /// It was failed for an error, not for silence.
     broke: bool,
     false_alarms: u32,
@@ -49,9 +72,11 @@ pub struct Health {
     accused_since: Nanos,
     witnesses: u8,
     last_witness: Nanos,
-    /// It has answered, and only sits out its rest.
+    stalls: u8,
+    last_stall: Nanos,
+    /// It has answered, and only sits out its rest or its trial.
     is_resting: bool,
-    pub next_probe: Nanos,
+    next_probe: Nanos,
     next_knock: Nanos,
     /// A knock has failed in this outage, so connections are in their back-off.
     wire_was_cut: bool,
@@ -63,18 +88,27 @@ pub struct Health {
     pub last_error: Option<RailError>,
 }
 
+/// The silence after which a path is failed, given the time after which it is doubted.
+fn patience(timeout: Nanos) -> Nanos {
+    timeout * 7 / 2
+}
+
 impl Health {
     pub fn new(now: Nanos) -> Self {
         Self {
-            state: State::Connecting,
+            state: State::Idle,
             since: now,
             epoch: now,
             flaps: 0,
+            last_fault: None,
+            trial: Trial::new(false),
             broke: false,
             false_alarms: 0,
             accused_since: 0,
             witnesses: 0,
             last_witness: 0,
+            stalls: 0,
+            last_stall: 0,
             is_resting: false,
             next_probe: now,
             next_knock: 0,
@@ -86,6 +120,39 @@ impl Health {
         }
     }
 
+    pub fn open(&mut self, now: Nanos) {
+        if self.is_idle() {
+            (self.state, self.since) = (State::Connecting, now);
+            self.restart(now);
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.state == State::Idle
+    }
+
+    pub fn is_connecting(&self) -> bool {
+        self.state == State::Connecting
+    }
+
+    /// Whether it has not failed lately.
+    pub fn is_clean(&self, now: Nanos) -> bool {
+        self.last_fault.is_none_or(|time| now >= time + STEADY)
+    }
+
+    pub fn is_untried_since(&self, time: Nanos) -> bool {
+        self.last_fault.is_none_or(|fault| fault < time)
+    }
+
+    pub fn has_just_lapsed(&self) -> bool {
+        self.trial.is_lapse_fresh()
+    }
+
+    /// Whether it is out although it answers now and then.
+    pub fn is_lossy(&self) -> bool {
+        matches!(self.state, State::Down { .. }) && self.trial.has_lapsed() && !self.wire_was_cut
+    }
+
     pub fn since(&self) -> Nanos {
         self.since
     }
@@ -94,12 +161,16 @@ impl Health {
         self.state == State::Up
     }
 
+    pub fn is_answering(&self) -> bool {
+        self.is_up() || self.trial.is_running()
+    }
+
     pub fn has_just_moved(&self, now: Nanos) -> bool {
         self.state == State::Moving && now - self.since < FALSE_ALARM
     }
 
     pub fn has_worked(&self) -> bool {
-        self.state != State::Connecting
+        !matches!(self.state, State::Idle | State::Connecting)
     }
 
     pub fn is_refused(&self) -> bool {
@@ -107,15 +178,15 @@ impl Health {
             .is_some_and(|(first, latest)| latest >= first + LASTING_REFUSAL)
     }
 
-    pub fn suspicion(&self, expected: Nanos) -> Nanos {
-        SUSPICION + 2 * expected
-    }
-
-    pub fn is_convicted(&self, silent_since: Nanos, expected: Nanos, now: Nanos) -> bool {
-        let patience = (PATIENCE + 4 * expected) << self.false_alarms;
-        self.accused_since == silent_since
-            && self.witnesses >= WITNESSES
-            && now >= silent_since + patience
+    /// When it counts as failed, on the evidence so far. `timeout` is the peer's answer timeout, and
+    /// `expected` the silence that the path's speed explains.
+    pub fn fails_at(&self, silent_since: Nanos, timeout: Nanos, expected: Nanos) -> Nanos {
+        match self.witnesses {
+            _ if self.accused_since != silent_since => NEVER,
+            STALL_WITNESSES.. if self.stalls >= MAX_STALLS => silent_since,
+            WITNESSES.. => silent_since + ((patience(timeout) + 4 * expected) << self.false_alarms),
+            _ => NEVER,
+        }
     }
 
     /// Another path answered a ping while this one was silent.
@@ -126,6 +197,14 @@ impl Health {
         if ping_left > self.last_witness.max(silent_since) {
             self.witnesses = self.witnesses.saturating_add(1);
             self.last_witness = now;
+            if self.witnesses == STALL_WITNESSES {
+                let is_recent = now < std::mem::replace(&mut self.last_stall, now) + STALL_MEMORY;
+                self.stalls = if is_recent {
+                    self.stalls.saturating_add(1)
+                } else {
+                    1
+                };
+            }
         }
     }
 
@@ -147,7 +226,9 @@ impl Health {
 
     pub fn fail(&mut self, broke: bool, now: Nanos) {
         self.broke = broke;
+        let mut amnesty = now + (AMNESTY << self.flaps.min(4));
         if now - self.since >= STEADY {
+            amnesty = now + LONGEST_REST;
             self.flaps = 0;
             self.false_alarms /= 2;
         }
@@ -156,10 +237,14 @@ impl Health {
         } else {
             (FIRST_REST << self.flaps.min(8)).min(LONGEST_REST)
         };
+        self.trial = Trial::new(self.flaps > 0);
+        self.last_fault = Some(now);
+        self.stalls = 0;
         self.flaps += 1;
         (self.state, self.since) = (
             State::Down {
                 rest_until: now + rest,
+                amnesty,
             },
             now,
         );
@@ -174,6 +259,7 @@ impl Health {
             && now - self.since < FALSE_ALARM;
         if self.is_up() || is_pardoned {
             self.flaps -= u32::from(is_pardoned);
+            self.last_fault.take_if(|_| is_pardoned && self.flaps == 0);
             (self.state, self.since) = (State::Moving, now);
         }
         self.restart(now);
@@ -182,19 +268,37 @@ impl Health {
     fn restart(&mut self, now: Nanos) {
         (self.epoch, self.next_probe, self.reopen_at) = (now, now, NEVER);
         (self.witnesses, self.is_resting) = (0, false);
+        self.trial.interrupt();
     }
 
-    /// A pong came. True when that brings the path up. The only path left takes no rest.
-    pub fn answer(&mut self, ping_left: Nanos, now: Nanos, is_needed: bool) -> bool {
+    /// A pong came. True when that brings the path up.
+    pub fn answer(&mut self, ping_left: Nanos, now: Nanos, need: Need) -> bool {
         if self.is_up() || ping_left < self.epoch {
             return false;
         }
+        let futile_reopens = self.futile_reopens;
         self.end_outage();
-        if let State::Down { rest_until } = self.state {
+        if let State::Down {
+            rest_until,
+            amnesty,
+        } = self.state
+        {
             if !self.is_resting && !self.broke && now - self.since < FALSE_ALARM {
                 self.false_alarms = (self.false_alarms + 1).min(MAX_FALSE_ALARMS);
             }
-            if now < rest_until && !is_needed {
+            if need == Need::None && !self.trial.is_passed() && now < amnesty {
+                self.is_resting = true;
+                self.futile_reopens = futile_reopens;
+                // A connection that has just answered gets the time to mend a loss by itself.
+                self.next_knock = now + (SECONDS << futile_reopens.min(2));
+                self.next_probe = self
+                    .trial
+                    .answered(ping_left, now)
+                    .unwrap_or(self.next_probe);
+                return false;
+            }
+            self.trial.interrupt();
+            if now < rest_until && need != Need::Dire {
                 (self.is_resting, self.next_probe) = (true, rest_until);
                 return false;
             }
@@ -203,34 +307,50 @@ impl Health {
         true
     }
 
-    /// Ends a rest early, because no other path is left.
-    pub fn rouse(&mut self, now: Nanos) {
-        if self.is_resting {
+    /// When to ping it next. A rest ends early if no other path is left.
+    pub fn probe_due(&mut self, need: Need, now: Nanos) -> Nanos {
+        if need == Need::Dire && std::mem::take(&mut self.is_resting) {
+            self.trial.interrupt();
             self.next_probe = now;
         }
+        self.next_probe
+    }
+
+    /// True when a ping of its trial has just run out of time.
+    pub fn lapses(&mut self, now: Nanos) -> bool {
+        let again = (now >= self.next_probe).then(|| self.trial.time_out(now));
+        self.next_probe = again.flatten().unwrap_or(self.next_probe);
+        again.flatten().is_some()
     }
 
     /// Plans the next probe. A rail that is still connecting refuses, and is asked again soon.
-    pub fn probed(&mut self, was_sent: bool, now: Nanos) {
+    pub fn probed(&mut self, was_sent: bool, timeout: Nanos, now: Nanos) {
         let longest = if self.has_worked() {
             SECONDS
         } else {
             10 * SECONDS
         };
-        self.is_resting = false;
+        self.is_resting = self.trial.is_running();
+        if was_sent {
+            self.trial.pinged(now);
+        }
+        let least = (100 * MILLIS).max(patience(timeout));
         self.next_probe = now
             + match was_sent {
-                true => ((now - self.since) / 2).clamp(100 * MILLIS, longest),
+                true if self.trial.is_running() => patience(timeout),
+                true => ((now - self.since) / 2).min(longest).max(least),
                 false => ((now - self.epoch) / 4).clamp(30 * MICROS, longest / 20),
             };
     }
 
     /// When the wire should be tested, for a path that has been silent since then.
-    pub fn knock_due(&self, silent_since: Nanos) -> Nanos {
+    pub fn knock_due(&self, silent_since: Nanos, timeout: Nanos) -> Nanos {
         if self.is_resting || self.reopen_at != NEVER {
             NEVER
         } else {
-            self.next_knock.max(silent_since + 150 * MILLIS)
+            let waits = if self.is_up() { 2 } else { 1 };
+            self.next_knock
+                .max(silent_since + waits * (150 * MILLIS).max(patience(timeout)))
         }
     }
 
@@ -285,9 +405,11 @@ impl Health {
 mod tests {
     use super::*;
 
+    const TIMEOUT: Nanos = 10 * MILLIS;
+
     fn up_at(now: Nanos) -> Health {
         let mut health = Health::new(now);
-        assert!(health.answer(now, now, false));
+        assert!(health.answer(now, now, Need::Some));
         health
     }
 
@@ -296,7 +418,7 @@ mod tests {
         let failed = *now;
         health.fail(false, failed);
         *now += 200 * MILLIS;
-        while !health.answer(*now, *now, false) {
+        while !health.answer(*now, *now, Need::Some) {
             *now = health.next_probe;
         }
         *now - failed
@@ -318,20 +440,58 @@ mod tests {
     #[test]
     fn silence_alone_convicts_no_path() {
         let mut health = up_at(0);
-        assert!(!health.is_convicted(0, 0, 100 * SECONDS));
+        assert_eq!(health.fails_at(0, TIMEOUT, 0), NEVER);
         (1..=3).for_each(|_| health.witness(0, 5, 10));
-        assert!(
-            !health.is_convicted(0, 0, 100 * SECONDS),
+        assert_eq!(
+            health.fails_at(0, TIMEOUT, 0),
+            NEVER,
             "three pongs of one round are one witness"
         );
         (2..=3).for_each(|round| health.witness(0, 10 * round, 10 * round + 5));
-        assert!(health.is_convicted(0, 0, PATIENCE));
+        assert_eq!(health.fails_at(0, TIMEOUT, 0), 35 * MILLIS);
+    }
+
+    #[test]
+    fn short_stalls_fail_a_path_only_when_they_come_often() {
+        let stalls_to_fail = |pause: Nanos| {
+            let mut health = up_at(0);
+            (1..=20).find(|stall| {
+                let since = stall * pause;
+                (1..=2)
+                    .for_each(|round| health.witness(since, since + 2 * round, since + 2 * round));
+                health.fails_at(since, TIMEOUT, 0) != NEVER
+            })
+        };
+        assert_eq!(stalls_to_fail(100 * MILLIS), Some(4));
+        assert_eq!(stalls_to_fail(2 * SECONDS), None);
+    }
+
+    /// How many milliseconds a failed path stays out, when each `lost`th ping gets no pong.
+    fn time_out_of_use(steady_for: Nanos, lost: u32, need: Need) -> Nanos {
+        let (mut health, mut now) = (up_at(0), steady_for);
+        health.fail(false, now);
+        (1..).find(|ping| {
+            now = now.max(health.next_probe);
+            health.lapses(now);
+            now = now.max(health.next_probe);
+            health.probed(true, TIMEOUT, now);
+            ping % lost != 0 && health.answer(now, now, need)
+        });
+        (now - steady_for) / MILLIS
+    }
+
+    #[test]
+    fn a_lossy_path_stays_out_only_while_a_better_one_works_and_not_for_ever() {
+        assert_eq!(time_out_of_use(SECONDS, u32::MAX, Need::None), 64);
+        assert_eq!(time_out_of_use(SECONDS, 50, Need::Some), 0);
+        assert_eq!(time_out_of_use(SECONDS, 50, Need::None) / 1000, 30);
+        assert_eq!(time_out_of_use(STEADY, 50, Need::None) / 1000, 3);
     }
 
     #[test]
     fn a_pong_from_before_the_failure_revives_nothing() {
         let mut health = up_at(0);
         health.fail(false, SECONDS);
-        assert!(!health.answer(SECONDS - 1, 2 * SECONDS, true));
+        assert!(!health.answer(SECONDS - 1, 2 * SECONDS, Need::Dire));
     }
 }

@@ -4,13 +4,14 @@ pub mod health;
 mod meter;
 pub mod pairing;
 mod set;
+mod trial;
 mod window;
 
 use std::collections::VecDeque;
 
 use self::health::Health;
 use self::meter::{RoundTrip, Speed};
-pub use self::set::{Direction, Paths};
+pub use self::set::{Direction, Paths, Reach};
 use self::window::{QUEUE_TIME, Window};
 use crate::host::Route;
 use crate::ids::{ChunkId, Nanos, RailId};
@@ -20,6 +21,7 @@ use crate::wire::packet::Report;
 
 /// Fewer bytes than this say more about latency than about speed.
 const LEAST_SAMPLE: usize = 4096;
+const LEAST_PASSES: u8 = 3;
 
 /// Packets that this end sends.
 #[derive(Debug, Default)]
@@ -33,6 +35,8 @@ pub struct Outbound {
     timed: Option<(u32, Nanos)>,
     /// Since when something has waited for the peer's report, or for the rail to take it.
     pub waiting_since: Option<Nanos>,
+    /// Since when a packet that has left has waited for it.
+    asked_since: Nanos,
     /// When the chunks that the peer has granted should be through.
     pub chunks_until: Nanos,
     /// Grants that the rail had no room for.
@@ -54,6 +58,9 @@ pub struct Inbound {
     pub expected_bytes: usize,
     /// Since when the oldest of them has been the oldest.
     pub oldest_since: Nanos,
+    /// Round trips that have passed it by, one after another: how many, and when the first and the
+    /// last ended.
+    passes: (u8, Nanos, Nanos),
     /// Bytes of packets that held up the chunks since the last sample.
     interleaved: usize,
 }
@@ -76,6 +83,17 @@ pub struct Path {
     /// The user has been told of its trouble.
     pub was_reported: bool,
     pub has_carried_bye: bool,
+}
+
+/// What a report has brought.
+pub enum Progress {
+    Chunks,
+    Packets {
+        /// The silence that it ends.
+        waited: Nanos,
+        /// That, less the time that the bytes explain.
+        answer_time: Nanos,
+    },
 }
 
 fn is_after(a: u32, b: u32) -> bool {
@@ -138,6 +156,7 @@ impl Path {
                 .fill(held, len, &self.out.speed, self.round_trip.rough(), now);
         }
         if held == 0 {
+            self.out.asked_since = now;
             self.out.speed.start(now + self.round_trip.rough());
             self.out.timed =
                 (len < LEAST_SAMPLE).then_some((self.out.stamp.wrapping_add(len as u32), now));
@@ -146,8 +165,9 @@ impl Path {
         self.out.waiting_since.get_or_insert(now);
     }
 
-    /// True when the report shows that something new got through.
-    pub fn take_report(&mut self, report: &Report, now: Nanos) -> bool {
+    /// `None` unless the report shows that something new got through.
+    pub fn take_report(&mut self, report: &Report, now: Nanos) -> Option<Progress> {
+        let mut progress = Progress::Chunks;
         let (stamp, chunks) = (report.stamp.get(), report.chunks.get());
         let has_packets = is_after(stamp, self.out.reported) && !is_after(stamp, self.out.stamp);
         let has_chunks = (chunks.wrapping_sub(self.out.reported_chunks) as i16) > 0;
@@ -155,6 +175,16 @@ impl Path {
             self.out.reported_chunks = chunks;
         }
         if has_packets {
+            let bytes = stamp.wrapping_sub(self.out.reported) as usize;
+            let waited = now - std::mem::replace(&mut self.out.asked_since, now);
+            let on_the_wire = match bytes {
+                ..LEAST_SAMPLE => 0,
+                _ => self.out.speed.time_for(bytes.min(MAX_BODY)),
+            };
+            progress = Progress::Packets {
+                waited,
+                answer_time: waited.saturating_sub(on_the_wire),
+            };
             let arrived = now.saturating_sub(report.held_ns.get().into());
             if let Some((_, left)) = self
                 .out
@@ -168,20 +198,16 @@ impl Path {
             if self.packet_bytes_in_flight() >= LEAST_SAMPLE
                 && self.out.chunks_until + QUEUE_TIME < now
             {
-                self.out
-                    .speed
-                    .delivered(stamp.wrapping_sub(self.out.reported) as usize, arrived);
+                self.out.speed.delivered(bytes, arrived);
             }
-            self.out
-                .window
-                .earn(stamp.wrapping_sub(self.out.reported) as usize);
+            self.out.window.earn(bytes);
             self.out.reported = stamp;
         }
         if has_packets || has_chunks {
             self.out.waiting_since = (self.packet_bytes_in_flight() > 0).then_some(now);
             self.health.acquit();
         }
-        has_packets || has_chunks
+        (has_packets || has_chunks).then_some(progress)
     }
 
     pub fn packet_arrived(&mut self, stamp: u32, len: usize, now: Nanos) {
@@ -250,10 +276,29 @@ impl Path {
         }
     }
 
+    /// A pong has come. Returns for how long the peer has been answering while the oldest chunk
+    /// stays away. One that wakes from a pause answers many pings at once, which proves nothing.
+    pub fn pong_passes_chunk(&mut self, ping_left: Nanos, now: Nanos) -> Nanos {
+        let inbound = &mut self.inbound;
+        let (count, first, last) = &mut inbound.passes;
+        if inbound.expected.is_empty() || ping_left <= inbound.oldest_since.max(*last) {
+            return 0;
+        }
+        if *first <= inbound.oldest_since {
+            (*count, *first) = (0, now);
+        }
+        (*count, *last) = (count.saturating_add(1), now);
+        if *count >= LEAST_PASSES {
+            ping_left - *first
+        } else {
+            0
+        }
+    }
+
     /// Since when something that should have come through has not.
     pub fn silent_since(&self) -> Option<Nanos> {
         if !self.health.is_up() {
-            return Some(self.health.since());
+            return (!self.health.is_idle()).then(|| self.health.since());
         }
         let inbound = &self.inbound;
         let for_chunks =
@@ -289,6 +334,11 @@ impl Path {
             .speed
             .time_for(self.packet_bytes_in_flight().min(MAX_BODY));
         self.round_trip.rough() + packets.max(self.inbound.speed.time_for(oldest_chunk))
+    }
+
+    /// How long the expected chunks should take.
+    pub fn expected_drain(&self) -> Nanos {
+        self.inbound.speed.time_for(self.inbound.expected_bytes)
     }
 
     /// Nothing that is on it will be heard of again.

@@ -7,6 +7,7 @@ use std::ops::{Deref, DerefMut};
 use plait_policies::RailState;
 
 use super::Path;
+use super::health::Need;
 use crate::ids::{MICROS, MILLIS, Nanos, RailId};
 use crate::limits::{MAX_GRANTS, MAX_PATHS};
 use crate::wire::hello::RailEntry;
@@ -23,6 +24,17 @@ pub enum Direction {
     In = 1,
 }
 
+/// Which of the planned paths are opened without a doubt to settle.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Reach {
+    #[default]
+    Few,
+    /// All, to learn which rails work.
+    Scouting,
+    /// All, for their bandwidth.
+    All,
+}
+
 #[derive(Default)]
 pub struct Paths {
     list: Vec<Path>,
@@ -32,6 +44,10 @@ pub struct Paths {
     /// Of two peers one leads: its rails give the order, and the other answers on its path.
     pub leads: bool,
     pub has_spares: bool,
+    pub reach: Reach,
+    /// What has left for the peer since its reach was last weighed, and the endpoint's count then.
+    pub demand: usize,
+    pub endpoint_demand: u64,
     /// The path of the peer's latest frames.
     pub last_used: Option<usize>,
 }
@@ -93,12 +109,34 @@ impl Paths {
         self.list.iter().any(|path| path.health.is_up())
     }
 
-    /// Whether a path is up or about to be. A reopening takes all of a rail's paths away for a
-    /// moment, which must not end the rest of the faulty one that caused it.
-    pub fn any_is_near(&self, now: Nanos) -> bool {
-        self.list
-            .iter()
-            .any(|path| path.health.is_up() || path.health.has_just_moved(now))
+    /// When a packet last began to wait for its report, on a path that is up.
+    pub fn last_question(&self) -> Nanos {
+        let up = self.iter().filter(|path| path.health.is_up());
+        up.filter_map(|path| path.out.waiting_since)
+            .max()
+            .unwrap_or(0)
+    }
+
+    pub fn has_clean_other(&self, index: usize, now: Nanos) -> bool {
+        let is_good = |path: &Path| path.health.is_up() && path.health.is_clean(now);
+        (0..self.len()).any(|other| other != index && is_good(&self[other]))
+    }
+
+    pub fn has_idle(&self) -> bool {
+        self.iter()
+            .any(|path| path.is_planned && path.health.is_idle())
+    }
+
+    /// How much the peer needs a path that is not up. A reopening takes all of a rail's paths away
+    /// for a moment, which must not end the rest of the faulty one that caused it.
+    pub fn need(&self, now: Nanos) -> Need {
+        let healths = self.iter().map(|path| &path.health);
+        let working = healths.filter(|health| health.is_up() || health.has_just_moved(now));
+        match working.map(|health| health.is_clean(now)).max() {
+            None => Need::Dire,
+            Some(false) => Need::Some,
+            Some(true) => Need::None,
+        }
     }
 
     /// A spare is given up once one of its rails has found a partner.
@@ -111,6 +149,7 @@ impl Paths {
             })
         };
         !path.health.is_up()
+            && !path.health.is_idle()
             && (path.is_planned || path.health.has_worked() || path.is_spare && !is_partnered())
     }
 

@@ -221,6 +221,7 @@ fn config(node: usize, link: Link) -> Config {
         eager_limit: limits::MAX_EAGER,
         timeout: Some(180 * SECONDS),
         stall_warn: None,
+        on_failure: OnFailure::Error,
     }
 }
 

@@ -5,7 +5,7 @@
 
 use fastrand::Rng;
 use plait_engine::limits::{HEADER_RESERVE, INJECT_SIZE, MAX_BODY, MAX_SHARE, WINDOW};
-use plait_engine::{Level, MICROS, MILLIS, Nanos, SECONDS};
+use plait_engine::{Level, MICROS, MILLIS, Nanos, OnFailure, SECONDS};
 
 use crate::world::{Cancels, Condition, Life, Place, Setup, Task, WINDOW_LEN, World};
 
@@ -67,6 +67,11 @@ fn setup(seed: u64, rng: &mut Rng) -> Setup {
         eager_limit: pick(rng, &[1 << 10, 1 << 10, 16 << 10, 64 << 10]),
         timeout: pick(rng, &[None, Some(180 * SECONDS), Some(20 * SECONDS)]),
         stall_warn: pick(rng, &[None, None, None, Some(SECONDS)]),
+        on_failure: OnFailure::Error,
+        cores: pick(rng, &[None, None, Some(1), Some(2)]),
+        slice: pick(rng, &[0, 0, 0, 100 * MICROS, 3 * MILLIS]),
+        call_time: pick(rng, &[0, MICROS, 20 * MICROS]),
+        reopen_time: pick(rng, &[0, 5 * MILLIS, 50 * MILLIS]),
         reaction: spread(rng, 200, 500 * MICROS),
         busy: pick(rng, &[0.0, 0.0, 0.02, 0.3]),
         copied_chunks: pick(rng, &[0.0, 0.5, 1.0]),
@@ -295,6 +300,8 @@ impl Scenario {
             Condition::Refuses,
             Condition::Lossy(0.05),
             Condition::Lossy(0.4),
+            Condition::Retransmits(0.01),
+            Condition::Retransmits(0.2),
             Condition::DropsAbove(1500),
         ];
         let condition = pick(&mut self.rng, &conditions);
@@ -310,12 +317,8 @@ impl Scenario {
         } else {
             self.moment()
         };
-        // With its back-off it must end before a close gives up.
-        let longest = if self.victim.is_some() {
-            SECONDS
-        } else {
-            2 * SECONDS
-        };
+        // Some outlast the time after which a close speaks up.
+        let longest = pick(&mut self.rng, &[2, 2, 2, 5]) * SECONDS;
         let span = spread(&mut self.rng, 100 * MICROS, longest);
         let backoff = pick(&mut self.rng, &[0, span]);
         let lasts = may_last && self.rng.bool();

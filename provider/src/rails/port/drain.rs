@@ -24,11 +24,8 @@ impl Purpose {
     }
 }
 
-impl Drop for Port {
-    fn drop(&mut self) {
-        if !self.needs_silence {
-            return;
-        }
+impl Port {
+    pub(super) fn drain(&mut self) {
         for (slot, context) in self.slots.iter().zip(&self.contexts) {
             if slot.0.is_some_and(Purpose::is_incoming) {
                 let _ = self.endpoint.cancel(context.0.as_ptr().cast());
@@ -49,9 +46,7 @@ impl Drop for Port {
             }
         }
     }
-}
 
-impl Port {
     /// True when there was one.
     fn discard_completion(&mut self) -> bool {
         let mut batch = [Completion::default()];

@@ -3,25 +3,33 @@
 //!
 //! Dropping a port is the only sure way to make the provider let go of everything.
 
+mod audit;
 mod drain;
+mod orphans;
+mod receives;
 
 use std::cell::UnsafeCell;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
+use std::net::SocketAddr;
 use std::ptr::{self, NonNull};
 
+use plait_config::RailPlan;
 use plait_engine::limits::MAX_PACKET;
-use plait_engine::{Buffer, ChunkId, Extent, PathToken, RailAddress};
-use plait_ffi::{
-    Av, Completion, Cq, CqError, Domain, Endpoint, Error, InfoRef, Local, Mr, sockaddr, sys,
-};
+use plait_engine::{Buffer, ChunkId, Extent, Nanos, PathToken, RailAddress};
+use plait_ffi::{Av, Completion, Cq, CqError, Endpoint, Error, Local, Mr, sockaddr, sys};
 use rustc_hash::FxHashMap;
 
-use crate::memory;
+use self::orphans::Orphans;
+use self::receives::Receives;
+use super::site::Site;
+use crate::{clock, memory};
 
-/// Packets that may be in the provider's hands, for one destination and in all.
+/// Packets that may be in the provider's hands, for one destination and in all. Each destination
+/// may have one beyond that, or those that are stuck would shut out the others.
 const MAX_SENDS_TO_ONE: u32 = 32;
 const MAX_SENDS: usize = 2048;
+const MAX_RECEIVES: usize = 512;
 const MAX_INJECT: usize = 512;
 const CQ_SIZE: usize = 4096;
 
@@ -35,6 +43,7 @@ pub enum Purpose {
         buffer: usize,
         route: usize,
         token: PathToken,
+        since: Nanos,
     },
     Chunk {
         chunk: ChunkId,
@@ -82,7 +91,8 @@ struct Destination {
 }
 
 /// The fields drop in order: the endpoint, which uses registrations until it has closed (those
-/// that are bound to it hold it open, and so go first); then they; then the memory.
+/// that are bound to it hold it open, and so go first); then they; then the domain, the
+/// sockets that it has left open, and the memory.
 pub struct Port {
     endpoint: Endpoint,
     buffer_regions: Vec<Option<Mr>>,
@@ -90,7 +100,8 @@ pub struct Port {
     slots: Vec<(Option<Purpose>, Option<Registered>)>,
     av: Av,
     pub cq: Cq,
-    domain: Domain,
+    site: Site,
+    orphans: Orphans,
     contexts: Vec<Lent<Context>>,
     buffers: Vec<Lent<[MaybeUninit<u8>]>>,
 
@@ -98,51 +109,67 @@ pub struct Port {
     free_buffers: Vec<usize>,
     /// Receive buffers that are not posted.
     spent: Vec<usize>,
+    receives: Receives,
+    last_audit: Nanos,
     destinations: Vec<Destination>,
     routes: FxHashMap<Vec<u8>, usize>,
     inject_size: usize,
     needs_silence: bool,
+    /// Where it takes TCP connections.
+    listener: Option<SocketAddr>,
     /// Sends and chunks that are posted.
     pub outstanding: usize,
     /// The number of the background thread's watch that holds its descriptor.
     pub watched_in: u64,
 }
 
+impl Drop for Port {
+    fn drop(&mut self) {
+        if self.needs_silence {
+            self.drain();
+        }
+        if let Some(listener) = self.listener {
+            self.orphans = Orphans::of(listener);
+        }
+    }
+}
+
 impl Port {
-    pub fn open(
-        domain: &Domain,
-        info: &InfoRef,
-        receives: usize,
-        needs_fd: bool,
-    ) -> Result<Self, Error> {
+    /// Opens at that port `number`, if the rail has such, and keeps that many `receives` free.
+    pub fn open(site: Site, plan: &RailPlan, number: u16, receives: usize) -> Result<Self, Error> {
+        let (domain, info, now) = (&site.domain, &plan.info_at_port(number), clock::now());
         let av = Av::open(domain, 0)?;
-        let cq = match needs_fd {
-            true => Cq::open_with_fd(domain, CQ_SIZE).or_else(|_| Cq::open(domain, CQ_SIZE))?,
-            false => Cq::open(domain, CQ_SIZE)?,
+        let cq = match site.lookout {
+            None => Cq::open_with_fd(domain, CQ_SIZE).or_else(|_| Cq::open(domain, CQ_SIZE))?,
+            Some(_) => Cq::open(domain, CQ_SIZE)?,
         };
+        // Half of the provider's queue is left to chunks.
+        let most_receives = (info.rx().size / 2).clamp(1, MAX_RECEIVES);
         let mut port = Self {
             buffer_regions: Vec::new(),
             slots: Vec::new(),
             endpoint: Endpoint::open_enabled(domain, info, &av, &cq)?,
             av,
             cq,
-            domain: domain.clone(),
+            site,
+            orphans: Orphans::default(),
             contexts: Vec::new(),
             buffers: Vec::new(),
             free_slots: Vec::new(),
             free_buffers: Vec::new(),
             spent: Vec::new(),
+            receives: Receives::new(receives, most_receives, now),
+            last_audit: now,
             destinations: Vec::new(),
             routes: FxHashMap::default(),
             inject_size: info.tx().inject_size.min(MAX_INJECT),
             needs_silence: info.provider_name().starts_with("verbs;"),
+            listener: None,
             outstanding: 0,
             watched_in: 0,
         };
-        // Half of the provider's queue is left to chunks.
-        for _ in 0..receives.min(info.rx().size / 2).max(1) {
-            let buffer = port.add_buffer(sys::FI_RECV)?;
-            port.spent.push(buffer);
+        if plan.is_tcp {
+            port.listener = sockaddr::decode(&port.name()?);
         }
         port.repost()?;
         Ok(port)
@@ -150,6 +177,19 @@ impl Port {
 
     pub fn name(&self) -> Result<Vec<u8>, Error> {
         self.endpoint.name()
+    }
+
+    /// The queue whose descriptors tell of arrivals.
+    pub fn wait_queue(&self) -> &Cq {
+        self.site.lookout.as_ref().unwrap_or(&self.cq)
+    }
+
+    /// Whether nothing will need a poll before those descriptors say so.
+    pub fn may_sleep(&self) -> bool {
+        self.site.fabric.trywait(self.wait_queue()).is_ok()
+            && self.outstanding == 0
+            && !self.receives.is_testing()
+            && !self.receives.wants_another()
     }
 
     pub fn route(&mut self, to: &RailAddress) -> Result<usize, Error> {
@@ -199,10 +239,11 @@ impl Port {
             return self.endpoint.inject(fill(room.as_mut_ptr().cast()), to);
         }
         assert!(len <= MAX_PACKET, "the engine keeps packets short");
+        let sends = self.destinations[route].sends;
         let buffer = match self.free_buffers.last() {
-            _ if self.destinations[route].sends >= MAX_SENDS_TO_ONE => return Err(Error::AGAIN),
+            _ if sends >= MAX_SENDS_TO_ONE => return Err(Error::AGAIN),
             Some(&buffer) => buffer,
-            None if self.buffers.len() >= MAX_SENDS => return Err(Error::AGAIN),
+            None if self.buffers.len() >= MAX_SENDS && sends > 0 => return Err(Error::AGAIN),
             None => self
                 .add_buffer(sys::FI_SEND)
                 .inspect(|&buffer| self.free_buffers.push(buffer))?,
@@ -226,6 +267,7 @@ impl Port {
                 buffer,
                 route,
                 token,
+                since: self.last_audit,
             },
             None,
             send,
@@ -246,7 +288,7 @@ impl Port {
     ) -> Result<(), Error> {
         let (mut buf, len) = (memory::pointer(extent.address), extent.len);
         let (mut desc, mut registered) = (ptr::null_mut(), None);
-        if self.domain.needs_local_mr() {
+        if self.site.domain.needs_local_mr() {
             let Registered { region, copy } =
                 registered.insert(self.register_chunk(extent, route.is_none())?);
             (buf, desc) = (copy.as_mut().map_or(buf, Vec::as_mut_ptr), region.desc());
@@ -294,7 +336,7 @@ impl Port {
     /// Posts again the buffers whose packets were handed in, and reads completions.
     #[inline]
     pub fn read(&mut self, batch: &mut [Completion]) -> Result<usize, Error> {
-        if !self.spent.is_empty() {
+        if self.receives.wants_another() {
             self.repost()?;
         }
         self.cq.read(batch)
@@ -309,16 +351,22 @@ impl Port {
     pub unsafe fn settle(&mut self, context: *mut c_void) -> Option<Purpose> {
         // SAFETY: it is one of `self.contexts`, and the provider writes only to its scratch.
         let slot = unsafe { context.cast::<Context>().as_ref() }?.slot;
-        self.release(slot)
+        let purpose = self.release(slot)?;
+        if let Purpose::Receive { buffer } = purpose {
+            self.receives.filled(buffer);
+        }
+        Some(purpose)
     }
 
     /// As [`Self::settle`], but a failed inject may come with any context at all.
     pub fn settle_error(&mut self, error: &CqError) -> Option<Purpose> {
-        self.release(
-            self.contexts
-                .iter()
-                .position(|context| context.0.as_ptr().cast() == error.context)?,
-        )
+        let mut contexts = self.contexts.iter();
+        let slot = contexts.position(|context| context.0.as_ptr().cast() == error.context)?;
+        let purpose = self.release(slot)?;
+        if let Purpose::Receive { buffer } = purpose {
+            self.receives.returned(buffer);
+        }
+        Some(purpose)
     }
 
     #[inline]
@@ -343,7 +391,9 @@ impl Port {
     }
 
     fn repost(&mut self) -> Result<(), Error> {
-        while let Some(&buffer) = self.spent.last() {
+        while self.receives.wants_another() {
+            let spent = self.spent.pop();
+            let buffer = spent.map_or_else(|| self.add_buffer(sys::FI_RECV), Ok)?;
             let (buf, desc) = self.buffer(buffer);
             // SAFETY: the buffer and the context are kept until it completes or the port drops.
             let outcome = self.post(
@@ -361,8 +411,8 @@ impl Port {
                     )
                 },
             );
-            match outcome {
-                Ok(()) => self.spent.pop(),
+            match outcome.inspect_err(|_| self.spent.push(buffer)) {
+                Ok(()) => self.receives.posted(buffer),
                 Err(Error::AGAIN) => break,
                 Err(error) => return Err(error),
             };
@@ -426,7 +476,12 @@ impl Port {
     fn add_buffer(&mut self, access: u64) -> Result<usize, Error> {
         let buffer = Lent::new(Box::new_uninit_slice(MAX_PACKET));
         let register = || self.register(buffer.0.as_ptr().cast(), MAX_PACKET, access);
-        let region = self.domain.needs_local_mr().then(register).transpose()?;
+        let region = self
+            .site
+            .domain
+            .needs_local_mr()
+            .then(register)
+            .transpose()?;
         self.buffer_regions.push(region);
         self.buffers.push(buffer);
         Ok(self.buffers.len() - 1)
@@ -434,6 +489,6 @@ impl Port {
 
     fn register(&self, start: *const u8, len: usize, access: u64) -> Result<Mr, Error> {
         // SAFETY: each registration is dropped before its memory is freed or given back.
-        unsafe { Mr::register(&self.domain, &self.endpoint, start, len, access) }
+        unsafe { Mr::register(&self.site.domain, &self.endpoint, start, len, access) }
     }
 }

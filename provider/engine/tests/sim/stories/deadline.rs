@@ -1,6 +1,6 @@
 //! A peer that is out of reach ends its operations in time, and one that is only slow does not.
 
-use plait_engine::{Cause, MILLIS, NEVER, SECONDS, Severity};
+use plait_engine::{Cause, MILLIS, NEVER, OnFailure, SECONDS, Severity};
 
 use super::{KIB, MIB, by_rail_and_by_ring, connected};
 use crate::world::{Condition, Life, Place, Setup, Task, World};
@@ -245,51 +245,43 @@ fn a_receive_from_any_source_names_a_dead_peer_and_waits_on_for_a_live_one() {
     }
 }
 
-#[test]
-fn a_dead_peer_does_not_hold_up_a_close() {
-    let mut world = connected(Setup {
-        timeout: None,
-        ..Setup::default()
-    });
-    world.end(1, Life::Vanished);
-    world.send(0, 1, 0, 8);
-    world.run_for(MILLIS);
-    world.close(0);
-    world.run_for(4 * SECONDS);
-    assert!(!world.is_running(0));
+fn is_ended(world: &World, node: usize) -> bool {
+    !world.notices(node, Severity::Fatal).is_empty()
 }
 
 #[test]
-fn a_close_before_the_first_answer_ends_when_the_peer_comes_by_rail() {
-    let mut world = World::new(Setup {
-        per_machine: 2,
-        blind_node: Some(0),
-        ..Setup::default()
-    });
-    world.pause(0, 10 * MILLIS);
-    world.send(1, 0, 0, 8);
-    world.run_for(MILLIS);
-    world.close(1);
-    world.receive(0, 1, 0, 8);
-    world.run_for(2 * SECONDS);
-    assert!(!world.is_running(1));
-}
+fn with_abort_a_wait_for_any_source_ends_for_a_lost_peer_and_not_for_one_that_closed() {
+    for is_lost_first in [false, true] {
+        let mut world = connected(impatient(Setup {
+            nodes: 3,
+            on_failure: OnFailure::Abort,
+            ..Setup::default()
+        }));
+        world.close(2);
+        if is_lost_first {
+            world.end(1, Life::Exited);
+        }
+        world.post(0, FROM_ANY);
+        world.run_for(20 * SECONDS);
+        assert_eq!(is_ended(&world, 0), is_lost_first);
 
-#[test]
-fn what_was_reported_sent_outlives_a_close_and_a_lost_rail() {
-    let mut world = connected(Setup {
-        policy: "round-robin",
-        ..Setup::default()
-    });
-    world.set_rail(1, Condition::Drops);
-    for tag in 0..20 {
-        world.send(0, 1, tag, 10 * KIB);
+        world.end(1, Life::Vanished);
+        assert!(world.run_until(5 * SECONDS, |world| is_ended(world, 0)));
     }
-    world.finish(MILLIS);
-    world.close(0);
-    world.finish(SECONDS);
+}
 
-    let receives = Vec::from_iter((0..20).map(|tag| world.receive(1, 0, tag, 10 * KIB)));
+#[test]
+fn only_errors_that_would_be_ignored_end_the_process_but_also_those_after_the_first() {
+    let mut world = connected(impatient(Setup {
+        on_failure: OnFailure::AbortForTags(8),
+        ..Setup::default()
+    }));
+    world.end(1, Life::Vanished);
+    world.receive(0, 1, 7, 8);
+    world.finish(5 * SECONDS);
+    assert!(!is_ended(&world, 0));
+
+    world.receive(0, 1, 9, 8);
     world.finish(MILLIS);
-    assert!(receives.iter().all(|&call| world.failure(call).is_none()));
+    assert!(is_ended(&world, 0));
 }

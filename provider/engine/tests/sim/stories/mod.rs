@@ -1,10 +1,13 @@
 //! One promise in each test. The world checks bytes, order and buffers in all of them.
 
 mod bad_bytes;
+mod close;
 mod deadline;
 mod failover;
 mod flow_control;
+mod loss;
 mod multi_receive;
+mod scale;
 
 use plait_engine::SECONDS;
 
@@ -22,6 +25,16 @@ fn connected(setup: Setup) -> World {
     world.finish(SECONDS);
     world.run_for(SECONDS);
     world
+}
+
+/// Each node sends that much to each other, beginning with its neighbour.
+fn all_to_all(world: &mut World, nodes: usize, len: usize) {
+    for step in 1..nodes {
+        for node in 0..nodes {
+            world.transfer(node, (node + step) % nodes, len);
+        }
+    }
+    world.finish(30 * SECONDS);
 }
 
 /// Two nodes, with two rails between them or on one machine.

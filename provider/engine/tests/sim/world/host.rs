@@ -15,17 +15,21 @@ use super::network::{
 use super::{Cancels, Setup};
 
 const FIRST_PORT: u16 = 1000;
+const KNOCK_PATIENCE: Nanos = 500 * MILLIS;
 
 pub struct SimHost {
     pub node: usize,
     pub network: Rc<RefCell<Network>>,
     /// The node of each peer that has a ring.
     pub neighbours: Vec<(PeerId, usize)>,
+    /// Each with its end.
+    pub knocks: Vec<(PathToken, Nanos)>,
 }
 
 pub fn address_of(setup: &Setup, port: Port) -> RailAddress {
     let subnet = if setup.has_one_subnet { 0 } else { port.rail };
-    let ip = [10, subnet as u8, port.node as u8, port.rail as u8];
+    let [high, low] = (port.node as u16).to_be_bytes();
+    let ip = [10 + subnet as u8, port.rail as u8, high, low];
     RailAddress::from_socket(1, (ip, FIRST_PORT + port.opening as u16).into())
 }
 
@@ -33,10 +37,10 @@ fn port_at(address: &RailAddress) -> Option<Port> {
     let SocketAddr::V4(socket) = address.socket()? else {
         return None;
     };
-    let [_, _, node, rail] = socket.ip().octets().map(usize::from);
+    let [_, rail, high, low] = socket.ip().octets().map(usize::from);
     let opening = socket.port().checked_sub(FIRST_PORT)?.into();
     Some(Port {
-        node,
+        node: high << 8 | low,
         rail,
         opening,
     })
@@ -105,7 +109,7 @@ impl SimHost {
 
 impl Host for SimHost {
     fn now(&mut self) -> Nanos {
-        self.network.borrow().now
+        self.network.borrow_mut().spend(self.node, 0)
     }
 
     fn notify(&mut self, notice: Notice) {
@@ -169,6 +173,7 @@ impl Host for SimHost {
         if let Some(tap) = &mut network.tap {
             tap.push((to.node, to.rail, bytes.clone()));
         }
+        network.packets += 1;
         network.launch(from, to, Cargo::Packet(bytes, token));
         Ok(())
     }
@@ -242,6 +247,7 @@ impl Host for SimHost {
     fn reopen(&mut self, rail: RailId) -> Result<RailAddress, RailError> {
         let network = &mut *self.network.borrow_mut();
         network.drop_work(self.node, rail.index());
+        network.spend(self.node, network.setup.reopen_time);
         let state = &mut network.stations[self.node].rails[rail.index()];
         state.is_closed = state.failing_reopens > 0;
         state.failing_reopens = state.failing_reopens.saturating_sub(1);
@@ -252,14 +258,20 @@ impl Host for SimHost {
 
     fn knock(&mut self, rail: RailId, to: &RailAddress, token: PathToken) -> bool {
         let network = &mut *self.network.borrow_mut();
-        let to =
-            port_at(to).filter(|to| network.setup.knocks && network.has_rail(to.node, to.rail));
+        // As in the provider, a path has one knock at a time.
+        self.knocks.retain(|knock| knock.1 > network.now);
+        let is_free = network.setup.knocks && self.knocks.iter().all(|knock| knock.0 != token);
+        let to = port_at(to).filter(|to| is_free && network.has_rail(to.node, to.rail));
         let Some(to) = to else {
             return false;
         };
         let there = network.wire(self.node, to.node, rail.index());
         let (there, latency) = (there.condition, there.latency);
         let back = network.wire(to.node, self.node, to.rail).condition;
+        let is_lost = [there, back].into_iter().any(|wire| match wire {
+            Condition::Retransmits(share) => network.chance(share),
+            _ => false,
+        });
         let is_cut = |wire| {
             matches!(
                 wire,
@@ -268,12 +280,13 @@ impl Host for SimHost {
         };
         let (delay, outcome) = match network.stations[to.node].life {
             _ if there == Condition::Breaks => (latency, Knock::Failed(unreachable())),
-            _ if is_cut(there) || is_cut(back) => (100 * MILLIS, Knock::Silent),
-            Life::Vanished => (100 * MILLIS, Knock::Silent),
+            _ if is_lost || is_cut(there) || is_cut(back) => (KNOCK_PATIENCE, Knock::Silent),
+            Life::Vanished => (KNOCK_PATIENCE, Knock::Silent),
             Life::Exited => (2 * latency, Knock::Failed(refused())),
             Life::Running => (2 * latency, Knock::Answered),
         };
         network.trace(self.node, || format!("knocks at {to:?}: {outcome:?}"));
+        self.knocks.push((token, network.now + delay));
         network.hand_after(delay, self.node, Arrival::Knock(token, outcome));
         true
     }
@@ -296,13 +309,13 @@ impl Host for SimHost {
         let (network, to) = (&mut *self.network.borrow_mut(), self.neighbour(peer));
         let len = head.len() + bytes.len() + buffer.len();
         assert!(len <= MAX_LOCAL_RECORD, "a record of {len} bytes");
-        if network.stations[to].rings[self.node].bytes + len > network.setup.ring_size {
+        if network.ring(to, self.node).bytes + len > network.setup.ring_size {
             return false;
         }
         let mut record = [head, bytes].concat();
         network.memory.load(buffer, &mut record);
         network.trace(self.node, || format!("ring to {to}: {}", describe(&record)));
-        let ring = &mut network.stations[to].rings[self.node];
+        let ring = network.ring(to, self.node);
         ring.bytes += len;
         ring.records.push_back(record);
         network.wake(to);
@@ -311,7 +324,7 @@ impl Host for SimHost {
 
     fn pull_local(&mut self, peer: PeerId, address: u64, to: Extent) -> Pull {
         let (network, from) = (&mut *self.network.borrow_mut(), self.neighbour(peer));
-        let is_revoked = network.stations[self.node].rings[from].is_revoked;
+        let is_revoked = network.ring(self.node, from).is_revoked;
         if !network.setup.pulls || is_revoked || network.stations[from].life != Life::Running {
             return Pull::Unavailable;
         }
@@ -321,13 +334,13 @@ impl Host for SimHost {
     }
 
     fn local_is_gone(&mut self, peer: PeerId) -> bool {
-        let (network, node) = (self.network.borrow(), self.neighbour(peer));
+        let (network, node) = (&mut *self.network.borrow_mut(), self.neighbour(peer));
         network.stations[node].life != Life::Running
-            && network.stations[self.node].rings[node].records.is_empty()
+            && network.ring(self.node, node).records.is_empty()
     }
 
     fn revoke_local(&mut self, peer: PeerId) {
-        let reader = &mut self.network.borrow_mut().stations[self.neighbour(peer)];
-        reader.rings[self.node].is_revoked = true;
+        let network = &mut *self.network.borrow_mut();
+        network.ring(self.neighbour(peer), self.node).is_revoked = true;
     }
 }

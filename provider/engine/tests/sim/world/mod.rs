@@ -1,4 +1,4 @@
-//! A few nodes, each an engine with an application, and the loop that runs them.
+//! Nodes, each an engine with an application, and the loop that runs them.
 //!
 //! All chance comes from one seed, and nothing reads a real clock, so every run can be repeated.
 
@@ -6,10 +6,11 @@ mod host;
 mod ledger;
 mod memory;
 mod network;
+mod scheduler;
 mod task;
 
 use std::cell::{RefCell, RefMut};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
 use plait_engine::*;
@@ -46,6 +47,14 @@ pub struct Setup {
     pub eager_limit: usize,
     pub timeout: Option<Nanos>,
     pub stall_warn: Option<Nanos>,
+    pub on_failure: OnFailure,
+    /// All nodes share that many, if given.
+    pub cores: Option<usize>,
+    /// The longest that the application keeps its core after a turn.
+    pub slice: Nanos,
+    /// What it takes to send or take in a packet or a chunk, and to reopen a rail.
+    pub call_time: Nanos,
+    pub reopen_time: Nanos,
     /// The longest that a node takes to notice an arrival.
     pub reaction: Nanos,
     /// The share of calls that a rail answers with "busy".
@@ -76,6 +85,11 @@ impl Default for Setup {
             eager_limit: 16 << 10,
             timeout: Some(180 * SECONDS),
             stall_warn: None,
+            on_failure: OnFailure::Error,
+            cores: None,
+            slice: 0,
+            call_time: 0,
+            reopen_time: 0,
             reaction: 2 * MICROS,
             busy: 0.0,
             copied_chunks: 0.0,
@@ -102,7 +116,7 @@ impl Setup {
             opening: 0,
         };
         Address {
-            incarnation: fastrand::Rng::with_seed(self.seed << 8 | node as u64).u64(..1 << 48),
+            incarnation: fastrand::Rng::with_seed(self.seed << 16 | node as u64).u64(..1 << 48),
             network_stack: machine as u32,
             shares_memory: true,
             has_rank: true,
@@ -119,7 +133,7 @@ impl Setup {
         let rail = |(index, address): (usize, &RailAddress)| LocalRail {
             name: format!("tcp:r{index}"),
             address: address.clone(),
-            prefix_len: 16,
+            prefix_len: 8,
             near: true,
         };
         Config {
@@ -131,6 +145,7 @@ impl Setup {
             eager_limit: self.eager_limit,
             timeout: self.timeout,
             stall_warn: self.stall_warn,
+            on_failure: self.on_failure,
         }
     }
 }
@@ -138,12 +153,11 @@ impl Setup {
 struct Node {
     engine: Engine<SimHost>,
     /// By node. An address is inserted on first use.
-    peers: Vec<Option<PeerId>>,
+    peers: BTreeMap<usize, PeerId>,
     /// By writer, once its first record is read.
-    ring_owners: Vec<Option<PeerId>>,
+    ring_owners: BTreeMap<usize, PeerId>,
     /// Calls to make. One that is refused holds up the rest.
     calls: VecDeque<Ticket>,
-    paused_until: Nanos,
     is_closing: bool,
     idle_turns: u32,
 }
@@ -167,12 +181,12 @@ impl World {
                     node,
                     network: network.clone(),
                     neighbours: Vec::new(),
+                    knocks: Vec::new(),
                 },
             ),
-            peers: vec![None; setup.nodes],
-            ring_owners: vec![None; setup.nodes],
+            peers: BTreeMap::new(),
+            ring_owners: BTreeMap::new(),
             calls: VecDeque::new(),
-            paused_until: 0,
             is_closing: false,
             idle_turns: 0,
         };
@@ -223,7 +237,7 @@ impl World {
     /// The process does not run at all for that long.
     pub fn pause(&mut self, node: usize, span: Nanos) {
         let until = self.network().now.saturating_add(span);
-        self.nodes[node].paused_until = until;
+        self.network().scheduler.pause(node, until);
     }
 
     pub fn set_congested(&mut self, node: usize, is_congested: bool) {
@@ -236,6 +250,7 @@ impl World {
         let mut network = self.network();
         network.trace(node, || format!("{life:?}"));
         network.stations[node].life = life;
+        network.scheduler.pause(node, NEVER);
         for rail in 0..network.stations[node].rails.len() {
             network.drop_work(node, rail);
         }
@@ -254,6 +269,11 @@ impl World {
 
     pub fn is_running(&self, node: usize) -> bool {
         self.network().stations[node].life == Life::Running
+    }
+
+    /// Of all kinds, that all nodes have sent.
+    pub fn packets(&self) -> u64 {
+        self.network().packets
     }
 
     pub fn stats(&self, node: usize) -> Stats {
@@ -279,8 +299,7 @@ impl World {
 
     pub fn slip_into_ring(&mut self, node: usize, writer: usize, record: Vec<u8>) {
         let mut network = self.network();
-        let ring = &mut network.stations[node].rings[writer];
-        ring.records.push_back(record);
+        network.ring(node, writer).records.push_back(record);
         network.wake(node);
     }
 
@@ -293,12 +312,7 @@ impl World {
         let end = self.network().now + limit;
         while !is_over(self) {
             let mut network = self.network();
-            let stations = network.stations.iter().zip(&self.nodes).enumerate();
-            let (turn, node) = stations
-                .filter(|(_, (station, _))| station.life == Life::Running)
-                .map(|(index, (station, node))| (station.wake_at.max(node.paused_until), index))
-                .min()
-                .unwrap_or((NEVER, 0));
+            let (turn, node) = network.scheduler.next();
             let event = network.next_event();
             network.now = network.now.max(event.min(turn).min(end));
             if event.min(turn) > end {
@@ -330,9 +344,7 @@ impl World {
     pub fn fall_asleep(&mut self, limit: Nanos) {
         let is_asleep = |world: &Self| {
             let network = world.network();
-            let mut stations = network.stations.iter();
-            network.next_event() == NEVER
-                && stations.all(|station| station.wake_at == NEVER || station.life != Life::Running)
+            network.next_event() == NEVER && network.scheduler.next().0 == NEVER
         };
         assert!(self.run_until(limit, is_asleep), "a timer runs for ever");
         assert_eq!(self.network().memory.holds(), 0, "a rail holds a chunk");
@@ -345,7 +357,15 @@ impl World {
 
     fn take_turn(&mut self, index: usize) {
         self.turns += 1;
-        self.network().stations[index].wake_at = NEVER;
+        self.network().scheduler.begin_turn(index);
+        self.run_node(index);
+        let network = &mut *self.network();
+        let slice = network.rng.u64(..=network.setup.slice);
+        let end = network.spend(index, slice);
+        network.scheduler.end_turn(index, end);
+    }
+
+    fn run_node(&mut self, index: usize) {
         let now = self.nodes[index].engine.tick();
         let had_news = self.hand_in_arrivals(index) | self.read_rings(index);
         self.nodes[index].engine.end_run();
@@ -368,14 +388,17 @@ impl World {
         if node.is_closing || !node.calls.is_empty() {
             wake_at = wake_at.min(now + RETRY_CALL);
         }
-        let station = &mut self.network().stations[index];
-        station.wake_at = station.wake_at.min(wake_at.max(now + MICROS));
+        self.network()
+            .scheduler
+            .wake(index, wake_at.max(now + MICROS));
     }
 
     fn hand_in_arrivals(&mut self, index: usize) -> bool {
         let arrivals = std::mem::take(&mut self.network().stations[index].inbox);
         let (engine, had_any) = (&mut self.nodes[index].engine, !arrivals.is_empty());
         for arrival in arrivals {
+            let call_time = self.network.borrow().setup.call_time;
+            self.network.borrow_mut().spend(index, call_time);
             match arrival {
                 Arrival::Packet(rail, bytes) => _ = engine.on_packet(RailId(rail as u8), &bytes),
                 Arrival::Chunk(_, chunk, outcome) => engine.on_chunk(chunk, outcome),
@@ -391,18 +414,21 @@ impl World {
 
     fn read_rings(&mut self, index: usize) -> bool {
         let mut had_any = false;
-        for writer in 0..self.nodes.len() {
+        let writers = Vec::from_iter(self.network().stations[index].rings.keys().copied());
+        for writer in writers {
             let records = {
-                let ring = &mut self.network().stations[index].rings[writer];
+                let mut network = self.network();
+                let ring = network.ring(index, writer);
                 ring.bytes = 0;
                 std::mem::take(&mut ring.records)
             };
             had_any |= !records.is_empty();
             let node = &mut self.nodes[index];
             for record in records {
-                match node.ring_owners[writer] {
-                    Some(peer) => node.engine.on_local(peer, &record),
-                    None => node.ring_owners[writer] = node.engine.on_first_local(&record),
+                if let Some(&peer) = node.ring_owners.get(&writer) {
+                    node.engine.on_local(peer, &record);
+                } else if let Some(peer) = node.engine.on_first_local(&record) {
+                    node.ring_owners.insert(writer, peer);
                 }
             }
         }
@@ -423,7 +449,7 @@ impl World {
     /// The address goes through its 64 bytes, as it does between real processes.
     fn peer(&mut self, index: usize, other: usize) -> PeerId {
         let node = &mut self.nodes[index];
-        *node.peers[other].get_or_insert_with(|| {
+        *node.peers.entry(other).or_insert_with(|| {
             let bytes = self.network.borrow().setup.address(other).encode();
             node.engine.peer(&Address::decode(&bytes).unwrap())
         })

@@ -4,11 +4,16 @@ use std::collections::{BTreeMap, VecDeque};
 
 use fastrand::Rng;
 use plait_engine::{
-    Buffer, ChunkId, Extent, Knock, MICROS, NEVER, Nanos, Notice, PathToken, RailError,
+    Buffer, ChunkId, Extent, Knock, MICROS, MILLIS, NEVER, Nanos, Notice, PathToken, RailError,
 };
+use rustc_hash::FxHashMap;
 
 use super::Setup;
 use super::memory::Memory;
+use super::scheduler::Scheduler;
+
+/// Linux's least retransmission timeout.
+const RETRANSMISSION_TIMEOUT: Nanos = 200 * MILLIS;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Condition {
@@ -17,6 +22,9 @@ pub enum Condition {
     Drops,
     /// Loses that share without a word.
     Lossy(f32),
+    /// Loses that share, and sends it again as TCP does. The connection stalls meanwhile: for a
+    /// few round trips if more follows closely, or else for a timeout, which doubles.
+    Retransmits(f32),
     /// Keeps everything, and delivers it when the condition changes.
     Stalls,
     /// Loses everything, and reports errors.
@@ -90,6 +98,7 @@ pub enum Cargo {
 pub struct Transit {
     pub connection: Connection,
     pub cargo: Cargo,
+    timeouts: u32,
 }
 
 /// What a host hands to its engine.
@@ -144,11 +153,12 @@ pub enum Life {
 /// The part of a node that lies outside its engine.
 pub struct Station {
     pub life: Life,
-    pub wake_at: Nanos,
+    /// Runs ahead of the network's within a turn, as calls take time.
+    pub clock: Nanos,
     pub rails: Vec<Rail>,
     pub inbox: VecDeque<Arrival>,
     /// By writer.
-    pub rings: Vec<Ring>,
+    pub rings: BTreeMap<usize, Ring>,
     /// By key.
     pub regions: Vec<Option<Buffer>>,
     pub notices: Vec<(Nanos, Notice)>,
@@ -163,7 +173,9 @@ pub struct Network {
     /// Every packet sent, with the node and rail that it is for, while this is `Some`.
     pub tap: Option<Vec<(usize, usize, Vec<u8>)>>,
     pub is_traced: bool,
-    wires: Vec<Wire>,
+    pub packets: u64,
+    pub scheduler: Scheduler,
+    wires: FxHashMap<[usize; 3], Wire>,
     events: BTreeMap<(Nanos, u64), Event>,
     scheduled: u64,
 }
@@ -193,10 +205,10 @@ impl Network {
         let now = 1000 * plait_engine::SECONDS;
         let station = |node| Station {
             life: Life::Running,
-            wake_at: now,
+            clock: now,
             rails: (0..setup.rails_of(node)).map(|_| Rail::default()).collect(),
             inbox: VecDeque::new(),
-            rings: (0..setup.nodes).map(|_| Ring::default()).collect(),
+            rings: BTreeMap::new(),
             regions: Vec::new(),
             notices: Vec::new(),
         };
@@ -207,7 +219,9 @@ impl Network {
             stations: (0..setup.nodes).map(station).collect(),
             tap: None,
             is_traced: std::env::var_os("PLAIT_SIM_TRACE").is_some(),
-            wires: vec![Wire::default(); setup.nodes * setup.nodes * setup.rails],
+            packets: 0,
+            scheduler: Scheduler::new(setup.nodes, setup.cores, now),
+            wires: FxHashMap::default(),
             events: BTreeMap::new(),
             scheduled: 0,
             setup,
@@ -226,7 +240,18 @@ impl Network {
     }
 
     pub fn wire(&mut self, from: usize, to: usize, rail: usize) -> &mut Wire {
-        &mut self.wires[(from * self.setup.nodes + to) * self.setup.rails + rail]
+        self.wires.entry([from, to, rail]).or_default()
+    }
+
+    pub fn ring(&mut self, reader: usize, writer: usize) -> &mut Ring {
+        self.stations[reader].rings.entry(writer).or_default()
+    }
+
+    /// A call takes the node that long. Returns its time afterwards.
+    pub fn spend(&mut self, node: usize, span: Nanos) -> Nanos {
+        let clock = &mut self.stations[node].clock;
+        *clock = self.now.max(*clock) + span;
+        *clock
     }
 
     /// Connections that were stalled sleep on for `backoff`; new ones work at once.
@@ -254,7 +279,8 @@ impl Network {
     }
 
     pub fn launch(&mut self, from: Port, to: Port, cargo: Cargo) {
-        let (now, accepted_by) = (self.now, self.rail(to).opening);
+        let now = self.spend(from.node, self.setup.call_time);
+        let accepted_by = self.rail(to).opening;
         let wire = self.wire(from.node, to.node, from.rail);
         wire.carried += cargo.len();
         wire.free_at = wire.free_at.max(now) + (cargo.len() as f64 / wire.bytes_per_ns) as Nanos;
@@ -264,7 +290,11 @@ impl Network {
             to,
             accepted_by,
         };
-        let transit = Transit { connection, cargo };
+        let transit = Transit {
+            connection,
+            cargo,
+            timeouts: 0,
+        };
         if matches!(transit.cargo, Cargo::Packet(..)) && self.chance(duplicates) {
             let scale = self.rng.u32(10..28);
             let late = self.rng.u64(..1 << scale);
@@ -287,8 +317,7 @@ impl Network {
 
     pub fn wake(&mut self, node: usize) {
         let time = self.now + self.rng.u64(100..=self.setup.reaction);
-        let wake_at = &mut self.stations[node].wake_at;
-        *wake_at = time.min(*wake_at);
+        self.scheduler.wake(node, time);
     }
 
     /// The rail lets go of all buffers, and forgets what it has not yet reported.
@@ -345,6 +374,7 @@ impl Network {
         match condition {
             Condition::Drops => {}
             Condition::Lossy(share) if self.chance(share) => self.begin_chunk(&transit),
+            Condition::Retransmits(share) if self.chance(share) => self.retransmit(transit),
             Condition::DropsAbove(size) if transit.cargo.len() > size => {}
             Condition::Stalls => {
                 self.begin_chunk(&transit);
@@ -359,6 +389,21 @@ impl Network {
             }
             _ => self.deliver(transit, Ok(())),
         }
+    }
+
+    fn retransmit(&mut self, mut transit: Transit) {
+        self.begin_chunk(&transit);
+        let (now, Connection { from, to, .. }) = (self.now, transit.connection);
+        let wire = self.wire(from.node, to.node, from.rail);
+        let is_followed = transit.timeouts == 0 && wire.free_at + wire.latency > now;
+        let until = now
+            + match is_followed {
+                true => 4 * wire.latency + 100 * MICROS,
+                false => RETRANSMISSION_TIMEOUT << transit.timeouts.min(9),
+            };
+        transit.timeouts += u32::from(!is_followed);
+        wire.backoff = (vec![transit.connection], until);
+        self.schedule(until, Event::Transit(transit));
     }
 
     fn deliver(&mut self, transit: Transit, verdict: Result<(), RailError>) {

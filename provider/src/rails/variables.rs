@@ -1,5 +1,5 @@
-//! ofi_rxm crashes when a connection ends in the middle of some of its protocols, and failover
-//! ends connections. Only its variables turn those protocols off. A user's own values stand.
+//! Defaults for other providers' variables, where only those can change what plait needs changed.
+//! A user's own values stand.
 
 use std::ffi::CStr;
 
@@ -12,7 +12,16 @@ const _: () = assert!(
     "the eager limit below covers every chunk"
 );
 
-pub fn avoid_crashes(plan: &RailPlan) {
+/// From libfabric 1.19 on, each tcp domain has 1024 buffers for tagged messages that come before
+/// their receive, which chunks never do. At the usual size that is 17 MB for each rail. The provider
+/// reads this as libfabric starts, just after plait is loaded.
+pub fn shrink_tcp_buffers() {
+    set_default(c"FI_TCP_MAX_RX_SIZE", c"128");
+}
+
+/// ofi_rxm crashes when a connection ends in the middle of some of its protocols, and failover
+/// ends connections.
+pub fn avoid_rxm_crashes(plan: &RailPlan) {
     if !plan.provider.contains("ofi_rxm") {
         return;
     }
@@ -30,7 +39,7 @@ pub fn avoid_crashes(plan: &RailPlan) {
 }
 
 fn set_default(name: &CStr, value: &CStr) {
-    // SAFETY: both are C strings. The environment changes only in the first `fi_endpoint`, a stage
-    // at which libfabric's providers and the MPIs change it too, and never from plait's thread.
+    // SAFETY: both are C strings. The environment changes only as plait is loaded and in the first
+    // `fi_endpoint`, when libfabric's providers and the MPIs change it too, and never from plait's thread.
     unsafe { libc::setenv(name.as_ptr(), value.as_ptr(), 0) };
 }

@@ -1,0 +1,122 @@
+//! One of this endpoint's rails, and what all its peers together show of it.
+
+use crate::ids::{MILLIS, NEVER, Nanos, PeerId, SECONDS};
+use crate::peer::Backoff;
+use crate::rtt::SharedRtt;
+use crate::wire::address::RailAddress;
+use crate::wire::hello::RailEntry;
+
+const FIRST_PAUSE: Nanos = 250 * MILLIS;
+const LONGEST_PAUSE: Nanos = 8 * SECONDS;
+/// How long first contacts avoid a rail after trouble on it.
+const SUSPECT_FOR: Nanos = 10 * SECONDS;
+/// How long a lapse speaks against a rail.
+const LOSSY_FOR: Nanos = 2 * SECONDS;
+
+pub struct LocalRail {
+    /// As the user knows it: `tcp:eth0`.
+    pub name: String,
+    pub address: RailAddress,
+    /// The length of its subnet's prefix, if it runs over IP.
+    pub prefix_len: u8,
+    pub near: bool,
+}
+
+pub struct Rail {
+    pub name: String,
+    pub entry: RailEntry,
+    pub prefix_len: u8,
+    /// The user has been told of trouble on it.
+    pub was_reported: bool,
+    /// A path has been opened on it.
+    pub is_tried: bool,
+    /// How long its packets wait for their reports.
+    pub delay: SharedRtt,
+    pub reopen_at: Nanos,
+    /// Between reopenings that no buffer of the user's waits for.
+    turns: Backoff,
+    /// The latest packet, and the latest of any other peer.
+    last_heard: (Option<PeerId>, Nanos),
+    heard_before: Nanos,
+    last_trouble: Option<Nanos>,
+    /// The node towards which a trial last lapsed, and when.
+    last_lapse: Option<(u32, Nanos)>,
+    /// The first and the latest time in a spell of lapses towards several nodes.
+    lossy: Option<(Nanos, Nanos)>,
+}
+
+impl Rail {
+    pub fn new(rail: LocalRail) -> Self {
+        Self {
+            name: rail.name,
+            entry: RailEntry::fresh(rail.address, rail.near),
+            prefix_len: rail.prefix_len,
+            was_reported: false,
+            is_tried: false,
+            delay: SharedRtt::default(),
+            reopen_at: NEVER,
+            turns: Backoff::default(),
+            last_heard: (None, 0),
+            heard_before: 0,
+            last_trouble: None,
+            last_lapse: None,
+            lossy: None,
+        }
+    }
+
+    #[inline]
+    pub fn heard(&mut self, id: PeerId, now: Nanos) {
+        if self.last_heard.0 != Some(id) {
+            self.heard_before = self.last_heard.1;
+        }
+        self.last_heard = (Some(id), now);
+    }
+
+    /// When a packet last came from any peer but that one.
+    pub fn last_heard_other(&self, id: PeerId) -> Nanos {
+        match self.last_heard {
+            (Some(peer), _) if peer == id => self.heard_before,
+            (_, time) => time,
+        }
+    }
+
+    pub fn has_carried_others(&self, id: PeerId, since: Nanos) -> bool {
+        self.last_heard_other(id) > since
+    }
+
+    /// A path on it has failed, or does not come up.
+    pub fn note_trouble(&mut self, now: Nanos) {
+        self.last_trouble = Some(now);
+    }
+
+    /// A path to that node has missed a ping in its trial. With one node alone, the fault may be there.
+    pub fn note_lapse(&mut self, node: u32, now: Nanos) {
+        self.note_trouble(now);
+        let last = self.last_lapse.replace((node, now));
+        if last.is_some_and(|(other, time)| other != node && now < time + LOSSY_FOR) {
+            self.lossy = Some((self.lossy_since(now).unwrap_or(now), now));
+        }
+    }
+
+    pub fn lossy_since(&self, now: Nanos) -> Option<Nanos> {
+        let (first, latest) = self.lossy?;
+        (now < latest + LOSSY_FOR).then_some(first)
+    }
+
+    pub fn is_suspect(&self, now: Nanos) -> bool {
+        self.last_trouble
+            .is_some_and(|time| now < time + SUSPECT_FOR || self.last_heard.1 < time)
+    }
+
+    /// Each reopening upsets all the rail's peers, so those that follow closely are spaced ever
+    /// wider. The error is the time of the next turn.
+    pub fn take_turn_to_reopen(&mut self, now: Nanos) -> Result<(), Nanos> {
+        let is_shared = now < self.heard_before + SUSPECT_FOR;
+        let memory = if is_shared { LONGEST_PAUSE } else { SECONDS };
+        if now >= self.turns.next + self.turns.pause.max(memory) {
+            self.turns.pause = FIRST_PAUSE;
+        }
+        let is_due = self.turns.elapse(LONGEST_PAUSE, now);
+        is_due.then_some(()).ok_or(self.turns.next)
+    }
+}

@@ -1,0 +1,41 @@
+//! Finds the buffers that stalled or dead peers keep from a port.
+
+use plait_engine::{MILLIS, Nanos, SECONDS};
+
+use super::{Port, Purpose};
+
+const AUDIT_STEP: Nanos = 100 * MILLIS;
+/// So many buffers, held for so long, are worth the reopening that alone gets them back.
+const HOARD: usize = 8;
+const HOARD_TIME: Nanos = 10 * SECONDS;
+/// How long a port may have no receive buffer left to post.
+const DEAF_TIME: Nanos = 250 * MILLIS;
+
+impl Port {
+    /// To be called now and then. True when the port should be reopened.
+    pub fn audit(&mut self, now: Nanos) -> bool {
+        if let Some(tested) = self.receives.test(now) {
+            let is_tested =
+                |purpose| matches!(purpose, Purpose::Receive { buffer } if buffer == tested);
+            if let Some(slot) = self
+                .slots
+                .iter()
+                .position(|slot| slot.0.is_some_and(is_tested))
+            {
+                let _ = self.endpoint.cancel(self.contexts[slot].0.as_ptr().cast());
+            }
+        }
+        if now < self.last_audit + AUDIT_STEP {
+            return false;
+        }
+        self.last_audit = now;
+        let long_ago = now.saturating_sub(HOARD_TIME);
+        let is_stuck = |purpose| matches!(purpose, Purpose::Send { since, .. } if since < long_ago);
+        let sends = self
+            .slots
+            .iter()
+            .filter(|slot| slot.0.is_some_and(is_stuck));
+        sends.count() + self.receives.taken_before(long_ago) >= HOARD
+            || self.receives.is_spent_since(now.saturating_sub(DEAF_TIME))
+    }
+}
