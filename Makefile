@@ -12,7 +12,7 @@ CARGO = env PATH="$(CURDIR)/target/toolchain:$$PATH:$$HOME/.cargo/bin" cargo
 # The manual and the tests say target/release, whatever the user's Cargo is set to.
 export CARGO_TARGET_DIR = $(CURDIR)/target
 
-.PHONY: all demo test test-long test-verbs bench lint clean
+.PHONY: all demo test test-long test-verbs soak bench lint clean
 
 all:
 	@$(PREPARE) build
@@ -35,6 +35,10 @@ test-long: all
 test-verbs: all
 	@$(PREPARE) mpi test verbs
 	$(PYTEST) tests/test_verbs.py -m ''
+
+soak: all
+	@$(PREPARE) mpi
+	cd tests && $(PYTHON) -m soak $(SOAK_FLAGS)
 
 bench: all
 	@$(PREPARE) mpi

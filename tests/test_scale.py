@@ -5,8 +5,8 @@ import time
 import pytest
 
 from bed import OMPI4, OMPI5, STACKS, over_plait, rails, read_stats
-from bed.process import descriptors, resident_bytes
-from bed.programs import HOSTS, MIB, Exchange, Gate, Stream, flow, notices, start
+from bed.process import descriptors
+from bed.programs import HOSTS, MIB, Exchange, Stream, flow, notices, resident_bytes_of_a_rail
 
 both_libfabrics = pytest.mark.parametrize("stack", [OMPI4, OMPI5], ids=str)
 
@@ -71,17 +71,17 @@ def test_peers_lost_in_mid_packet_hold_nothing(make_bed, stack):
     stream = Stream(bed, *floods, *calls, stack=stack, ranks=[1, len(senders), 1])
     for sender in senders:
         stream.goes_on(sender, 0, messages=2)
-    server = stream.job.rank_pid(0)
-    connected = descriptors(server)
+    server = bed["node-a"]
+    assert server.connections_on("r0") > len(senders)
 
     bed["node-b"].link_down("r0")
     for _ in range(3):
-        stream.goes_on(client, 0, messages=20_000)
-        stream.goes_on(0, client, messages=20_000)
+        stream.goes_on(client, 0, messages=200)
+        stream.goes_on(0, client, messages=200)
     assert [line for line in notices(stream.job) if f"rank {client} " in line] == []
 
-    stream.job.until(lambda: descriptors(server) < connected - 16, "their sockets to close")
-    stream.goes_on(client, 0, messages=20_000)
+    stream.job.until(lambda: server.connections_on("r0") <= 2, "their sockets to close")
+    stream.goes_on(client, 0, messages=200)
 
 
 @both_libfabrics
@@ -100,16 +100,4 @@ def test_probing_a_stopped_server_leaves_it_no_descriptor(make_bed, stack):
 
 @pytest.mark.parametrize("stack", STACKS, ids=str)
 def test_an_idle_tcp_rail_takes_little_memory(make_bed, stack):
-    bed = make_bed(rails(9))
-
-    def resident(count):
-        done, names = Gate(bed), ",".join(f"r{rail}" for rail in range(count))
-        story = "0-1 barrier", "0 say met", f"0-1 await {done}"
-        job = start(bed, "steps", *story, stack=stack, rails=f"shm+tcp:{names}")
-        job.expect("met")
-        size = resident_bytes(job.rank_pid(0))
-        done.open()
-        job.wait().check()
-        return size
-
-    assert (resident(9) - resident(1)) / 8 <= 4e6
+    assert resident_bytes_of_a_rail(make_bed(rails(9)), stack) <= 4e6

@@ -21,10 +21,13 @@ pub fn choose(action: FailureAction) -> OnFailure {
     }
 }
 
-/// Exit handlers would wait for peers, and for the lock that the caller holds.
+/// By a signal, since not every launcher ends a job for an exit status. No handler runs: it would
+/// wait for the lock that the caller holds. A core file would show nothing.
 pub fn end_process() -> ! {
-    // SAFETY: it takes a plain number, and does not return.
-    unsafe { libc::_exit(1) }
+    let _ = nix::sys::prctl::set_dumpable(false);
+    // SAFETY: the default action is no function of this process.
+    unsafe { libc::signal(libc::SIGABRT, libc::SIG_DFL) };
+    std::process::abort()
 }
 
 /// Only collectives have negative tags.

@@ -1,6 +1,8 @@
 """One node of a bed: its own network stack, host name, /dev/shm and /sys."""
 
 import os
+import socket
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,9 +78,16 @@ class Node:
 
     def listens_on(self, port: int) -> bool:
         """Whether a TCP server is ready on this port."""
+        return any(row[1].endswith(f":{port:04X}") and row[3] == "0A" for row in self._sockets())
+
+    def connections_on(self, nic: str) -> int:
+        """How many TCP connections are established from an interface's IPv4 address."""
+        address = f"{int.from_bytes(socket.inet_aton(self.nics[nic].ip), sys.byteorder):08X}:"
+        return sum(row[1].startswith(address) and row[3] == "01" for row in self._sockets())
+
+    def _sockets(self) -> list[list[str]]:
         tables = Path(f"/proc/{self.namespace.pid}/net").glob("tcp*")
-        rows = (line.split() for table in tables for line in table.read_text().splitlines())
-        return any(row[1].endswith(f":{port:04X}") and row[3] == "0A" for row in rows)
+        return [line.split() for table in tables for line in table.read_text().splitlines()]
 
     def traffic(self, since: Mapping[str, Traffic] | None = None) -> dict[str, Traffic]:
         """The counters of each interface but `mgmt`, less an earlier reading if one is given."""

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from .cluster import Bed
 from .launch import Transport, mpirun, over_plait
 from .node import Node
-from .process import Process, Result
+from .process import Process, Result, resident_bytes
 from .product import MPI_SOURCES
 from .stacks import OMPI4, Stack
 
@@ -73,6 +73,24 @@ class Gate:
 
     def open(self) -> None:
         self._outside.touch()
+
+
+def resident_bytes_of_a_rail(bed: Bed, stack: Stack) -> float:
+    """What each further rail adds to a rank that has met a peer, and idles."""
+
+    def resident(nics: Sequence[str]) -> int:
+        done = Gate(bed)
+        story = "0-1 barrier", "0 say met", f"0-1 await {done}"
+        command = [stack.compile(MPI_SOURCES / "steps.c"), *story]
+        job = mpirun(bed, stack, command, over_plait(rails=f"shm+tcp:{','.join(nics)}"))
+        job.expect("met")
+        size = resident_bytes(job.rank_pid(0))
+        done.open()
+        job.wait().check()
+        return size
+
+    nics = list(bed.nodes[0].nics)
+    return (resident(nics) - resident(nics[:1])) / (len(nics) - 1)
 
 
 class Stream:

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from bed import Trunk, Wiring, rails
+from bed.programs import HOSTS
 
-from . import clients, faults, works
+from . import clients, faults, jobs, works
 from .stacks import BARE, LNX, POLICIES
 from .trial import KIB, MIB, Measure
 
@@ -51,6 +52,10 @@ CUTS = {
     for size in (32 * KIB, MIB)
 }
 ALTERNATING_SIZES = (32 * KIB, MIB)
+JOB_SIZES = (32, 64)
+LOSSES = (1, 5, 20)
+ALLREDUCE_SIZES = (32 * KIB, 256 * KIB, MIB, 4 * MIB)
+SHARED_CORES = {"one-node": (4, 0), "two-nodes": (2, 2)}
 
 
 def _one_sided(*peers: str) -> list[Work]:
@@ -211,5 +216,47 @@ BEDS = (
         "a rail of 25 Mbit/s, listed first, and one of 2000",
         rails([25, 2000]),
         [*_repeated(2, _streams(MAIN_SIZES, _FAST_RAIL, 0.08)), _latency(_FAST_RAIL)],
+    ),
+    *(
+        BedPlan(
+            f"ranks-{count}",
+            f"{count} ranks on four nodes with four unshaped rails",
+            rails(4, HOSTS),
+            [
+                Work("alltoall", jobs.all_to_all, ("plait", "ob1")),
+                Work("probes", jobs.probes, ("plait",)),
+            ],
+            ranks=[count // len(HOSTS)] * len(HOSTS),
+        )
+        for count in JOB_SIZES
+    ),
+    BedPlan(
+        "lossy",
+        "three nodes with three rails of 1000 Mbit/s, of which one loses packets",
+        rails([1000] * 3, HOSTS[:3]),
+        [
+            Work("loss-0", jobs.lossy(0), ("plait-clean",)),
+            *(Work(f"loss-{percent}", jobs.lossy(percent), ("plait",)) for percent in LOSSES),
+        ],
+        ranks=(1, 1, 1),
+    ),
+    *(
+        BedPlan(
+            name,
+            f"four ranks on two cores and {name.replace('-', ' ')}, with four unshaped rails",
+            rails(4),
+            [
+                Work(f"allreduce-{size_name(n)}", jobs.allreduce(n), ("plait", "ob1"), repeats=2)
+                for n in ALLREDUCE_SIZES
+            ],
+            ranks=ranks,
+        )
+        for name, ranks in SHARED_CORES.items()
+    ),
+    BedPlan(
+        "idle",
+        "nine idle rails, beside one",
+        rails(9),
+        [Work("rail-memory", jobs.rail_memory, ("plait",), once=True)],
     ),
 )

@@ -51,7 +51,7 @@ class Results:
     def best(self, bed: str, work: str, stacks: Sequence[str], metric: str) -> Cell | None:
         """The cell with the best median, among those of these stacks that have one."""
         cells = [c for stack in stacks if (c := self.cell(bed, work, stack)) and c.samples]
-        pick = min if metric in ("us", "pause_ms") else max
+        pick = min if metric in ("us", "ms", "later_ms", "pause_ms") else max
         return pick(cells, key=lambda cell: cell.median(metric), default=None)
 
     def updated(self, later: "Results") -> "Results":

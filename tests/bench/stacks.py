@@ -112,6 +112,7 @@ STACKS = {
             Stack(f"plait-{r}", f"plait on {r} alone", over_plait(rails=f"shm+tcp:{r}"), rail=r)
             for r in ("r0", "r1")
         ),
+        Stack("plait-clean", "plait without the lossy rail", over_plait(rails="shm+tcp:r0,r2")),
         Stack("plait-direct", "plait through libfabric, without MPI", over_plait(), "libfabric"),
         *(
             Stack(f"tcp-{r}", f"libfabric's tcp provider on {r} alone", _bare(r), rail=r)

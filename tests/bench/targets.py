@@ -18,7 +18,7 @@ from .formulas import (
     pooled,
     recovery_ms,
 )
-from .plan import ALTERNATING_SIZES, CUTS, MAIN_SIZES, SIZES, STRIPING_SIZES, size_name
+from .plan import (ALLREDUCE_SIZES, ALTERNATING_SIZES, CUTS, JOB_SIZES, LOSSES, MAIN_SIZES, SHARED_CORES, SIZES, STRIPING_SIZES, size_name,)
 from .results import Results
 from .stacks import BARE, PEERS, POLICIES, STACKS
 
@@ -157,9 +157,34 @@ def _scenarios() -> Iterator[Target]:
     yield Target("slow-fast-latency", work, ratio, "× the fast rail", "≤", 1.25, 1.05)
 
 
+def _whole_jobs() -> Iterator[Target]:
+    for count in JOB_SIZES:
+        bed, work = f"ranks-{count}", f"all-to-all of 20 kB, {count} ranks"
+        first, later = (paired(bed, "alltoall", ["ob1"], metric) for metric in ("ms", "later_ms"))
+        yield Target(bed, work, first, "× ob1", "≤", 1.5, 1)
+        yield Target(f"{bed}-later", f"{work}, later rounds", later, "× ob1", "≤", None, 1)
+        alarms = pooled(sum, [(bed, name, "plait") for name in ("alltoall", "probes")], "alarms")
+        yield Target(f"{bed}-alarms", work, alarms, "alerts, failovers, reopenings", "≤", 0)
+        probes = median(bed, "probes", "plait", "probe_percent")
+        yield Target(f"{bed}-probes", work, probes, "probes in 100 data packets", "≤", 10, 1)
+    clean = median("lossy", "loss-0", "plait-clean")
+    for percent in LOSSES:
+        name, work = f"loss-{percent}", f"{percent}% loss on one of three rails"
+        share = median("lossy", name, "plait") / clean
+        yield Target(name, work, share, "× the clean rails", "≥", 0.9, 1)
+    for bed in SHARED_CORES:
+        works = [f"allreduce-{size_name(size)}" for size in ALLREDUCE_SIZES]
+        worst = combined(max, [_of_best(bed, work, ["ob1"], "us") for work in works])
+        work = f"allreduce on shared cores, {bed.replace('-', ' ')}"
+        yield Target(f"allreduce-{bed}", work, worst, "× ob1, worst size", "≤", 1.5, 1)
+    memory = median("idle", "rail-memory", "plait", "megabytes")
+    yield Target("rail-memory", "an idle tcp rail", memory, "MB resident", "≤", 4, 2)
+
+
+_GROUPS = (_bandwidth, _small_messages, _within_a_node, _scale, _faults, _scenarios, _whole_jobs)
 TARGETS = {
     target.name: target
-    for group in (_bandwidth, _small_messages, _within_a_node, _scale, _faults, _scenarios)
+    for group in _GROUPS
     for target in group()
 }
 

@@ -6,7 +6,7 @@ mod cluster;
 use cluster::{Cluster, Link, receive, send};
 use divan::Bencher;
 use divan::counter::ItemsCount;
-use plait_engine::{Buffer, MICROS};
+use plait_engine::{Buffer, MICROS, MILLIS};
 
 const LINKS: [Link; 4] = [
     Link::Rails(1),
@@ -65,4 +65,26 @@ fn message_behind_unexpected_messages(bencher: Bencher, depth: u64) {
         cluster.settle(MICROS);
     }
     bencher.bench_local(|| cluster.exchange(1, 8, true));
+}
+
+/// A server and each of its clients exchange a message, and their acknowledgements.
+#[divan::bench(args = [100, 1000, 10_000], min_time = 0.2, sample_count = 20)]
+fn message_among_active_peers(bencher: Bencher, clients: usize) {
+    let mut cluster = Cluster::unconnected(clients + 1, 1, Link::Rails(4));
+    let word = Buffer::single(0, 8);
+    let mut round = || {
+        for client in 1..=clients {
+            for (from, to) in [(0, client), (client, 0)] {
+                cluster.engines[to].receive(&receive(0, &word)).unwrap();
+                cluster.engines[from]
+                    .send(&send(to as u32, 0, &word))
+                    .unwrap();
+            }
+        }
+        assert_eq!(cluster.settle(MICROS) + cluster.settle(MILLIS), 4 * clients);
+    };
+    round();
+    bencher
+        .counter(ItemsCount::new(2 * clients))
+        .bench_local(round);
 }

@@ -17,7 +17,6 @@ const ACK_DELAY: Nanos = 250 * MICROS;
 /// So many packets may always be on their way. Fewer may wait longer for their acknowledgement,
 /// since their sender is not held up.
 pub const FEW_PACKETS: usize = 3;
-const LONGEST_ACK_DELAY: Nanos = 100 * MILLIS;
 const ACK_BYTES: usize = 64 << 10;
 const ACK_PACKETS: usize = 64;
 
@@ -87,7 +86,7 @@ impl Acks {
         let is_urgent = is_urgent || self.bytes >= ACK_BYTES || self.packets >= ACK_PACKETS;
         let delay = match self.packets {
             _ if is_urgent => 0,
-            ..FEW_PACKETS => lag.clamp(ACK_DELAY, LONGEST_ACK_DELAY),
+            ..FEW_PACKETS => lag.max(ACK_DELAY),
             _ => ACK_DELAY,
         };
         self.due = self.due.min(now + delay);

@@ -8,6 +8,7 @@ const MIN_TIMEOUT: Nanos = 10 * MILLIS;
 /// Before the first sample. A server with thousands of clients must not be pressed by all of them.
 const FIRST_TIMEOUT: Nanos = 250 * MILLIS;
 const MAX_TIMEOUT: Nanos = SECONDS;
+const LEAST_SAMPLES: u32 = 16;
 
 /// Follows about the last `MEMORY` samples.
 #[derive(Clone, Debug, Default)]
@@ -42,18 +43,20 @@ impl<const MEMORY: u32> RttEstimator<MEMORY> {
         self.samples = self.samples.saturating_add(1);
     }
 
+    /// Zero while a few unlucky samples could be all that there is.
     #[inline]
-    pub fn mean(&self) -> Nanos {
-        self.mean
+    pub fn settled_mean(&self) -> Nanos {
+        if self.samples >= LEAST_SAMPLES {
+            self.mean
+        } else {
+            0
+        }
     }
 
     /// Whether its answers take longer than the other's, by more than chance explains.
     pub fn is_far_slower_than(&self, other: &Self) -> bool {
-        const LEAST_SAMPLES: u32 = 16;
         const LEAST_GAP: Nanos = 200 * MICROS;
-        self.samples >= LEAST_SAMPLES
-            && other.samples > 0
-            && self.mean > 2 * (other.mean + other.deviation) + LEAST_GAP
+        other.samples > 0 && self.settled_mean() > 2 * (other.mean + other.deviation) + LEAST_GAP
     }
 
     pub fn timeout(&self) -> Nanos {

@@ -7,7 +7,7 @@ use super::Engine;
 use super::receive::Message;
 use super::rendezvous::Violation;
 use crate::host::Host;
-use crate::ids::{Nanos, PeerId, RailId, Seq};
+use crate::ids::{MILLIS, Nanos, PeerId, RailId, Seq};
 use crate::lane::{Arrival, Lane};
 use crate::limits::MAX_CONTROL_BACKLOG;
 use crate::notice::Severity;
@@ -17,6 +17,9 @@ use crate::wire::Malformed;
 use crate::wire::frame::{Frame, decode_extents};
 use crate::wire::hello::{Hello, RailEntry};
 use crate::wire::packet::{Kind, Packet, Report, flag, session};
+
+/// So an acknowledgement waits for at most 100 ms, and one pause of a peer counts for little.
+const LONGEST_LAG: Nanos = 50 * MILLIS;
 
 pub const STRANGE: Malformed = Malformed::Invalid("the marks of another endpoint's session");
 
@@ -109,7 +112,8 @@ impl<H: Host> Engine<H> {
             peer.rtt.sample(answer_time);
             self.rtt.sample(answer_time);
             let held = Nanos::from(report.held_ns.get());
-            self.lag.sample(answer_time.saturating_sub(held));
+            self.lag
+                .sample(answer_time.saturating_sub(held).min(LONGEST_LAG));
             self.rails[local.index()]
                 .delay
                 .sample(waited.saturating_sub(held));
@@ -123,7 +127,7 @@ impl<H: Host> Engine<H> {
         peer.paths.last_used = Some(index);
         peer.liveness.carry(lane, now);
         let is_urgent = packet.header.flags & flag::ACK_NOW != 0;
-        let lag = (2 * self.lag.mean()).min(peer.rtt.earliest_timeout() / 2);
+        let lag = (2 * self.lag.settled_mean()).min(peer.rtt.earliest_timeout() / 2);
         peer.acks.owe(body.len(), is_urgent, lag, now);
         let (rail, ack_due) = (peer.paths[index].local, peer.acks.due);
         let messages = match peer.inboxes[lane as usize].classify(seq, body.len()) {

@@ -99,7 +99,7 @@ impl Host for Plug {
     }
 
     fn route(&mut self, rail: RailId, to: &RailAddress) -> Result<Route, RailRefusal> {
-        let handle = to.bytes()[3].into();
+        let handle = u16::from_be_bytes([to.bytes()[2], to.bytes()[3]]).into();
         Ok(Route { rail, handle })
     }
 
@@ -183,7 +183,7 @@ impl Host for Plug {
     fn revoke_local(&mut self, _: PeerId) {}
 }
 
-/// Node `n` is `PeerId(n)` to every engine.
+/// Node `n` is `PeerId(n)` to every engine that knows it.
 pub struct Cluster {
     pub engines: Vec<Engine<Plug>>,
     pub shared: Rc<RefCell<Shared>>,
@@ -197,11 +197,12 @@ fn config(node: usize, link: Link) -> Config {
     } else {
         0
     };
-    let contact = |rail| RailAddress::from_socket(1, ([10, 0, rail, node as u8], 1000).into());
+    let [high, low] = (node as u16).to_be_bytes();
+    let contact = |rail| RailAddress::from_socket(1, ([10, rail, high, low], 1000).into());
     let rail = |index| LocalRail {
         name: format!("tcp:r{index}"),
         address: contact(index),
-        prefix_len: 24,
+        prefix_len: 16,
         near: true,
     };
     Config {
@@ -265,6 +266,20 @@ pub fn receive(tag: u64, buffer: &Buffer) -> Receive<'_> {
 impl Cluster {
     /// All nodes are connected with node 0.
     pub fn new(nodes: usize, link: Link) -> Self {
+        let mut cluster = Self::unconnected(nodes, nodes, link);
+        let nothing = Buffer::default();
+        for node in 1..nodes {
+            cluster.engines[0].receive(&receive(0, &nothing)).unwrap();
+            while cluster.engines[node].send(&send(0, 0, &nothing)).is_err() {
+                cluster.settle(MICROS);
+            }
+            assert_eq!(cluster.settle(MICROS), 2);
+        }
+        cluster
+    }
+
+    /// Node 0 knows all, and the others the first `known`.
+    pub fn unconnected(nodes: usize, known: usize, link: Link) -> Self {
         let shared = Rc::new(RefCell::new(Shared {
             now: SECONDS,
             memory: vec![0; MEMORY],
@@ -275,23 +290,15 @@ impl Cluster {
         let engine = |node| {
             let shared = shared.clone();
             let mut engine = Engine::new(config(node, link), Plug { node, link, shared });
-            (0..nodes).for_each(|other| _ = engine.peer(&config(other, link).address));
+            let known = if node == 0 { nodes } else { known };
+            (0..known).for_each(|other| _ = engine.peer(&config(other, link).address));
             engine
         };
-        let mut cluster = Self {
+        Self {
             engines: (0..nodes).map(engine).collect(),
             is_known: vec![vec![false; nodes]; nodes],
             shared,
-        };
-        let nothing = Buffer::default();
-        for node in 1..nodes {
-            cluster.engines[0].receive(&receive(0, &nothing)).unwrap();
-            while cluster.engines[node].send(&send(0, 0, &nothing)).is_err() {
-                cluster.settle(MICROS);
-            }
-            assert_eq!(cluster.settle(MICROS), 2);
         }
-        cluster
     }
 
     /// After this the wires themselves allocate nothing.
