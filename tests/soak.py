@@ -62,7 +62,9 @@ class Soak:
 
     def episode(self) -> str:
         """One or two faults at once, and then the job must go on."""
-        kinds = self.dice.sample([self.loss, self.cut, self.flap, self.stop], self.dice.randint(1, 2))
+        kinds = self.dice.sample(
+            [self.loss, self.cut, self.flap, self.stop], self.dice.randint(1, 2)
+        )
         with contextlib.ExitStack() as faults:
             story = "; ".join([faults.enter_context(kind()) for kind in kinds])
             time.sleep(self.dice.uniform(0.1, 4))

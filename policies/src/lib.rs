@@ -35,7 +35,8 @@ pub trait RailPolicy: Send {
     }
 
     /// Whether a small packet may follow the one before it, unasked, while that rail is idle.
-    /// The policy is still asked every millisecond.
+    /// The policy is still asked every millisecond. If not, all rails are opened to each peer
+    /// that gets more than a few packets.
     fn is_steady(&self) -> bool {
         false
     }
@@ -84,7 +85,7 @@ pub struct Load {
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct RailState {
-    /// The peer answers on it.
+    /// The peer answers on it. Towards a peer with little traffic, some rails are not opened.
     pub usable: bool,
     /// It is on the sender's NUMA node, or nothing is known to be nearer.
     pub near: bool,

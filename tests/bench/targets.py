@@ -18,7 +18,18 @@ from .formulas import (
     pooled,
     recovery_ms,
 )
-from .plan import (ALLREDUCE_SIZES, ALTERNATING_SIZES, CUTS, JOB_SIZES, LOSSES, MAIN_SIZES, SHARED_CORES, SIZES, STRIPING_SIZES, size_name,)
+from .plan import (
+    ALLREDUCE_SIZES,
+    ALTERNATING_SIZES,
+    CUTS,
+    JOB_SIZES,
+    LOSSES,
+    MAIN_SIZES,
+    SHARED_CORES,
+    SIZES,
+    STRIPING_SIZES,
+    size_name,
+)
 from .results import Results
 from .stacks import BARE, PEERS, POLICIES, STACKS
 
@@ -182,11 +193,7 @@ def _whole_jobs() -> Iterator[Target]:
 
 
 _GROUPS = (_bandwidth, _small_messages, _within_a_node, _scale, _faults, _scenarios, _whole_jobs)
-TARGETS = {
-    target.name: target
-    for group in _GROUPS
-    for target in group()
-}
+TARGETS = {target.name: target for group in _GROUPS for target in group()}
 
 
 def judge(results: Results) -> list[Verdict]:

@@ -22,7 +22,9 @@ static int size_of(int from, int to, long round) {
     return is_mixed ? (int)(dice / 16 % ((largest >> dice % 16) + 1)) : largest;
 }
 
-static char *slot(char *buffers, int peer) { return buffers + (size_t)peer * largest; }
+static char *slot(char *buffers, int peer) {
+    return buffers + (size_t)peer * largest;
+}
 
 static void all_to_all(long round) {
     int others = ranks - 1;

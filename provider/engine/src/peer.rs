@@ -228,6 +228,7 @@ pub struct Peer {
     pub overtaken: [Option<(Seq, Nanos)>; 2],
     pub liveness: Liveness,
     pub rtt: PeerRtt,
+    /// Whether this end is past its first hello, and its first answer to one. Those are no probes.
     pub has_pinged: bool,
     pub has_ponged: bool,
     /// How far the lanes must be acknowledged before this endpoint closes.

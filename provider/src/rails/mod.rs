@@ -112,7 +112,7 @@ fn open_port(plan: &RailPlan, site: Site, number: u16) -> Result<(Port, RailAddr
     } else {
         OTHER_RECEIVES
     };
-    let port = Port::open(site, plan, number, receives)?;
+    let port = Port::open(site.with_lookout(plan), plan, number, receives)?;
     let (name, provider) = (port.name()?, provider_number(&plan.provider));
     let address = match sockaddr::source_of(&plan.info).and_then(|_| sockaddr::decode(&name)) {
         Some(socket) => RailAddress::from_socket(provider, socket),

@@ -16,12 +16,18 @@ impl Site {
     /// Opens in `shared`, or in a fabric and domain of its own.
     pub fn open(plan: &RailPlan, shared: Option<&(Fabric, Domain)>) -> Result<Self, Error> {
         let (fabric, domain) = shared.cloned().map_or_else(|| plan.open(), Ok)?;
-        let has_one_set = matches!(&*plan.provider, "tcp" | "net");
-        let lookout = has_one_set.then(|| Cq::open_with_fds(&domain, 1).ok());
         Ok(Self {
-            lookout: lookout.flatten(),
+            lookout: None,
             domain,
             fabric,
         })
+    }
+
+    /// That takes a few milliseconds, which only a port with traffic is worth.
+    pub fn with_lookout(mut self, plan: &RailPlan) -> Self {
+        if matches!(&*plan.provider, "tcp" | "net") {
+            self.lookout = Cq::open_with_fds(&self.domain, 1).ok();
+        }
+        self
     }
 }

@@ -13,6 +13,7 @@ use crate::wire::packet::flag;
 
 /// How much longer a path may be silent while its rail carries other peers' traffic.
 const BUSY_RAIL_FACTOR: Nanos = 4;
+const WITNESS_PAUSE: Nanos = 5 * MILLIS;
 /// Rounds that go unanswered before another path is opened.
 const ROUNDS_BEFORE_OPENING: u32 = 2;
 /// Answer timeouts between two tests that a peer's alarms bring about.
@@ -49,11 +50,14 @@ impl<H: Host> Engine<H> {
     fn doubt_of(&self, id: PeerId, path: &Path) -> Option<Doubt> {
         let since = path.silent_since().filter(|_| path.health.is_up())?;
         let timeout = self.path_timeout(id, path, since);
-        // A peer that answers is running, so its rounds need not allow for more than its usual time.
-        let pause = match self.peers[id].liveness.unanswered_rounds() {
-            0 => self.answer_timeout(id),
-            _ => timeout,
-        } / 2;
+        // A peer that has answered in this silence is running, and can bear witness again soon.
+        let liveness = &self.peers[id].liveness;
+        let has_answered = liveness.unanswered_rounds() == 0 && liveness.last_round() > since;
+        let pause = if has_answered {
+            WITNESS_PAUSE
+        } else {
+            timeout / 2
+        };
         Some(Doubt {
             began: since + timeout + 2 * path.expected_silence(),
             pause,

@@ -321,6 +321,7 @@ impl<H: Host> Engine<H> {
         }
         let (peer, now) = (&mut self.peers[id], self.now);
         peer.liveness.reached(now);
+        peer.has_ponged = true;
         let need = peer.paths.need(now);
         for (_, other) in peer
             .paths
@@ -349,6 +350,7 @@ impl<H: Host> Engine<H> {
         let rail = &self.rails[path.local.index()].name;
         let text = format!("{} reaches {} on {rail}", self.me, peer.address);
         peer.paths.reorder();
+        peer.has_pinged = true;
         peer.survey = Backoff {
             next: self.now + MILLIS,
             ..Backoff::default()

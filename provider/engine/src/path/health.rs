@@ -8,6 +8,8 @@ use super::trial::Trial;
 use crate::host::{Knock, RailError};
 use crate::ids::{MICROS, MILLIS, NEVER, Nanos, SECONDS};
 
+/// Silence after which a path is failed, besides what the peer's pace and the path's speed explain.
+const LEAST_PATIENCE: Nanos = 20 * MILLIS;
 /// Round trips on other paths, one after another, that must pass it by.
 const WITNESSES: u8 = 3;
 /// So many of them make a stall. A path that stalls so often, each time within `STALL_MEMORY` of
@@ -88,8 +90,8 @@ pub struct Health {
     pub last_error: Option<RailError>,
 }
 
-/// The silence after which a path is failed, given the time after which it is doubted.
-fn patience(timeout: Nanos) -> Nanos {
+/// How long a ping may take when no witness can tell that the peer is running.
+fn ping_timeout(timeout: Nanos) -> Nanos {
     timeout * 7 / 2
 }
 
@@ -184,7 +186,10 @@ impl Health {
         match self.witnesses {
             _ if self.accused_since != silent_since => NEVER,
             STALL_WITNESSES.. if self.stalls >= MAX_STALLS => silent_since,
-            WITNESSES.. => silent_since + ((patience(timeout) + 4 * expected) << self.false_alarms),
+            WITNESSES.. => {
+                let patience = LEAST_PATIENCE + timeout * 3 / 2 + 4 * expected;
+                silent_since + (patience << self.false_alarms)
+            }
             _ => NEVER,
         }
     }
@@ -334,10 +339,10 @@ impl Health {
         if was_sent {
             self.trial.pinged(now);
         }
-        let least = (100 * MILLIS).max(patience(timeout));
+        let least = (100 * MILLIS).max(ping_timeout(timeout));
         self.next_probe = now
             + match was_sent {
-                true if self.trial.is_running() => patience(timeout),
+                true if self.trial.is_running() => ping_timeout(timeout),
                 true => ((now - self.since) / 2).min(longest).max(least),
                 false => ((now - self.epoch) / 4).clamp(30 * MICROS, longest / 20),
             };
@@ -350,7 +355,7 @@ impl Health {
         } else {
             let waits = if self.is_up() { 2 } else { 1 };
             self.next_knock
-                .max(silent_since + waits * (150 * MILLIS).max(patience(timeout)))
+                .max(silent_since + waits * (150 * MILLIS).max(ping_timeout(timeout)))
         }
     }
 

@@ -35,7 +35,7 @@ pub struct Outbound {
     timed: Option<(u32, Nanos)>,
     /// Since when something has waited for the peer's report, or for the rail to take it.
     pub waiting_since: Option<Nanos>,
-    /// Since when a packet that has left has waited for it.
+    /// As that, but the wait for a busy rail is not counted.
     asked_since: Nanos,
     /// When the chunks that the peer has granted should be through.
     pub chunks_until: Nanos,
@@ -176,7 +176,7 @@ impl Path {
         }
         if has_packets {
             let bytes = stamp.wrapping_sub(self.out.reported) as usize;
-            let waited = now - std::mem::replace(&mut self.out.asked_since, now);
+            let waited = now - self.out.asked_since;
             let on_the_wire = match bytes {
                 ..LEAST_SAMPLE => 0,
                 _ => self.out.speed.time_for(bytes.min(MAX_BODY)),
@@ -205,6 +205,7 @@ impl Path {
         }
         if has_packets || has_chunks {
             self.out.waiting_since = (self.packet_bytes_in_flight() > 0).then_some(now);
+            self.out.asked_since = now;
             self.health.acquit();
         }
         (has_packets || has_chunks).then_some(progress)

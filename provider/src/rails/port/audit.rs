@@ -12,18 +12,19 @@ const HOARD_TIME: Nanos = 10 * SECONDS;
 const DEAF_TIME: Nanos = 250 * MILLIS;
 
 impl Port {
+    pub(super) fn cancel_receive(&mut self, wanted: usize) {
+        let is_wanted =
+            |purpose| matches!(purpose, Purpose::Receive { buffer } if buffer == wanted);
+        let mut slots = self.slots.iter();
+        if let Some(slot) = slots.position(|slot| slot.0.is_some_and(is_wanted)) {
+            let _ = self.endpoint.cancel(self.contexts[slot].0.as_ptr().cast());
+        }
+    }
+
     /// To be called now and then. True when the port should be reopened.
     pub fn audit(&mut self, now: Nanos) -> bool {
         if let Some(tested) = self.receives.test(now) {
-            let is_tested =
-                |purpose| matches!(purpose, Purpose::Receive { buffer } if buffer == tested);
-            if let Some(slot) = self
-                .slots
-                .iter()
-                .position(|slot| slot.0.is_some_and(is_tested))
-            {
-                let _ = self.endpoint.cancel(self.contexts[slot].0.as_ptr().cast());
-            }
+            self.cancel_receive(tested);
         }
         if now < self.last_audit + AUDIT_STEP {
             return false;

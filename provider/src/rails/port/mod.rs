@@ -11,7 +11,6 @@ mod receives;
 use std::cell::UnsafeCell;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
-use std::net::SocketAddr;
 use std::ptr::{self, NonNull};
 
 use plait_config::RailPlan;
@@ -101,7 +100,7 @@ pub struct Port {
     av: Av,
     pub cq: Cq,
     site: Site,
-    orphans: Orphans,
+    orphans: Option<Orphans>,
     contexts: Vec<Lent<Context>>,
     buffers: Vec<Lent<[MaybeUninit<u8>]>>,
 
@@ -115,8 +114,6 @@ pub struct Port {
     routes: FxHashMap<Vec<u8>, usize>,
     inject_size: usize,
     needs_silence: bool,
-    /// Where it takes TCP connections.
-    listener: Option<SocketAddr>,
     /// Sends and chunks that are posted.
     pub outstanding: usize,
     /// The number of the background thread's watch that holds its descriptor.
@@ -128,9 +125,7 @@ impl Drop for Port {
         if self.needs_silence {
             self.drain();
         }
-        if let Some(listener) = self.listener {
-            self.orphans = Orphans::of(listener);
-        }
+        self.orphans.iter_mut().for_each(Orphans::note_accepted);
     }
 }
 
@@ -152,7 +147,7 @@ impl Port {
             av,
             cq,
             site,
-            orphans: Orphans::default(),
+            orphans: None,
             contexts: Vec::new(),
             buffers: Vec::new(),
             free_slots: Vec::new(),
@@ -164,14 +159,15 @@ impl Port {
             routes: FxHashMap::default(),
             inject_size: info.tx().inject_size.min(MAX_INJECT),
             needs_silence: info.provider_name().starts_with("verbs;"),
-            listener: None,
             outstanding: 0,
             watched_in: 0,
         };
         if plan.is_tcp {
-            port.listener = sockaddr::decode(&port.name()?);
+            port.orphans = sockaddr::decode(&port.name()?).map(Orphans::of);
         }
         port.repost()?;
+        // While no peer can have it, this shows whether the provider cancels at all.
+        port.cancel_receive(0);
         Ok(port)
     }
 
@@ -364,7 +360,8 @@ impl Port {
         let slot = contexts.position(|context| context.0.as_ptr().cast() == error.context)?;
         let purpose = self.release(slot)?;
         if let Purpose::Receive { buffer } = purpose {
-            self.receives.returned(buffer);
+            self.receives
+                .returned(buffer, error.error.0 == sys::FI_ECANCELED);
         }
         Some(purpose)
     }

@@ -4,29 +4,36 @@
 //! listener (`xnet_pep_close`). So that domain is never polled again, and the sockets are closed here.
 
 use std::net::SocketAddr;
-use std::os::fd::RawFd;
+use std::os::fd::{BorrowedFd, RawFd};
 use std::path::PathBuf;
 
-use nix::sys::socket::{SockaddrStorage, getsockname};
+use socket2::{SockRef, Type};
+
+/// A descriptor with its name in `/proc`, which has its inode: the number may be used again.
+type OpenSocket = (RawFd, PathBuf);
 
 /// Closes, when it drops, those of a listener's sockets that are still open.
-#[derive(Default)]
 pub struct Orphans {
-    /// Each with its name in `/proc`, which has its inode: its number may be used again.
-    accepted: Vec<(RawFd, PathBuf)>,
+    listener: SocketAddr,
+    /// The listener, and connections that somebody else made from its port before.
+    older: Vec<OpenSocket>,
+    accepted: Vec<OpenSocket>,
 }
 
 impl Orphans {
-    /// To be called while the listener is open, so that nothing else has its address.
+    /// For a listener that has accepted nothing yet.
     pub fn of(listener: SocketAddr) -> Self {
-        let listener = SockaddrStorage::from(listener);
-        let is_accepted = |fd: &RawFd| getsockname(*fd) == Ok(listener);
-        let files = std::fs::read_dir("/proc/self/fd").into_iter().flatten();
-        let numbers = files.filter_map(|file| file.ok()?.file_name().to_str()?.parse().ok());
-        let named = numbers.filter_map(|fd| Some((fd, is_accepted(&fd).then(|| name_of(fd))??)));
         Self {
-            accepted: named.collect(),
+            listener,
+            older: sockets_at(listener),
+            accepted: Vec::new(),
         }
+    }
+
+    /// To be called just before the listener closes, while nothing else can take its address.
+    pub fn note_accepted(&mut self) {
+        self.accepted = sockets_at(self.listener);
+        self.accepted.retain(|socket| !self.older.contains(socket));
     }
 }
 
@@ -40,6 +47,59 @@ impl Drop for Orphans {
     }
 }
 
+fn sockets_at(address: SocketAddr) -> Vec<OpenSocket> {
+    let is_there = |fd: RawFd| {
+        // SAFETY: it is only asked for its address and type, which fails if it was just closed.
+        let file = unsafe { BorrowedFd::borrow_raw(fd) };
+        let socket = SockRef::from(&file);
+        socket
+            .local_addr()
+            .is_ok_and(|own| own.as_socket() == Some(address))
+            && socket.r#type().is_ok_and(|kind| kind == Type::STREAM)
+    };
+    let files = std::fs::read_dir("/proc/self/fd").into_iter().flatten();
+    let numbers = files.filter_map(|file| file.ok()?.file_name().to_str()?.parse().ok());
+    let there = numbers.filter(|&fd| is_there(fd));
+    there.filter_map(|fd| Some((fd, name_of(fd)?))).collect()
+}
+
 fn name_of(fd: RawFd) -> Option<PathBuf> {
     std::fs::read_link(format!("/proc/self/fd/{fd}")).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::net::{TcpListener, TcpStream, UdpSocket};
+    use std::os::fd::IntoRawFd;
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_forgotten_socket_is_closed_and_no_other() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let mut orphans = Orphans::of(address);
+        let same_port = UdpSocket::bind(address).unwrap();
+        let [mut caller, _second] = [(); 2].map(|()| TcpStream::connect(address).unwrap());
+        let _forgotten = listener.accept().unwrap().0.into_raw_fd();
+        let remembered = listener.accept().unwrap();
+
+        orphans.note_accepted();
+        drop((listener, remembered));
+        let heirs = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
+        drop(orphans);
+
+        caller
+            .set_read_timeout(Some(Duration::from_secs(10)))
+            .unwrap();
+        assert_eq!(caller.read(&mut [0]).unwrap(), 0);
+        assert!(
+            heirs
+                .iter()
+                .chain([&same_port])
+                .all(|other| other.local_addr().is_ok())
+        );
+    }
 }

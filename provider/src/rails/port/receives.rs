@@ -22,6 +22,8 @@ pub struct Receives {
     /// Each with the time from which a peer has had it.
     taken: Vec<(usize, Nanos)>,
     has_had_packet: bool,
+    /// Until one has come back cancelled, a test would prove nothing.
+    can_cancel: bool,
     /// The buffer that is being cancelled as a test.
     tested: Option<usize>,
     last_look: Nanos,
@@ -37,6 +39,7 @@ impl Receives {
             free: VecDeque::new(),
             taken: Vec::new(),
             has_had_packet: false,
+            can_cancel: false,
             tested: None,
             last_look: now,
             pause: FIRST_PAUSE,
@@ -61,12 +64,13 @@ impl Receives {
             self.free.pop_front();
         } else {
             self.mark_taken_through(buffer);
-            self.returned(buffer);
+            self.returned(buffer, false);
         }
     }
 
     /// The provider has given the buffer back empty.
-    pub fn returned(&mut self, buffer: usize) {
+    pub fn returned(&mut self, buffer: usize, was_cancelled: bool) {
+        self.can_cancel |= was_cancelled;
         self.free.retain(|&free| free != buffer);
         self.taken.retain(|taken| taken.0 != buffer);
         if self.tested.take_if(|tested| *tested == buffer).is_some() {
@@ -82,7 +86,7 @@ impl Receives {
         }
         self.last_look = now;
         let tested = self.tested.take();
-        if std::mem::take(&mut self.has_had_packet) {
+        if std::mem::take(&mut self.has_had_packet) || !self.can_cancel {
             self.pause = FIRST_PAUSE;
         } else if let Some(buffer) = tested {
             self.mark_taken_through(buffer);
@@ -136,6 +140,7 @@ mod tests {
 
     fn four_of_at_most(most: usize) -> Receives {
         let mut receives = Receives::new(4, most, 0);
+        receives.can_cancel = true;
         top_up(&mut receives, 0);
         receives
     }
@@ -147,7 +152,7 @@ mod tests {
         assert_eq!(top_up(&mut receives, 10), 3);
         assert_eq!(receives.taken_before(1), 2);
         receives.filled(0);
-        receives.returned(1);
+        receives.returned(1, false);
         assert_eq!(
             (top_up(&mut receives, 20), receives.taken_before(1)),
             (0, 0)
@@ -160,7 +165,7 @@ mod tests {
         let mut tests = 0;
         for now in (0..1000).map(|ms| ms * MILLIS) {
             if let Some(buffer) = receives.test(now) {
-                receives.returned(buffer);
+                receives.returned(buffer, true);
                 tests += 1;
                 assert_eq!(top_up(&mut receives, buffer), 1);
             }
@@ -170,7 +175,14 @@ mod tests {
     }
 
     #[test]
-    fn a_port_whose_buffers_cannot_be_cancelled_gets_more_up_to_its_cap() {
+    fn a_provider_that_never_cancels_is_not_tested() {
+        let mut receives = Receives::new(4, 16, 0);
+        top_up(&mut receives, 0);
+        assert!((0..1000).all(|ms| receives.test(ms * MILLIS).is_none()));
+    }
+
+    #[test]
+    fn a_port_whose_buffers_are_all_taken_gets_more_up_to_its_cap() {
         let mut receives = four_of_at_most(10);
         let mut posted = 4;
         for now in (0..50).map(|ms| ms * MILLIS) {

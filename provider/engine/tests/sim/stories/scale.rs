@@ -1,6 +1,6 @@
 //! Hundreds of ranks, and few cores: the cost of a message does not grow, and no rail is blamed.
 
-use plait_engine::{MICROS, MILLIS, SECONDS, Severity, Stats};
+use plait_engine::{Cause, MICROS, MILLIS, SECONDS, Severity, Stats};
 
 use super::{KIB, MIB, all_to_all};
 use crate::world::{Condition, Life, Setup, World};
@@ -170,6 +170,23 @@ fn a_peer_whose_only_path_is_cut_is_reached_on_another() {
         world.transfer(0, 2, KIB);
         world.finish(100 * MILLIS);
     }
+}
+
+#[test]
+fn a_peer_with_one_path_is_given_up_when_it_has_exited_and_not_when_that_rail_breaks() {
+    let mut world = scouted(5);
+    world.transfer(0, 2, KIB);
+    world.finish(SECONDS);
+    let rail = rails_used(&mut world, 2)[0];
+    world.break_rail(2, rail, 5);
+    world.run_for(200 * MILLIS);
+    world.transfer(0, 2, KIB);
+    world.finish(SECONDS);
+
+    world.end(2, Life::Exited);
+    let send = world.send(0, 2, 0, MIB);
+    world.finish(2 * SECONDS);
+    assert_eq!(world.failure(send).unwrap().cause, Cause::Refused);
 }
 
 #[test]
