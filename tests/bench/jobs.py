@@ -57,13 +57,13 @@ def probes(trial: Trial) -> Sample:
 
 
 def lossy(percent: int) -> Measure:
-    """What each node sends: in the first third of the job, and in the rest, stalls and all."""
+    """What each node sends: in the first quarter of the job, and in the rest, stalls and all."""
     size, rounds = 500_000, 200
 
     def measure(trial: Trial) -> Sample:
         trial.bed.lose(percent, LOSSY_RAIL)
         try:
-            (first, *later), _ = _exchange(trial, size=size, rounds=rounds, batches=3)
+            (first, *later), _ = _exchange(trial, size=size, rounds=rounds, batches=4)
         finally:
             trial.bed.restore(LOSSY_RAIL)
         megabits = (len(trial.bed.nodes) - 1) * size * rounds * 8e-6

@@ -116,8 +116,10 @@ impl<H: Host> Engine<H> {
     fn send_round(&mut self, id: PeerId, has_doubt: bool) {
         let (peer, now) = (&self.peers[id], self.now);
         let unanswered = peer.liveness.unanswered_rounds();
-        // An alarm keeps the peer on watch, so two idle ends must not raise it in turn.
-        let alarms = has_doubt && peer.is_needed(now);
+        // Only a doubt that outlasts an answer is worth the peer's pings. An alarm keeps the peer on
+        // watch, so two idle ends must not raise it in turn.
+        let is_repeated = unanswered == 0 && now < peer.liveness.last_round() + self.heartbeat;
+        let alarms = has_doubt && is_repeated && peer.is_needed(now);
         let is_doubted = |engine: &Self, index: usize| {
             let doubt = engine.doubt_of(id, &engine.peers[id].paths[index]);
             doubt.is_some_and(|doubt| doubt.began <= now)

@@ -267,9 +267,13 @@ impl<H: Host> Engine<H> {
     }
 
     pub(super) fn on_ping(&mut self, id: PeerId, index: usize, header: &Header, has_hello: bool) {
+        let timeout = self.answer_timeout(id);
         let (peer, now) = (&mut self.peers[id], self.now);
-        let path = &mut peer.paths[index];
+        let (leads, path) = (peer.paths.leads, &mut peer.paths[index]);
         path.pong_owed = Some((header.seq.get(), has_hello));
+        if !leads {
+            path.health.defer_trial(timeout, now);
+        }
         // The peer may send at once, so this end takes a new path on trust as well.
         if !path.health.has_worked() && path.health.answer(now, now, Need::Dire) {
             self.path_came_up(id, index);

@@ -73,7 +73,7 @@ impl<H: Host> Engine<H> {
         if path.health.lapses(now) {
             self.rails[path.local.index()].note_lapse(peer.address.network_stack, now);
         }
-        let flags = if path.health.has_just_lapsed() {
+        let flags = if path.health.must_warn_peer(now) {
             flag::LOSSY
         } else {
             0

@@ -20,6 +20,8 @@ const STALL_MEMORY: Nanos = SECONDS;
 /// A path that answers this soon after it was failed was only slow.
 const FALSE_ALARM: Nanos = 100 * MILLIS;
 const MAX_FALSE_ALARMS: u32 = 4;
+/// Later than this, the peer has found out by itself, and may have seen the path mend.
+const NEWS: Nanos = 50 * MILLIS;
 /// A path that works this long is forgiven its past.
 const STEADY: Nanos = 10 * SECONDS;
 /// A rail that is being reopened refuses for a moment, and may refuse many packets in it.
@@ -146,8 +148,19 @@ impl Health {
         self.last_fault.is_none_or(|fault| fault < time)
     }
 
-    pub fn has_just_lapsed(&self) -> bool {
-        self.trial.is_lapse_fresh()
+    /// Whether the peer may still be using it, and should not. Its traffic would also hide the
+    /// losses from the trial.
+    pub fn must_warn_peer(&self, now: Nanos) -> bool {
+        let is_down = matches!(self.state, State::Down { .. });
+        let has_just_stalled = !self.broke && !self.trial.is_running() && now < self.since + NEWS;
+        is_down && (has_just_stalled || self.trial.is_lapse_fresh())
+    }
+
+    /// The peer's trial is under way, and this end's pings would hide the losses from it.
+    pub fn defer_trial(&mut self, timeout: Nanos, now: Nanos) {
+        if self.trial.is_running() {
+            self.next_probe = self.next_probe.max(now + 2 * ping_timeout(timeout));
+        }
     }
 
     /// Whether it is out although it answers now and then.
@@ -323,9 +336,13 @@ impl Health {
 
     /// True when a ping of its trial has just run out of time.
     pub fn lapses(&mut self, now: Nanos) -> bool {
-        let again = (now >= self.next_probe).then(|| self.trial.time_out(now));
-        self.next_probe = again.flatten().unwrap_or(self.next_probe);
-        again.flatten().is_some()
+        let is_due = now >= self.next_probe;
+        let Some(again) = is_due.then(|| self.trial.time_out(now)).flatten() else {
+            return false;
+        };
+        self.next_probe = again;
+        self.false_alarms = 0;
+        true
     }
 
     /// Plans the next probe. A rail that is still connecting refuses, and is asked again soon.

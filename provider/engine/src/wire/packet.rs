@@ -39,7 +39,7 @@ pub mod flag {
     pub const INSISTS: u8 = 16;
     /// The sender's application waits for something, so it may never receive unless helped.
     pub const WAITING: u8 = 32;
-    /// The sender has just seen this path lose a ping, and the receiver should put it on trial too.
+    /// The sender has just seen this path stall, and the receiver should put it on trial too.
     pub const LOSSY: u8 = 64;
 }
 

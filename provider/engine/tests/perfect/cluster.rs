@@ -207,7 +207,7 @@ fn config(node: usize, link: Link) -> Config {
     };
     Config {
         address: Address {
-            incarnation: (node as u64 + 1) << 40,
+            incarnation: (node as u64 + 1) << 32,
             network_stack: 0,
             shares_memory: rails == 0,
             has_rank: true,
