@@ -14,8 +14,8 @@ use crate::transfer::Range;
 use crate::wire::address::Address;
 
 const ACK_DELAY: Nanos = 250 * MICROS;
-/// So many packets may always be on their way. Fewer may wait longer for their acknowledgement,
-/// since their sender is not held up.
+/// So many packets may always be on their way to a peer with one path, where no better one could
+/// take them. Fewer may wait longer for their acknowledgement, since their sender is not held up.
 pub const FEW_PACKETS: usize = 3;
 const ACK_BYTES: usize = 64 << 10;
 const ACK_PACKETS: usize = 64;

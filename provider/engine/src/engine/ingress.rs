@@ -127,7 +127,10 @@ impl<H: Host> Engine<H> {
         peer.paths.last_used = Some(index);
         peer.liveness.carry(lane, now);
         let is_urgent = packet.header.flags & flag::ACK_NOW != 0;
-        let lag = (2 * self.lag.settled_mean()).min(peer.rtt.earliest_timeout() / 2);
+        let lag = match peer.paths.has_choice() {
+            true => 0,
+            false => (2 * self.lag.settled_mean()).min(peer.rtt.earliest_timeout() / 2),
+        };
         peer.acks.owe(body.len(), is_urgent, lag, now);
         let (rail, ack_due) = (peer.paths[index].local, peer.acks.due);
         let messages = match peer.inboxes[lane as usize].classify(seq, body.len()) {

@@ -97,7 +97,7 @@ impl<H: Host> Engine<H> {
             } else {
                 0
             };
-            let has_few = outbox.packets_in_flight() < FEW_PACKETS;
+            let has_few = outbox.packets_in_flight() < FEW_PACKETS && !peer.paths.has_choice();
             let Some(place) = self
                 .place_frames(id, lane, tag, least, outbox.unsent().max(coming))
                 .filter(|place| place.has_room || has_few)

@@ -40,6 +40,7 @@ pub struct Paths {
     list: Vec<Path>,
     /// The paths that a policy sees, in an order that both ends share.
     order: Vec<usize>,
+    worked: usize,
     pub remote_rails: Vec<RailEntry>,
     /// Of two peers one leads: its rails give the order, and the other answers on its path.
     pub leads: bool,
@@ -90,6 +91,7 @@ impl Paths {
     /// Must follow when a path is planned, or first comes up.
     pub fn reorder(&mut self) {
         let list = &self.list;
+        self.worked = list.iter().filter(|path| path.health.has_worked()).count();
         self.order.clear();
         self.order.extend(
             (0..list.len())
@@ -107,6 +109,12 @@ impl Paths {
 
     pub fn any_is_up(&self) -> bool {
         self.list.iter().any(|path| path.health.is_up())
+    }
+
+    /// Whether more than one has ever worked.
+    #[inline]
+    pub fn has_choice(&self) -> bool {
+        self.worked > 1
     }
 
     /// When a packet last began to wait for its report, on a path that is up.
