@@ -17,6 +17,7 @@ pub mod limits;
 mod liveness;
 mod matching;
 mod notice;
+pub mod pairing;
 mod path;
 mod peer;
 mod pool;

@@ -2,7 +2,6 @@
 
 pub mod health;
 mod meter;
-pub mod pairing;
 mod set;
 mod trial;
 mod window;

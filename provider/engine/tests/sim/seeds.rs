@@ -21,12 +21,19 @@ fn chosen_seeds() -> Range<u64> {
     }
 }
 
+fn run(seed: u64) {
+    let digest = scenario::run(seed).digest();
+    if std::env::var_os("PLAIT_SIM_DIGESTS").is_some() {
+        println!("digest of seed {seed}: {digest:016x}");
+    }
+}
+
 #[test]
 fn every_seed_keeps_every_promise() {
     let seeds = chosen_seeds();
     assert!(!seeds.is_empty(), "PLAIT_SIM_SEEDS names no seed");
     let failed: Vec<u64> = seeds
-        .filter(|&seed| catch_unwind(|| scenario::run(seed).turns).is_err())
+        .filter(|&seed| catch_unwind(|| run(seed)).is_err())
         .inspect(|&seed| eprintln!("that was {}", scenario::describe(seed)))
         .take(MAX_FAILURES)
         .collect();
@@ -42,7 +49,7 @@ fn every_seed_keeps_every_promise() {
 fn a_seed_gives_the_same_run_each_time() {
     let outline = |seed| {
         let world = scenario::run(seed);
-        (world.turns, world.time(), format!("{:?}", world.stats(0)))
+        (world.turns, world.digest(), format!("{:?}", world.stats(0)))
     };
     for seed in 0..50 {
         assert_eq!(outline(seed), outline(seed));

@@ -1,6 +1,7 @@
 //! What an engine sees of the simulated world. It also checks the engine's side of the contract.
 
 use std::cell::RefCell;
+use std::hash::Hash;
 use std::net::SocketAddr;
 use std::rc::Rc;
 
@@ -315,6 +316,7 @@ impl Host for SimHost {
         let mut record = [head, bytes].concat();
         network.memory.load(buffer, &mut record);
         network.trace(self.node, || format!("ring to {to}: {}", describe(&record)));
+        (network.now, self.node, to, &record).hash(&mut network.digest);
         let ring = network.ring(to, self.node);
         ring.bytes += len;
         ring.records.push_back(record);

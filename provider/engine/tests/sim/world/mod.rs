@@ -11,6 +11,7 @@ mod task;
 
 use std::cell::{RefCell, RefMut};
 use std::collections::{BTreeMap, VecDeque};
+use std::hash::Hasher;
 use std::rc::Rc;
 
 use plait_engine::*;
@@ -274,6 +275,11 @@ impl World {
     /// Of all kinds, that all nodes have sent.
     pub fn packets(&self) -> u64 {
         self.network().packets
+    }
+
+    /// Equal for two runs that sent the same bytes at the same times.
+    pub fn digest(&self) -> u64 {
+        self.network().digest.finish()
     }
 
     pub fn stats(&self, node: usize) -> Stats {

@@ -1,12 +1,13 @@
 //! Wires between nodes, and all that can happen to a packet or a chunk on one.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::hash::Hash;
 
 use fastrand::Rng;
 use plait_engine::{
     Buffer, ChunkId, Extent, Knock, MICROS, MILLIS, NEVER, Nanos, Notice, PathToken, RailError,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHasher};
 
 use super::Setup;
 use super::memory::Memory;
@@ -70,7 +71,7 @@ impl Default for Wire {
 }
 
 /// One opening of a node's rail. Opening 0 is its first address.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub struct Port {
     pub node: usize,
     pub rail: usize,
@@ -174,6 +175,8 @@ pub struct Network {
     pub tap: Option<Vec<(usize, usize, Vec<u8>)>>,
     pub is_traced: bool,
     pub packets: u64,
+    /// Of all that was sent: its time, its ends and its bytes.
+    pub digest: FxHasher,
     pub scheduler: Scheduler,
     wires: FxHashMap<[usize; 3], Wire>,
     events: BTreeMap<(Nanos, u64), Event>,
@@ -220,6 +223,7 @@ impl Network {
             tap: None,
             is_traced: std::env::var_os("PLAIT_SIM_TRACE").is_some(),
             packets: 0,
+            digest: FxHasher::default(),
             scheduler: Scheduler::new(setup.nodes, setup.cores, now),
             wires: FxHashMap::default(),
             events: BTreeMap::new(),
@@ -280,6 +284,12 @@ impl Network {
 
     pub fn launch(&mut self, from: Port, to: Port, cargo: Cargo) {
         let now = self.spend(from.node, self.setup.call_time);
+        match &cargo {
+            Cargo::Packet(bytes, _) => (now, from, to, bytes).hash(&mut self.digest),
+            Cargo::Copied(tag, _) | Cargo::Held(tag, ..) => {
+                (now, from, to, tag, cargo.len()).hash(&mut self.digest)
+            }
+        }
         let accepted_by = self.rail(to).opening;
         let wire = self.wire(from.node, to.node, from.rail);
         wire.carried += cargo.len();
