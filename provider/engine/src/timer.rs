@@ -30,6 +30,10 @@ impl Timers {
         is_sooner
     }
 
+    pub fn cancel(&mut self, id: PeerId) {
+        self.due[id] = NEVER;
+    }
+
     /// Takes a timer that is due, with its time.
     pub fn pop(&mut self, now: Nanos) -> Option<(PeerId, Nanos)> {
         if self.next() > now {

@@ -55,6 +55,7 @@ impl<H: Host> Engine<H> {
             return;
         }
         let rails = self.describe_link(id, cause);
+        self.timers.cancel(id);
         let peer = &mut self.peers[id];
         let elapsed = peer
             .liveness

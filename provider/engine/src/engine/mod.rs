@@ -309,7 +309,8 @@ impl<H: Host> Engine<H> {
 
     #[inline]
     fn mark_ready(&mut self, id: PeerId) {
-        if !std::mem::replace(&mut self.peers[id].is_ready, true) {
+        let peer = &mut self.peers[id];
+        if peer.failure.is_none() && !std::mem::replace(&mut peer.is_ready, true) {
             self.ready.push_back(id);
         }
     }

@@ -27,7 +27,8 @@ impl<H: Host> Engine<H> {
         let (id, now) = (token.peer, self.now);
         let timeout = self.answer_timeout(id);
         let peer = &mut self.peers[id];
-        let Some(since) = peer.paths[token.path].silent_since() else {
+        let silent_since = peer.paths[token.path].silent_since();
+        let Some(since) = silent_since.filter(|_| peer.failure.is_none()) else {
             return;
         };
         let is_heard = now < peer.liveness.last_reached + 2 * self.heartbeat

@@ -43,6 +43,9 @@ impl<H: Host> Engine<H> {
             Link::Network => self.watch_network(id, wants_sign),
             Link::Unopened | Link::Opening => NEVER,
         };
+        if self.peers[id].failure.is_some() {
+            return;
+        }
         let next = next
             .min(self.plead(id))
             .min(self.peers[id].liveness.deadline(self.timeout));
