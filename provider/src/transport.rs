@@ -146,7 +146,7 @@ impl Host for Transport {
             .home()
             .socket()
             .zip(to.socket())
-            .filter(|_| rail.plan.is_tcp);
+            .filter(|_| rail.plan.profile.connect_probes);
         ends.is_some_and(|(from, to)| self.knocks.start(from.ip(), to, token, clock::now()))
     }
 

@@ -4,11 +4,13 @@
 
 pub mod discovery;
 pub mod launcher;
+pub mod profile;
 pub mod rails;
 pub mod settings;
 pub mod stats;
 
 pub use discovery::{PassedOver, Plan, RailPlan, discover};
+pub use profile::Profile;
 pub use settings::{SettingError, Settings};
 
 /// The provider's name in libfabric, and that of its one fabric and domain.

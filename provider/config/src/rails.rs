@@ -4,6 +4,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::profile;
+
 /// A parsed list of rails.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RailList {
@@ -50,14 +52,9 @@ fn parse_group(text: &str) -> Result<Group, String> {
     };
     let layers = provider.split(';').map(parse_provider);
     let provider = layers.collect::<Result<Vec<_>, _>>()?.join(";");
-    let provider = match provider.as_str() {
-        "net" => "tcp".into(),
-        "verbs;ofi_rxm" => "verbs".into(),
-        _ => provider,
-    };
     let interfaces = interfaces.into_iter().map(parse_interface);
     Ok(Group {
-        provider,
+        provider: profile::kind_named(&provider).into(),
         interfaces: interfaces.collect::<Result<_, _>>()?,
     })
 }

@@ -54,7 +54,7 @@ pub extern "C" fn fi_prov_ini() -> *mut sys::fi_provider {
         log::PROVIDER.get_or_init(|| provider);
         // libfabric loads plait into programs that will never use it, too.
         if getinfo::is_asked_for(None) {
-            variables::shrink_tcp_buffers();
+            variables::set_defaults(plait_config::profile::variables_at_load());
         }
         TABLE
             .iter()

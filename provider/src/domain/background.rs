@@ -31,8 +31,6 @@ const SPINNING: Nanos = 500 * MICROS;
 const HOLD: Nanos = 100 * MICROS;
 const HOLD_AGAIN: Nanos = 50 * MICROS;
 const LONGEST_SLEEP: Nanos = 100 * MILLIS;
-/// For rails whose descriptor does not tell of everything, such as new connections.
-const SHORT_SLEEP: Nanos = 10 * MILLIS;
 
 /// What the application's threads and the background thread tell each other without the lock.
 pub struct Signals {
@@ -152,11 +150,9 @@ impl Watch {
         let mut can_sleep =
             has_door & !transport.shm.announce_sleep() & transport.knocks.is_empty();
         for rail in &mut transport.rails {
-            sleep = sleep.min(if rail.plan.is_tcp {
-                LONGEST_SLEEP
-            } else {
-                SHORT_SLEEP
-            });
+            if let Some(longest) = rail.plan.profile.longest_sleep {
+                sleep = sleep.min(longest.as_nanos() as Nanos);
+            }
             for port in rail.ports() {
                 // SAFETY: the queue owns its descriptors, and outlives these borrows.
                 let borrow = |&fd| unsafe { BorrowedFd::borrow_raw(fd) };

@@ -15,9 +15,6 @@ use crate::shm::SharedMemory;
 use crate::transport::Transport;
 use crate::{clock, descriptors, failure, log, setup};
 
-/// Where a NIC places bytes by itself, a copy stops paying sooner than over a socket.
-const RDMA_EAGER: usize = 16 << 10;
-
 /// What the report at the close needs.
 pub struct Record {
     output: StatsOutput,
@@ -56,7 +53,7 @@ pub fn open(
 
 /// A rail that the user has named must open. Of those that plait has found, one must.
 fn open_rails(plans: Vec<RailPlan>, are_named: bool) -> Result<Vec<Rail>, Error> {
-    if plans.iter().any(|plan| plan.is_tcp) {
+    if plans.iter().any(|plan| plan.profile.descriptor_per_peer) {
         descriptors::raise_limit();
     }
     let (mut rails, mut failure) = (Vec::new(), None);
@@ -95,11 +92,10 @@ fn configure(settings: &Settings, rails: &[Rail], incarnation: u64, shares_memor
         rails: rails.iter().map(Rail::describe).collect(),
         policy: (settings.policy.build)(),
         is_ordered: settings.order == Order::Strict,
-        eager_limit: if rails.iter().all(|rail| rail.plan.is_tcp) {
-            MAX_EAGER
-        } else {
-            RDMA_EAGER
-        },
+        eager_limit: rails
+            .iter()
+            .map(|rail| rail.plan.profile.eager_limit)
+            .fold(MAX_EAGER, usize::min),
         timeout: settings.timeout.map(|time| time.as_nanos() as Nanos),
         stall_warn: settings.stall_warn.map(|time| time.as_nanos() as Nanos),
         on_failure: failure::choose(settings.on_failure),

@@ -7,6 +7,7 @@ mod site;
 pub mod variables;
 
 use plait_config::RailPlan;
+use plait_engine::wire::provider::provider_number;
 use plait_engine::{Family, LocalRail, Nanos, RailAddress, RailError, RailRefusal};
 use plait_ffi::{Domain, Error, Fabric, sockaddr, sys};
 
@@ -14,9 +15,7 @@ pub use self::port::Port;
 use self::site::Site;
 use crate::log;
 
-/// Free receive buffers of a port. A socket buffers by itself, and few buffers stay in the cache.
-const TCP_RECEIVES: usize = 16;
-const OTHER_RECEIVES: usize = 64;
+/// Free receive buffers of the port that stays at a rail's first address.
 const CONTACT_RECEIVES: usize = 4;
 
 pub struct Rail {
@@ -25,8 +24,7 @@ pub struct Rail {
     /// Listens at the rail's first address once `port` has moved, for peers that know no other.
     pub contact: Option<Port>,
     pub plan: RailPlan,
-    /// For all its ports. A tcp domain is unsafe once an endpoint has closed in it, so there each
-    /// port has its own.
+    /// For all its ports, unless each needs its own.
     shared: Option<(Fabric, Domain)>,
     home: RailAddress,
     /// It is polled at every turn until then.
@@ -36,11 +34,13 @@ pub struct Rail {
 impl Rail {
     /// Takes `tcp_port` if that is free: addresses that differ little fit more to a name.
     pub fn open(plan: RailPlan, tcp_port: Option<u16>) -> Result<Self, Error> {
-        variables::avoid_rxm_crashes(&plan);
-        let shared = (!plan.is_tcp).then(|| plan.open()).transpose()?;
+        variables::set_defaults(plan.profile.variables_at_open());
+        let shared = (!plan.profile.domain_per_opening)
+            .then(|| plan.open())
+            .transpose()?;
         let open = |number| open_port(&plan, Site::open(&plan, shared.as_ref())?, number);
         let at_port = tcp_port
-            .filter(|_| plan.is_tcp)
+            .filter(|_| plan.profile.shares_port_number)
             .and_then(|number| open(number).ok());
         let (port, home) = at_port.map_or_else(|| open(0), Ok)?;
         Ok(Self {
@@ -56,7 +56,7 @@ impl Rail {
     pub fn tcp_port(&self) -> Option<u16> {
         self.home
             .socket()
-            .filter(|_| self.plan.is_tcp)
+            .filter(|_| self.plan.profile.shares_port_number)
             .map(|socket| socket.port())
     }
 
@@ -107,11 +107,7 @@ impl Rail {
 }
 
 fn open_port(plan: &RailPlan, site: Site, number: u16) -> Result<(Port, RailAddress), Error> {
-    let receives = if plan.is_tcp {
-        TCP_RECEIVES
-    } else {
-        OTHER_RECEIVES
-    };
+    let receives = plan.profile.posted_receives;
     let port = Port::open(site.with_lookout(plan), plan, number, receives)?;
     let (name, provider) = (port.name()?, provider_number(&plan.provider));
     let address = match sockaddr::source_of(&plan.info).and_then(|_| sockaddr::decode(&name)) {
@@ -121,28 +117,6 @@ fn open_port(plan: &RailPlan, site: Site, number: u16) -> Result<(Port, RailAddr
         }
     };
     Ok((port, address))
-}
-
-/// Part of the wire format: only rails with equal numbers are paired.
-fn provider_number(name: &str) -> u8 {
-    const KNOWN: [&str; 7] = [
-        "tcp",
-        "net",
-        "tcp;ofi_rxm",
-        "net;ofi_rxm",
-        "verbs;ofi_rxm",
-        "cxi",
-        "efa",
-    ];
-    let other = || {
-        16 + name.bytes().fold(0_u32, |hash, byte| {
-            hash.wrapping_mul(31).wrapping_add(byte.into())
-        }) % 48
-    };
-    KNOWN
-        .iter()
-        .position(|known| *known == name)
-        .map_or_else(other, |index| index as u32) as u8
 }
 
 pub fn rail_error(error: Error) -> RailError {

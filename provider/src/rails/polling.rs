@@ -78,7 +78,7 @@ impl Rail {
     /// Whether it is polled at every turn.
     #[inline]
     fn is_warm(&self, now: Nanos) -> bool {
-        self.is_busy(now) || !self.plan.is_tcp && self.has_routes()
+        self.is_busy(now) || !self.plan.profile.polled_only_while_busy && self.has_routes()
     }
 
     fn has_routes(&self) -> bool {

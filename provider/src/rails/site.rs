@@ -25,7 +25,7 @@ impl Site {
 
     /// That takes a few milliseconds, which only a port with traffic is worth.
     pub fn with_lookout(mut self, plan: &RailPlan) -> Self {
-        if matches!(&*plan.provider, "tcp" | "net") {
+        if plan.profile.separate_wait_queue {
             self.lookout = Cq::open_with_fds(&self.domain, 1).ok();
         }
         self

@@ -9,6 +9,7 @@ mod routes;
 
 use std::collections::HashMap;
 
+use crate::profile::{self, Profile};
 use crate::rails::{Group, RailList};
 use crate::settings::{RAILS, SettingError, Settings};
 use crate::{MAX_RAILS, launcher};
@@ -17,9 +18,6 @@ use interfaces::Interface;
 use locality::Seat;
 use offers::{LINK_DOWN, Offers, Survey};
 pub use plan::{PassedOver, Plan, RailPlan};
-
-/// The kinds that plait looks for by itself, fastest first.
-const KINDS: [&str; 4] = ["cxi", "efa", "verbs", "tcp"];
 
 /// What is wrong with the list of rails, and what would be right.
 struct Refusal {
@@ -65,7 +63,7 @@ fn fastest_rails(survey: &Survey) -> Plan {
         ..Plan::default()
     };
     let mut fastest = None;
-    for kind in KINDS {
+    for kind in profile::automatic_kinds() {
         let offers = survey.offers(kind);
         if let Some(fastest) = fastest {
             for rail in &offers.rails {
@@ -81,7 +79,9 @@ fn fastest_rails(survey: &Survey) -> Plan {
         );
         if !plan.rails.is_empty() {
             fastest = Some(kind);
-        } else if let ("verbs", [first, ..]) = (kind, &offers.unusable[..]) {
+        } else if let Some(first) = offers.unusable.first()
+            && Profile::of_kind(kind).serves_rdma_devices
+        {
             let (host, device, reason) = (launcher::host_name(), &first.interface, first.reason);
             plan.warnings.push(format!(
                 "RDMA device {device} on {host} is unusable ({reason}); falling back to tcp"
@@ -188,7 +188,7 @@ fn find_rail<'a>(offers: &'a Offers, name: &str) -> Option<&'a RailPlan> {
 fn no_such_provider(provider: &str, offers: &Offers, survey: &Survey) -> Refusal {
     let mut present = vec!["shm"];
     let usable = |kind: &&str| survey.offers(kind).rails.iter().any(|rail| rail.link_up);
-    present.extend(KINDS.into_iter().chain(["tcp;ofi_rxm"]).filter(usable));
+    present.extend(profile::kinds().filter(usable));
     let mut problem = format!("{provider} offers no rail on {}", launcher::host_name());
     if let Some(first) = offers.unusable.first() {
         problem += &format!(" ({}: {})", first.interface, first.reason);
@@ -232,7 +232,7 @@ fn number_repeats(rails: &mut [RailPlan]) {
 /// Of tcp interfaces whose packets all leave by one link, keeps one: that link's own, if it can.
 fn drop_shared_routes(plan: &mut Plan, interfaces: &[Interface]) {
     let way_out = |rail: &RailPlan| {
-        let routed = rail.is_tcp && rail.link_up && !rail.is_loopback();
+        let routed = rail.profile.routed_by_kernel && rail.link_up && !rail.is_loopback();
         let index = routes::way_out(rail.address.filter(|_| routed)?, interfaces)?;
         let link = interfaces
             .iter()

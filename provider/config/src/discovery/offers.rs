@@ -4,10 +4,11 @@
 use std::net::{IpAddr, SocketAddr};
 
 use plait_ffi::private::hidden_getinfo;
-use plait_ffi::{Info, InfoRef, library_version, sockaddr, sys};
+use plait_ffi::{Info, InfoRef, sockaddr, sys};
 
 use super::interfaces::{self, Address, Interface, preference};
 use super::{PassedOver, RailPlan};
+use crate::profile::{self, Profile};
 
 /// The rails that one provider could give, and the interfaces on which it could give none.
 #[derive(Default)]
@@ -42,29 +43,17 @@ pub(super) struct Survey<'a> {
 impl Survey<'_> {
     /// `kind` is a provider as [`crate::rails::Group`] spells it.
     pub fn offers(&self, kind: &str) -> Offers {
-        let list = self.ask_for_kind(kind);
-        let mut offers = match (kind.split(';').next(), &list) {
-            (Some("tcp" | "net"), Some(list)) => self.tcp_offers(kind, list),
-            (_, Some(list)) => self.device_offers(kind, list),
-            (_, None) => Offers::default(),
+        let profile = Profile::of_kind(kind);
+        let mut providers = profile::providers_of(kind).into_iter();
+        let mut offers = match providers.find_map(|provider| self.ask(hints(provider))) {
+            Some(list) if profile.rail_per_interface => self.interface_offers(kind, &list),
+            Some(list) => self.device_offers(kind, profile, &list),
+            None => Offers::default(),
         };
-        if kind == "verbs" {
+        if profile.serves_rdma_devices {
             offers.unusable = self.idle_rdma_devices(&offers.rails);
         }
         offers
-    }
-
-    fn ask_for_kind(&self, kind: &str) -> Option<Info> {
-        let providers = match kind {
-            // 1.18 renamed `net` to `tcp`; before that, `tcp` has no RDM endpoint of its own.
-            "tcp" if library_version() < sys::version(1, 18) => vec!["net", "tcp;ofi_rxm"],
-            "tcp" => vec!["tcp", "tcp;ofi_rxm"],
-            "verbs" => vec!["verbs;ofi_rxm"],
-            other => vec![other],
-        };
-        providers
-            .into_iter()
-            .find_map(|provider| self.ask(hints(provider)))
     }
 
     /// Asks with the application's key, and then without: tcp knows no keys, and refuses one.
@@ -80,7 +69,7 @@ impl Survey<'_> {
 
     /// One rail for each interface with an address. libfabric lists only those that are marked
     /// running; the others are asked for by address, so that they can join when their link is up.
-    fn tcp_offers(&self, kind: &str, list: &Info) -> Offers {
+    fn interface_offers(&self, kind: &str, list: &Info) -> Offers {
         let mut offers = Offers::default();
         let mut interfaces: Vec<_> = self.interfaces.iter().collect();
         // The first rails make first contact, and a bridge such as docker0 seldom leads anywhere.
@@ -93,10 +82,10 @@ impl Survey<'_> {
                     .or_else(|| self.ask(hints_at(list.provider_name(), ip)))
             });
             match info {
-                Some(info) => offers.rails.push(RailPlan {
-                    is_tcp: true,
-                    ..self.rail(kind, &interface.name, Some(interface), &info)
-                }),
+                Some(info) => {
+                    let rail = self.rail(kind, &interface.name, Some(interface), &info);
+                    offers.rails.push(rail);
+                }
                 None => offers.unusable.push(Unusable {
                     interface: interface.name.clone(),
                     link_up: interface.link_up,
@@ -112,15 +101,15 @@ impl Survey<'_> {
     }
 
     /// One rail for each domain, or for each port of a domain that has several interfaces.
-    fn device_offers(&self, kind: &str, list: &Info) -> Offers {
+    fn device_offers(&self, kind: &str, profile: &Profile, list: &Info) -> Offers {
         let rank = |entry: &InfoRef| match source_ip(entry) {
             Some(ip) => preference(ip),
-            // verbs connects through the RDMA connection manager, which needs IP.
-            None => (kind != "verbs").then_some(2),
+            None => (!profile.needs_ip).then_some(2),
         };
         let mut entries: Vec<_> = list.iter().filter(|entry| rank(entry).is_some()).collect();
-        // verbs lists a device a second time for its XRC transport.
-        entries.retain(|entry| !entry.domain_name().ends_with("-xrc"));
+        if let Some(suffix) = profile.repeated_domain_suffix {
+            entries.retain(|entry| !entry.domain_name().ends_with(suffix));
+        }
         entries.sort_by_key(|entry| rank(entry));
         let mut rails = Vec::<RailPlan>::new();
         for entry in entries {
@@ -175,9 +164,9 @@ impl Survey<'_> {
         RailPlan {
             label: format!("{kind}:{name}"),
             provider: info.provider_name().into(),
+            profile: Profile::of(info.provider_name()),
             interface: name.into(),
             netdev: interface.map(|interface| interface.name.clone()),
-            is_tcp: false,
             address: addresses
                 .copied()
                 .find(|address| Some(address.ip) == source_ip(info)),

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use plait_ffi::{Domain, Error, Fabric, Info, sockaddr};
 
 use super::Address;
+use crate::Profile;
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
@@ -23,12 +24,11 @@ pub struct RailPlan {
     pub label: String,
     /// As libfabric has it: `net`, `tcp`, `verbs;ofi_rxm`.
     pub provider: String,
+    pub profile: &'static Profile,
     /// The network interface for tcp, and libfabric's domain for the others.
     pub interface: String,
     /// The network interface that holds [`Self::address`].
     pub netdev: Option<String>,
-    /// Its addresses are the ports of plain TCP listeners.
-    pub is_tcp: bool,
     pub address: Option<Address>,
     pub link_up: bool,
     /// The link's nominal speed.

@@ -6,6 +6,7 @@ pub mod address;
 pub mod frame;
 pub mod hello;
 pub mod packet;
+pub mod provider;
 
 use std::fmt;
 

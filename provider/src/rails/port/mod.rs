@@ -158,11 +158,11 @@ impl Port {
             destinations: Vec::new(),
             routes: FxHashMap::default(),
             inject_size: info.tx().inject_size.min(MAX_INJECT),
-            needs_silence: info.provider_name().starts_with("verbs;"),
+            needs_silence: plan.profile.drain_before_close,
             outstanding: 0,
             watched_in: 0,
         };
-        if plan.is_tcp {
+        if plan.profile.leaks_accepted_sockets {
             port.orphans = sockaddr::decode(&port.name()?).map(Orphans::of);
         }
         port.repost()?;

@@ -1,0 +1,41 @@
+//! The number that stands for a rail's provider in an address. Only rails with equal numbers pair.
+
+/// A provider's number is its place here.
+const KNOWN: [&str; 7] = [
+    "tcp",
+    "net",
+    "tcp;ofi_rxm",
+    "net;ofi_rxm",
+    "verbs;ofi_rxm",
+    "cxi",
+    "efa",
+];
+/// Any other provider gets one of these, by a hash of its name.
+const HASHED: std::ops::Range<u32> = 16..64;
+
+/// `name` is as libfabric has it, layers and all.
+pub fn provider_number(name: &str) -> u8 {
+    if let Some(place) = KNOWN.iter().position(|known| *known == name) {
+        return place as u8;
+    }
+    let hash = name.bytes().fold(0_u32, |hash, byte| {
+        hash.wrapping_mul(31).wrapping_add(byte.into())
+    });
+    (HASHED.start + hash % (HASHED.end - HASHED.start)) as u8
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_numbers_are_those_of_the_protocol_page() {
+        let page = include_str!("../../../../docs/wire-protocol.md");
+        for name in KNOWN {
+            let row = format!("| {} | `{name}` |", provider_number(name));
+            assert!(page.contains(&row), "{row}");
+        }
+        let example = format!("`opx` has {}", provider_number("opx"));
+        assert!(page.contains(&example), "{example}");
+    }
+}
