@@ -21,15 +21,6 @@ pub fn choose(action: FailureAction) -> OnFailure {
     }
 }
 
-/// By a signal, since not every launcher ends a job for an exit status. No handler runs: it would
-/// wait for the lock that the caller holds. A core file would show nothing.
-pub fn end_process() -> ! {
-    let _ = nix::sys::prctl::set_dumpable(false);
-    // SAFETY: the default action is no function of this process.
-    unsafe { libc::signal(libc::SIGABRT, libc::SIG_DFL) };
-    std::process::abort()
-}
-
 /// Only collectives have negative tags.
 fn sign_of_mpi_tag() -> u64 {
     match std::env::var("OMPI_MCA_mtl_ofi_tag_mode").as_deref() {

@@ -3,12 +3,12 @@
 
 mod abi;
 mod clock;
-mod descriptors;
 mod domain;
 mod failure;
 mod limits;
 mod log;
 mod memory;
+mod process;
 mod rails;
 mod setup;
 mod shm;

@@ -12,7 +12,7 @@ use crate::domain::{Addresses, Regions};
 use crate::rails::knock::Knocks;
 use crate::rails::{Port, Rail, refusal};
 use crate::shm::SharedMemory;
-use crate::{clock, descriptors, failure, log, memory};
+use crate::{clock, log, memory, process};
 
 pub struct Transport {
     pub shm: SharedMemory,
@@ -40,10 +40,10 @@ impl Host for Transport {
         match severity {
             Severity::Fatal => {
                 log::alert(text);
-                failure::end_process();
+                process::end();
             }
             Severity::Alert => {
-                descriptors::tell_of_shortage();
+                process::tell_of_descriptor_shortage();
                 log::alert(text);
             }
             Severity::Warning => log::warning!("{text}"),

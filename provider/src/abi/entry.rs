@@ -9,8 +9,7 @@ use plait_ffi::provider::Provider;
 use plait_ffi::{Error, InfoRef, private, sys};
 
 use super::{fabric, getinfo, guarded};
-use crate::rails::variables;
-use crate::{log, setup};
+use crate::{log, process, setup};
 
 /// libfabric keeps notes of its own in the struct.
 struct Shared(UnsafeCell<sys::fi_provider>);
@@ -54,7 +53,7 @@ pub extern "C" fn fi_prov_ini() -> *mut sys::fi_provider {
         log::PROVIDER.get_or_init(|| provider);
         // libfabric loads plait into programs that will never use it, too.
         if getinfo::is_asked_for(None) {
-            variables::set_defaults(plait_config::profile::variables_at_load());
+            process::set_defaults(plait_config::profile::variables_at_load());
         }
         TABLE
             .iter()

@@ -16,13 +16,6 @@ const GOODBYE_TIME: Nanos = 20 * MILLIS;
 /// How long an exit waits for the lock. It may come from a signal handler, over a call that holds it.
 const LOCK_TIME: Nanos = 500 * MILLIS;
 
-/// Unlike `atexit`, this runs after the application's own handlers, which may still communicate;
-/// and before libfabric's destructor, since plait depends on that library.
-#[used]
-// SAFETY: the section holds pointers to functions without arguments.
-#[unsafe(link_section = ".fini_array")]
-static AT_EXIT: extern "C" fn() = finish_all;
-
 /// The open domains, each with the process that opened it: a forked child must leave them alone.
 static OPEN: Mutex<Vec<(u32, Weak<Domain>)>> = Mutex::new(Vec::new());
 

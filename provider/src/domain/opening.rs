@@ -13,7 +13,7 @@ use super::regions::{Regions, remote_access};
 use crate::rails::Rail;
 use crate::shm::SharedMemory;
 use crate::transport::Transport;
-use crate::{clock, descriptors, failure, log, setup};
+use crate::{clock, failure, log, process, setup};
 
 /// What the report at the close needs.
 pub struct Record {
@@ -54,7 +54,7 @@ pub fn open(
 /// A rail that the user has named must open. Of those that plait has found, one must.
 fn open_rails(plans: Vec<RailPlan>, are_named: bool) -> Result<Vec<Rail>, Error> {
     if plans.iter().any(|plan| plan.profile.descriptor_per_peer) {
-        descriptors::raise_limit();
+        process::raise_descriptor_limit();
     }
     let (mut rails, mut failure) = (Vec::new(), None);
     for plan in plans {

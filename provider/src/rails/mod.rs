@@ -4,7 +4,6 @@ pub mod knock;
 pub mod polling;
 mod port;
 mod site;
-pub mod variables;
 
 use plait_config::RailPlan;
 use plait_engine::wire::provider::provider_number;
@@ -13,7 +12,7 @@ use plait_ffi::{Domain, Error, Fabric, sockaddr, sys};
 
 pub use self::port::Port;
 use self::site::Site;
-use crate::log;
+use crate::{log, process};
 
 /// Free receive buffers of the port that stays at a rail's first address.
 const CONTACT_RECEIVES: usize = 4;
@@ -34,7 +33,7 @@ pub struct Rail {
 impl Rail {
     /// Takes `tcp_port` if that is free: addresses that differ little fit more to a name.
     pub fn open(plan: RailPlan, tcp_port: Option<u16>) -> Result<Self, Error> {
-        variables::set_defaults(plan.profile.variables_at_open());
+        process::set_defaults(plan.profile.variables_at_open());
         let shared = (!plan.profile.domain_per_opening)
             .then(|| plan.open())
             .transpose()?;

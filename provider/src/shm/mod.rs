@@ -14,7 +14,7 @@ use plait_engine::{Address, Buffer, Engine, Extent, LocalLink, PeerId, Pull};
 use self::door::{Caller, Door};
 use self::ring::{Reader, Writer};
 use crate::transport::Transport;
-use crate::{descriptors, log, memory, setup};
+use crate::{log, memory, process, setup};
 
 /// Links beyond this many get small rings: a node's rings grow with the square of its ranks.
 const LARGE_RINGS: usize = 16;
@@ -69,7 +69,7 @@ impl SharedMemory {
                 None
             });
         if door.is_some() && single_copy {
-            let_siblings_read();
+            process::let_siblings_read();
         }
         Self {
             incarnation,
@@ -215,7 +215,7 @@ impl SharedMemory {
             match caller {
                 Caller::Bell => {}
                 Caller::Waiting => {
-                    descriptors::tell_of_shortage();
+                    process::tell_of_descriptor_shortage();
                     break;
                 }
                 Caller::Ring(file, pid) => match Reader::open(&file) {
@@ -245,25 +245,6 @@ impl SharedMemory {
         self.inlets.iter().fold(false, |is_new, inlet| {
             is_new | inlet.ring.announce_sleep() | inlet.ring.has_record()
         })
-    }
-}
-
-/// Under Yama, as on Ubuntu, only a named process and its descendants may read this one. The
-/// launcher's are the other ranks. Where it does not work, messages take two copies.
-fn let_siblings_read() {
-    let launcher = nix::unistd::getppid().as_raw();
-    // Every process descends from init.
-    if launcher > 1 {
-        // SAFETY: this request takes a plain number.
-        unsafe {
-            libc::prctl(
-                libc::PR_SET_PTRACER,
-                launcher as libc::c_ulong,
-                0_u64,
-                0_u64,
-                0_u64,
-            )
-        };
     }
 }
 
