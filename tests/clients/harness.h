@@ -100,6 +100,14 @@ uint64_t scramble(uint64_t value);
 int64_t now_ms(void);
 void sleep_ms(int milliseconds);
 
+/* What this process holds (holdings.c). */
+
+/* How many paths match a shell pattern. */
+size_t count_paths(const char *pattern);
+size_t count_shared_mappings(void);
+/* Bytes that malloc has given out, in all arenas and in chunks mapped alone. */
+size_t heap_in_use(void);
+
 /* Ports (port.c): an endpoint with everything that it is bound to. */
 
 enum counter { SENT, RECEIVED, READ, WRITTEN, REMOTE_READ, REMOTE_WRITTEN, COUNTERS };
@@ -119,7 +127,7 @@ struct setup {
     bool counters;
     const struct sockaddr_in *source;
     struct port *domain_of; /* share this port's domain */
-    struct port *queues_of; /* and this one's address vector and completion queues */
+    struct port *queues_of; /* and this one's address vector, completion queues and counters */
 };
 
 struct name {
@@ -162,6 +170,7 @@ void close_port(struct port *port);
 void close_ports(void);
 /* Lets every open port work, and takes no completion. */
 void progress(void);
+void progress_for(int milliseconds);
 bool poll_done(struct fid_cq *cq, struct done *done);
 struct done next_done(struct fid_cq *cq);
 /* The next entry, which must be for `context` and carry the error `err`, or none for 0. */

@@ -50,7 +50,10 @@ static void bind_counters(struct port *port) {
     struct fi_cntr_attr attr = {.events = FI_CNTR_EVENTS_COMP, .wait_obj = FI_WAIT_UNSPEC};
     int count = port->setup.caps & FI_RMA ? COUNTERS : REMOTE_READ;
     for (int i = 0; i < count; i++) {
-        OK(fi_cntr_open(port->domain, &attr, &port->counters[i], NULL));
+        if (port->setup.queues_of)
+            port->counters[i] = port->setup.queues_of->counters[i];
+        else
+            OK(fi_cntr_open(port->domain, &attr, &port->counters[i], NULL));
         OK(fi_ep_bind(port->ep, &port->counters[i]->fid, events[i]));
     }
 }
@@ -137,10 +140,10 @@ void close_port(struct port *port) {
         if (open_ports[slot] == port)
             open_ports[slot] = NULL;
     close_endpoint(port);
-    for (int i = 0; i < COUNTERS; i++)
-        if (port->counters[i])
-            OK(fi_close(&port->counters[i]->fid));
     if (!port->setup.queues_of) {
+        for (int i = 0; i < COUNTERS; i++)
+            if (port->counters[i])
+                OK(fi_close(&port->counters[i]->fid));
         OK(fi_close(&port->tx->fid));
         OK(fi_close(&port->rx->fid));
         OK(fi_close(&port->av->fid));
@@ -164,6 +167,11 @@ void progress(void) {
         if (open_ports[slot])
             (void)fi_cq_read(open_ports[slot]->tx, NULL, 0);
     sched_yield();
+}
+
+void progress_for(int milliseconds) {
+    for (int64_t end = now_ms() + milliseconds; now_ms() < end; sleep_ms(1))
+        progress();
 }
 
 bool poll_done(struct fid_cq *cq, struct done *done) {

@@ -1,8 +1,6 @@
 /* The life of endpoints and domains: several at once, and closing them at awkward moments. */
 #include "../harness.h"
 
-#include <glob.h>
-
 CASE(endpoints_of_one_domain_keep_their_messages_apart) {
     struct port *first = OPEN(0), *second = OPEN(.domain_of = first);
     void *elsewhere = start_receive(first, 8, 1);
@@ -116,23 +114,6 @@ static void close_in_mid_flight(int polls) {
     idle_barrier();
     for (size_t i = 0; i < LARGE; i++)
         UNTOUCHED(buffers[i], 2 * MIB);
-}
-
-static size_t count_paths(const char *pattern) {
-    glob_t found;
-    size_t count = glob(pattern, 0, NULL, &found) == 0 ? found.gl_pathc : 0;
-    globfree(&found);
-    return count;
-}
-
-static size_t count_shared_mappings(void) {
-    FILE *maps = fopen("/proc/self/maps", "r");
-    CHECK(maps);
-    size_t count = 0;
-    for (char line[1024]; fgets(line, sizeof line, maps);)
-        count += strstr(line, "memfd:") || strstr(line, "/dev/shm/");
-    fclose(maps);
-    return count;
 }
 
 CASE(closing_with_work_in_flight_leaves_nothing_behind) {
