@@ -27,6 +27,12 @@ QUICK = {
     ("rails", "libfabric1"),
     ("round-robin", "libfabric2"),
 }
+BOTH_WAYS = [
+    ("shm", "libfabric1"),
+    ("rails", "libfabric2"),
+    pytest.param("shm", "libfabric2", marks=pytest.mark.long),
+    pytest.param("rails", "libfabric1", marks=pytest.mark.long),
+]
 
 
 @pytest.fixture
@@ -75,6 +81,23 @@ def test_large_messages_go_through_the_ring_without_single_copy(run):
 def test_a_process_may_stop_die_fork_and_exit(run, path, libfabric):
     results = run(path, "process", stack=LIBFABRICS[libfabric])
     assert path != "shm" or "too many open files" in results[1].stderr
+
+
+@pytest.mark.parametrize(("path", "libfabric"), BOTH_WAYS)
+@pytest.mark.parametrize(
+    "case",
+    [
+        "a_failed_peer_is_met_again_once_removed_and_inserted",
+        "a_failed_peer_may_be_inserted_again_before_it_wakes",
+        "a_removed_client_goes_on_sending_and_loses_nothing",
+    ],
+)
+def test_peers_meet_again(run, case, path, libfabric):
+    run(path, "--seconds", 30, f"meeting.{case}", stack=LIBFABRICS[libfabric])
+
+
+def test_the_rings_of_a_removed_peer_are_unmapped_at_both_ends(run):
+    run("shm", "meeting.the_rings_of_a_removed_peer_are_unmapped_at_both_ends")
 
 
 @pytest.mark.parametrize("path", ["shm", "rails"])
