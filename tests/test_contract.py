@@ -100,6 +100,14 @@ def test_the_rings_of_a_removed_peer_are_unmapped_at_both_ends(run):
     run("shm", "meeting.the_rings_of_a_removed_peer_are_unmapped_at_both_ends")
 
 
+@pytest.mark.parametrize("libfabric", LIBFABRICS)
+def test_an_exit_does_not_hang_while_another_thread_enables(make_bed, libfabric):
+    node = make_bed(rails(1)).nodes[0]
+    env = plait_env(rails="shm") | LIBFABRICS[libfabric].libfabric_env
+    case = "threads.an_exit_does_not_hang_while_another_thread_enables"
+    print(passed(run_ranks([node, node], [case], env | {"IPATH_NO_BACKTRACE": "1"})))
+
+
 @pytest.mark.parametrize("path", ["shm", "rails"])
 def test_a_message_over_4_gib_arrives_whole(run, path):
     run(path, "--seconds", 240, "forms.a_message_over_4_gib_arrives_whole", speeds=2)

@@ -17,7 +17,7 @@ _PARENT = ["sh", "-c", '"$@"; exit', "sh"]
 SUPPRESSIONS = _HERE / "valgrind.supp"
 
 MESSAGE_TOPICS = ("forms", "matching", "completion", "probe", "cancel", "waiting")
-OBJECT_TOPICS = ("addresses", "objects")
+OBJECT_TOPICS = ("addresses", "objects", "threads")
 ONE_SIDED_TOPICS = ("rma", "regions", "atomics", "tally", "order")
 TOPICS = (*MESSAGE_TOPICS, *OBJECT_TOPICS, *ONE_SIDED_TOPICS)
 
