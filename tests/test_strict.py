@@ -1,10 +1,11 @@
 """plait over a rail that enforces cxi's rules; see strict/strict.h. No cxi hardware is involved."""
 
+import contextlib
 from pathlib import Path
 
 import pytest
 
-from bed import BUILD, OMPI4, OMPI5, compile_c, plait_env, rails, read_stats
+from bed import BUILD, OMPI4, OMPI5, compile_c, plait_env, rails, read_stats, wait_until
 from bed.programs import Stream, flow
 from clients import TOPICS, passed, run_ranks
 
@@ -21,10 +22,10 @@ def strict_folder():
 
 @pytest.fixture
 def over_strict(make_bed, strict_folder, tmp_path):
-    def run(*words, env, rail_list="strict:r0,r1"):
+    def run(*words, env, rail_list="strict:r0,r1", bed=None, **options):
         plait = plait_env(rails=rail_list, stats=tmp_path)
         plait["FI_PROVIDER_PATH"] += f":{strict_folder}"
-        return run_ranks(make_bed(rails(2)).nodes, words, plait | env)
+        return run_ranks((bed or make_bed(rails(2))).nodes, words, plait | env, **options)
 
     return run
 
@@ -68,6 +69,57 @@ def test_open_mpi_outlives_the_cut_of_a_strict_rail(make_bed, strict_folder, tmp
     stream.uses(bed["node-a"], "r0")
     stream.finish()
     assert sum(entry["failovers"] for entry in read_stats(tmp_path)) > 0
+
+
+@pytest.mark.parametrize("stack", [OMPI4, OMPI5], ids=["libfabric1", "libfabric2"])
+@pytest.mark.parametrize(
+    ("who", "refusing"),
+    [("the_sender", [0]), ("the_receiver", [1]), ("both", [0, 1])],
+    ids=["sender", "receiver", "both"],
+)
+def test_a_refused_registration_loses_nothing_and_fails_no_path(
+    over_strict, tmp_path, who, refusing, stack
+):
+    case = f"hardship.large_transfers_arrive_when_{who}_cannot_register"
+    results = over_strict("--seconds", 20, case, env=REGISTER | stack.libfabric_env)
+    passed(results)
+    refused = ["strict: refused a registration" in result.stderr for result in results]
+    assert refused == [rank in refusing for rank in range(2)]
+    stats = read_stats(tmp_path)
+    assert [endpoint["failovers"] for endpoint in stats] == [0, 0]
+    assert not any(rail["reopens"] for endpoint in stats for rail in endpoint["rails"])
+
+
+@pytest.mark.parametrize("stack", [OMPI4, OMPI5], ids=["libfabric1", "libfabric2"])
+def test_small_messages_go_on_while_a_rail_is_slow_to_reopen(
+    make_bed, over_strict, tmp_path, stack
+):
+    bed = make_bed(rails([300] * 3))
+    sender = bed.nodes[0]
+
+    def stall_a_rail(ranks):
+        def closes(verb):
+            return sum(rank.stderr.count(f"a slow close {verb}") for rank in ranks)
+
+        def cut_in_mid_transfer():
+            before = sender.traffic()
+            ranks[0].until(lambda: sender.traffic(before)["r0"].sent > 4_000_000, "traffic on r0")
+            bed.cut("r0")
+
+        # A cut that falls between two chunks leaves the rail with no buffer to give back.
+        for _ in range(4):
+            cut_in_mid_transfer()
+            with contextlib.suppress(TimeoutError):
+                wait_until(lambda: closes("begins"), "a reopening", timeout=5)
+                break
+            bed.restore("r0")
+        ranks[0].until(lambda: 0 < closes("ends") == closes("begins"), "the end of a slow close")
+        ranks[0].write("stop\n")
+
+    case = "hardship.small_messages_go_on_while_a_rail_is_slow_to_close"
+    options = {"rail_list": "strict:r0,r1,r2", "bed": bed, "meanwhile": stall_a_rail}
+    print(passed(over_strict(case, env=stack.libfabric_env, **options)))
+    assert any(rail["reopens"] for endpoint in read_stats(tmp_path) for rail in endpoint["rails"])
 
 
 @pytest.mark.long

@@ -2,6 +2,9 @@
  * FI_MR_ENDPOINT, under which a region serves one endpoint, once bound and enabled. */
 #include "strict.h"
 
+/* Room for plait's largest packet: 64 KiB and its headers. */
+enum { PACKET_BUFFER = 68 * 1024 };
+
 static int close_region(struct fid *fid) {
     struct region *region = (struct region *)fid;
     if (region->endpoint)
@@ -31,6 +34,15 @@ static int control_region(struct fid *fid, int command, void *argument) {
     return 0;
 }
 
+static bool refuses(size_t length) {
+    static atomic_bool told;
+    if (length <= PACKET_BUFFER || !getenv("STRICT_REFUSE_LARGE"))
+        return false;
+    if (!atomic_exchange(&told, true))
+        fprintf(stderr, "strict: refused a registration of %zu bytes\n", length);
+    return true;
+}
+
 static int register_region(struct fid *domain, const void *start, size_t length, uint64_t access,
                            uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **opened,
                            void *context) {
@@ -39,6 +51,8 @@ static int register_region(struct fid *domain, const void *start, size_t length,
         .size = sizeof ops, .close = close_region, .bind = bind_region, .control = control_region};
     RULE(!offset && !flags, "a region has no offset and no flags");
     RULE(!(access & (FI_REMOTE_READ | FI_REMOTE_WRITE)), "no remote access without FI_RMA");
+    if (refuses(length))
+        return -FI_ENOMEM;
     struct region *region = zeroed(sizeof *region);
     *region = (struct region){.outer = {{FI_CLASS_MR, context, &ops}, region, ~(uintptr_t)region},
                               .start = start,

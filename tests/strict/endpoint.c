@@ -2,6 +2,8 @@
  * As under cxi, an endpoint has no name until it is enabled, and a send cannot be cancelled. */
 #include "strict.h"
 
+#include <unistd.h>
+
 static int bind_to(struct fid *fid, struct fid *object, uint64_t flags) {
     struct endpoint *endpoint = (struct endpoint *)fid;
     RULE(!endpoint->enabled, "an endpoint is bound before it is enabled");
@@ -49,6 +51,11 @@ static int close_endpoint(struct fid *fid) {
     struct endpoint *endpoint = (struct endpoint *)fid;
     RULE(endpoint->regions == 0, "an endpoint is closed after its regions");
     endpoint->enabled = false;
+    if (getenv("STRICT_SLOW_CLOSE")) {
+        fputs("strict: a slow close begins\n", stderr);
+        sleep(2);
+        fputs("strict: a slow close ends\n", stderr);
+    }
     for (size_t i = 0; i < TX_DEPTH; i++)
         endpoint->sends[i].has_checksum = false;
     return fi_close(&endpoint->inner->fid);

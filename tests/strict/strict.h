@@ -3,6 +3,9 @@
  *
  * STRICT_AUTH_KEY=TEXT   every domain must be opened with this authorization key.
  * STRICT_REGISTER=1      goes beyond cxi: it also demands FI_MR_LOCAL and FI_CONTEXT2.
+ * STRICT_REFUSE_LARGE=1  a registration larger than a packet buffer fails with -FI_ENOMEM.
+ * STRICT_SLOW_CLOSE=1    closing an endpoint takes 2 s.
+ * The last two say on stderr when they act.
  *
  * It offers no RMA, so any use of a rail's keys or remote addresses is a broken rule too. */
 #pragma once
