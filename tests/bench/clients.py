@@ -1,4 +1,4 @@
-"""The measurements that start programs of their own: `plait pingpong` and the address table."""
+"""The measurements that start programs of their own: `plait pingpong`, addresses and threads."""
 
 import json
 import tempfile
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bed import Node, Process, compile_c, plait_command, wait_until
 
-from .job import SOURCES, Failure, Reply, last_words
+from .job import CORES, SOURCES, Failure, Reply, last_words
 from .trial import Measure, Sample, Trial
 
 ADDRESSES = 100_000
@@ -76,3 +76,16 @@ def addresses(trial: Trial) -> Sample:
         "cost_ratio": report["many_us"] / report["few_us"],
         "idle_connections": _connections_accepted(trial.setup.places[1]) - before,
     }
+
+
+def threads(trial: Trial) -> Sample:
+    if len(CORES) < 2:
+        raise Failure("two threads need two cores")
+    sources = [SOURCES / name for name in ("threads.c", "fabric.c", "payload.c")]
+    program = compile_c(*sources, flags=["-lfabric"])
+    seconds = trial.scaled(0.4)
+    process = trial.setup.spawn(0, [program, seconds, *CORES[:2]], seconds + _SECONDS)
+    report = _report(process, process)
+    trial.misordered += report.pop("misordered")
+    trial.corrupt += report.pop("corrupt")
+    return report

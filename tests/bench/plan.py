@@ -186,6 +186,13 @@ BEDS = (
         [Work("addresses", clients.addresses, ("plait-direct",))],
     ),
     BedPlan(
+        "threads",
+        "two threads in one domain, with four idle rails",
+        rails(4),
+        [Work("threads", clients.threads, ("plait-direct",), repeats=3)],
+        ranks=(1, 0),
+    ),
+    BedPlan(
         "crowd",
         "eight ranks on a node send over four rails of 1000 Mbit/s",
         rails([1000] * 4),

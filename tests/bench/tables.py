@@ -12,6 +12,8 @@ from .targets import TARGETS, Verdict, judge
 _UNITS = {
     "mbit": "Mbit/s",
     "per_second": "messages/s",
+    "one_per_second": "messages/s, one",
+    "two_per_second": "messages/s, two",
     "us": "µs",
     "ms": "ms",
     "later_ms": "ms, later",

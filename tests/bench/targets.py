@@ -130,6 +130,8 @@ def _scale() -> Iterator[Target]:
     yield Target("addresses-idle", work, connections, "idle connections", "≤", 0)
     yield Target("addresses-memory", work, median(*key, "bytes_each"), "B for each", "≤", 512, 128)
     yield Target("addresses-cost", work, median(*key, "cost_ratio"), "× the cost with 8", "≤", 1.1)
+    work, gain = "two threads, an endpoint each", median("threads", "threads", _DIRECT, "gain")
+    yield Target("threads", work, gain, "× one thread's rate", "≥", 1.7)
 
 
 def _faults() -> Iterator[Target]:

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-struct fabric fabric_open(uint64_t caps) {
+struct fabric fabric_open(uint64_t caps, enum fi_threading threading) {
     struct fabric opened = {0};
     struct fi_info *hints = fi_allocinfo();
     if (!hints)
@@ -14,18 +14,22 @@ struct fabric fabric_open(uint64_t caps) {
     hints->ep_attr->type = FI_EP_RDM;
     hints->tx_attr->msg_order = FI_ORDER_SAS;
     hints->rx_attr->msg_order = FI_ORDER_SAS;
-    hints->domain_attr->threading = FI_THREAD_DOMAIN;
+    hints->domain_attr->threading = threading;
     CHECK(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &opened.info));
     fi_freeinfo(hints);
     /* ofi_mrail's fi_endpoint refuses the tag format that its own fi_getinfo gives. */
     if (strstr(opened.info->fabric_attr->prov_name, "ofi_mrail"))
         opened.info->ep_attr->mem_tag_format = 0;
 
-    struct fi_cq_attr cq = {.format = FI_CQ_FORMAT_TAGGED};
     CHECK(fi_fabric(opened.info->fabric_attr, &opened.fabric, NULL));
     CHECK(fi_domain(opened.fabric, opened.info, &opened.domain, NULL));
-    CHECK(fi_cq_open(opened.domain, &cq, &opened.cq, NULL));
-    return opened;
+    return fabric_with_new_queue(opened);
+}
+
+struct fabric fabric_with_new_queue(struct fabric fabric) {
+    struct fi_cq_attr cq = {.format = FI_CQ_FORMAT_TAGGED};
+    CHECK(fi_cq_open(fabric.domain, &cq, &fabric.cq, NULL));
+    return fabric;
 }
 
 struct endpoint fabric_endpoint(const struct fabric *fabric, size_t peers) {

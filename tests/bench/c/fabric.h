@@ -52,7 +52,9 @@ static inline struct operation *begin(struct operation *operation) {
     return operation;
 }
 
-struct fabric fabric_open(uint64_t caps);
+struct fabric fabric_open(uint64_t caps, enum fi_threading threading);
+/* The same domain, with a new completion queue. */
+struct fabric fabric_with_new_queue(struct fabric fabric);
 /* `peers` is how many addresses will be inserted. */
 struct endpoint fabric_endpoint(const struct fabric *fabric, size_t peers);
 fi_addr_t fabric_insert(const struct endpoint *endpoint, const void *address);
