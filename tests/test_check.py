@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 
-from bed import STACKS, mpirun, plait_command, plait_env, rails, wait_until
+from bed import STACKS, Nic, mpirun, plait_command, plait_env, rails, wait_until
 from bed.sshd import USER, Sshd, pids
 
 THREE = ("node-a", "node-b", "node-c")
@@ -102,6 +102,24 @@ def test_swapped_rails_are_blamed_on_their_host(make_cluster, swapped, arp_ignor
         node.run(["sh", "-c", f"echo {arp_ignore} >/proc/sys/net/ipv4/conf/all/arp_ignore"]).check()
     result = cluster.check(*IMPATIENT)
     assert only_fault(result).startswith("swapped rails: tcp:r0 and tcp:r1 on c: ")
+
+
+def test_routed_rails_pair_by_address_as_in_a_job_whatever_their_names(make_cluster):
+    subnets = {"node-a": ("10.1.0", "10.1.1"), "node-b": ("10.2.1", "10.2.0")}
+    networks = {"node-a": ("low", "high"), "node-b": ("high", "low")}
+    cluster = make_cluster(
+        {
+            host: [Nic(f"r{n}", networks[host][n], f"{subnets[host][n]}.1/24") for n in (0, 1)]
+            for host in subnets
+        }
+    )
+    for host, other in [("node-a", "node-b"), ("node-b", "node-a")]:
+        for n in (0, 1):
+            route = ["ip", "route", "add", f"{subnets[other][1 - n]}.0/24", "dev", f"r{n}"]
+            cluster.bed[host].run(route).check()
+    report = json.loads(cluster.check("--json", *IMPATIENT).check().stdout)
+    tests = report["pairs"][0]["rails"]
+    assert [test["ends"] for test in tests] == [["tcp:r0", "tcp:r1"], ["tcp:r1", "tcp:r0"]]
 
 
 def test_islands_are_named_after_parallel_rounds(make_cluster):

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::beacon::Beacon;
 use super::model::{Node, Options};
+use super::pairing::Candidate;
 use super::survey::Survey;
 use crate::channel::Channel;
 use crate::exercise::link::Link;
@@ -32,6 +33,7 @@ pub struct Greeting {
     /// The same for all processes that share a network stack.
     pub identity: String,
     pub node: Node,
+    pub candidates: Vec<Candidate>,
     pub beacon_port: u16,
     /// Why plait would not start here.
     pub defect: Option<String>,
@@ -89,6 +91,7 @@ impl Agent {
                 unused,
                 provider_error: survey.endpoint(None).err().map(|error| error.to_string()),
             },
+            candidates: survey.candidates.clone(),
             beacon_port: beacon.port()?,
             defect: survey.defect.clone(),
         };

@@ -88,6 +88,7 @@ fn swapped_with<'a>(report: &Report, link: &Link<'a>) -> Option<[&'a str; 2]> {
         report.node(one).rail(theirs).is_some() && report.node(other).rail(own).is_some();
     let mut rails = match link.test.cabled_to.as_deref() {
         Some(reached) => [reached, theirs],
+        None if link.test.is_arbitrary => return None,
         None if own != theirs && both_have_both && link.works() => [own, theirs],
         None => return None,
     };

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::agent::{Answer, Greeting, Order};
 use super::beacon::Sighting;
 use super::model::{Measurement, Options, Pair, RailTest};
-use super::pairing::pair_rails;
+use super::pairing::{RailPair, pair_rails};
 use crate::channel::Channel;
 use crate::exercise::{self, Effort, Outcome, Plan};
 
@@ -44,9 +44,10 @@ impl Meeting<'_> {
             .ok()?;
 
         let [one, other] = [0, 1].map(|side| self.members[side].greeting.node.clone());
-        let mut tested: Vec<([usize; 2], Measurement)> = pair_rails(&one, &other)
+        let [own, theirs] = [0, 1].map(|side| &self.members[side].greeting.candidates);
+        let mut tested: Vec<(RailPair, Measurement)> = pair_rails(own, theirs)
             .into_iter()
-            .map(|ends| (ends, self.test_rail(ends)))
+            .map(|pair| (pair, self.test_rail(pair.ends)))
             .collect();
         let [_, sightings]: [Vec<Sighting>; 2] = self
             .ask([0, 1].map(|_| Order::ReportSightings { nonce }))
@@ -57,15 +58,19 @@ impl Meeting<'_> {
             && tested.iter().any(|(_, result)| result.works());
         let linked = can_link.then(|| self.test_linked());
 
-        let describe = |([left, right], measurement): ([usize; 2], Measurement)| RailTest {
-            ends: [
-                one.rails[left].name.clone(),
-                other.rails[right].name.clone(),
-            ],
-            cabled_to: (sightings.iter())
-                .find(|seen| seen[0] == left && !sightings.contains(&[left, right]))
-                .map(|seen| other.rails[seen[1]].name.clone()),
-            measurement,
+        let describe = |(pair, measurement): (RailPair, Measurement)| {
+            let [left, right] = pair.ends;
+            RailTest {
+                ends: [
+                    one.rails[left].name.clone(),
+                    other.rails[right].name.clone(),
+                ],
+                cabled_to: (sightings.iter())
+                    .find(|seen| seen[0] == left && !sightings.contains(&[left, right]))
+                    .map(|seen| other.rails[seen[1]].name.clone()),
+                is_arbitrary: pair.is_arbitrary,
+                measurement,
+            }
         };
         let rails = tested.into_iter().map(describe).collect();
         self.is_whole().then_some(Pair {
@@ -89,31 +94,32 @@ impl Meeting<'_> {
         self.members.iter().all(|member| member.lost.is_none())
     }
 
-    /// Rails that failed may have been paired wrongly, unless a shared subnet vouched for them.
-    fn try_crosswise(&mut self, tested: &mut [([usize; 2], Measurement)]) {
-        let rail = |meeting: &Self, side: usize, ends: [usize; 2]| {
-            meeting.members[side].greeting.node.rails[ends[side]].clone()
-        };
+    /// Rails that failed may have been paired wrongly; plait would then try the other way too.
+    fn try_crosswise(&mut self, tested: &mut [(RailPair, Measurement)]) {
         for first in 0..tested.len() {
             for second in 0..tested.len() {
-                let (own, paired) = (
-                    rail(self, 0, tested[first].0),
-                    rail(self, 1, tested[first].0),
-                );
-                let open_question = first != second
+                let (one, other) = (tested[first].0, tested[second].0);
+                let ([left, right], [other_left, other_right]) = (one.ends, other.ends);
+                let open_question = one.group == other.group
+                    && left != other_left
+                    && right != other_right
                     && !tested[first].1.works()
-                    && !tested[second].1.works()
-                    && !own.shares_subnet_with(&paired)
-                    && own.provider() == rail(self, 1, tested[second].0).provider();
+                    && !tested[second].1.works();
                 if !open_question {
                     continue;
                 }
-                let ([left, right], [other_left, other_right]) =
-                    (tested[first].0, tested[second].0);
                 let crosswise = self.test_rail([left, other_right]);
                 if crosswise.works() {
-                    tested[first] = ([left, other_right], crosswise);
-                    tested[second] = ([other_left, right], self.test_rail([other_left, right]));
+                    let found = |ends| RailPair {
+                        ends,
+                        is_arbitrary: false,
+                        ..one
+                    };
+                    tested[first] = (found([left, other_right]), crosswise);
+                    tested[second] = (
+                        found([other_left, right]),
+                        self.test_rail([other_left, right]),
+                    );
                 }
             }
         }

@@ -63,6 +63,9 @@ pub struct RailTest {
     pub ends: [String; 2],
     /// The rail of the second host that the first one's cable leads to, if it is not `ends[1]`.
     pub cabled_to: Option<String>,
+    /// Other pairings may work as well, so ends that differ in name show nothing.
+    #[serde(skip)]
+    pub is_arbitrary: bool,
     #[serde(flatten)]
     pub measurement: Measurement,
 }
@@ -114,37 +117,11 @@ impl Node {
     pub fn rail(&self, name: &str) -> Option<&Rail> {
         self.rails.iter().find(|rail| rail.name == name)
     }
-
-    pub fn unused(&self, name: &str) -> Option<&Unused> {
-        self.unused.iter().find(|unused| unused.name == name)
-    }
 }
 
 impl Rail {
     pub fn provider(&self) -> &str {
         self.name.split(':').next().unwrap_or_default()
-    }
-
-    pub fn shares_subnet_with(&self, other: &Self) -> bool {
-        let (Some((own, prefix)), Some((theirs, _))) = (self.address, other.address) else {
-            return false;
-        };
-        let common = match (own, theirs) {
-            (IpAddr::V4(own), IpAddr::V4(theirs)) => {
-                (own.to_bits() ^ theirs.to_bits()).leading_zeros()
-            }
-            (IpAddr::V6(own), IpAddr::V6(theirs)) => {
-                (own.to_bits() ^ theirs.to_bits()).leading_zeros()
-            }
-            _ => return false,
-        };
-        common >= prefix.into()
-    }
-
-    pub fn shares_address_with(&self, other: &Self) -> bool {
-        self.address
-            .zip(other.address)
-            .is_some_and(|(own, theirs)| own.0 == theirs.0)
     }
 }
 

@@ -5,6 +5,7 @@ use plait_config::{PassedOver, Plan, RailPlan, Settings, discover};
 use plait_ffi::Info;
 
 use super::model::{Rail, Unused};
+use super::pairing::Candidate;
 use crate::providers;
 
 /// Reasons for passing an interface over that are defects, and not choices.
@@ -13,6 +14,8 @@ const DEFECTS: [&str; 2] = ["link is down", "no IP address"];
 #[derive(Default)]
 pub struct Survey {
     pub rails: Vec<Rail>,
+    /// Those same rails in their order, and then those whose link is down.
+    pub candidates: Vec<Candidate>,
     pub unused: Vec<Unused>,
     /// Why plait would not start here.
     pub defect: Option<String>,
@@ -35,6 +38,7 @@ impl Survey {
     fn of(plan: Plan, settings: &Settings) -> Self {
         let (up, down): (Vec<RailPlan>, Vec<RailPlan>) =
             plan.rails.into_iter().partition(|rail| rail.link_up);
+        let candidates = up.iter().chain(&down).map(Candidate::from).collect();
         let down = down.into_iter().map(|rail| PassedOver {
             label: rail.label,
             reason: "its link is down".into(),
@@ -58,6 +62,7 @@ impl Survey {
         };
         Self {
             rails: up.iter().map(describe).collect(),
+            candidates,
             unused: down.chain(plan.passed_over).map(unused).collect(),
             defect: None,
             infos: up.into_iter().map(|rail| rail.info).collect(),

@@ -31,6 +31,7 @@ fn cluster(hosts: &str, speed: impl Fn(&str, usize) -> f64) -> Report {
                 RailTest {
                     ends: [name(rail), name(rail)],
                     cabled_to: None,
+                    is_arbitrary: false,
                     measurement,
                 }
             };
