@@ -3,34 +3,29 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use socket2::{SockAddr, SockAddrStorage};
+
 use crate::{InfoRef, sys};
 
-const V4_LENGTH: usize = size_of::<libc::sockaddr_in>();
-const V6_LENGTH: usize = size_of::<libc::sockaddr_in6>();
+const ROOM: usize = size_of::<libc::sockaddr_storage>();
 
-/// Reads an address; gives `None` for another family, or too few bytes.
+/// Reads an IP address and a port; gives `None` for another family, or too few bytes.
 pub fn decode(bytes: &[u8]) -> Option<SocketAddr> {
-    let (family, rest) = bytes.split_first_chunk()?;
-    let (port, rest) = rest.split_first_chunk()?;
-    let ip = match i32::from(u16::from_ne_bytes(*family)) {
-        libc::AF_INET if bytes.len() >= V4_LENGTH => IpAddr::from(*rest.first_chunk::<4>()?),
-        libc::AF_INET6 if bytes.len() >= V6_LENGTH => IpAddr::from(*rest[4..].first_chunk::<16>()?),
-        _ => return None,
+    let (mut storage, length) = (SockAddrStorage::zeroed(), bytes.len().min(ROOM));
+    // SAFETY: the storage is that many plain bytes, and all of them are initialised.
+    let address = unsafe {
+        storage.view_as::<[u8; ROOM]>()[..length].copy_from_slice(&bytes[..length]);
+        SockAddr::new(storage, length as libc::socklen_t).as_socket()?
     };
-    Some(SocketAddr::new(ip, u16::from_be_bytes(*port)))
+    let is_whole = length >= SockAddr::from(address).len() as usize;
+    is_whole.then(|| SocketAddr::new(address.ip(), address.port()))
 }
 
 /// Writes an address as [`crate::Av::insert`] and [`crate::Info::set_src_addr`] take it.
 pub fn encode(address: SocketAddr) -> Vec<u8> {
-    let (family, length, offset, ip) = match address.ip() {
-        IpAddr::V4(ip) => (libc::AF_INET, V4_LENGTH, 4, ip.octets().to_vec()),
-        IpAddr::V6(ip) => (libc::AF_INET6, V6_LENGTH, 8, ip.octets().to_vec()),
-    };
-    let mut bytes = vec![0; length];
-    bytes[..2].copy_from_slice(&(family as u16).to_ne_bytes());
-    bytes[2..4].copy_from_slice(&address.port().to_be_bytes());
-    bytes[offset..][..ip.len()].copy_from_slice(&ip);
-    bytes
+    let address = SockAddr::from(address);
+    // SAFETY: the address has that many bytes, and neither family's struct has padding.
+    unsafe { std::slice::from_raw_parts(address.as_ptr().cast(), address.len() as usize) }.to_vec()
 }
 
 /// The `addr_format` that goes with an IP address.
@@ -46,4 +41,20 @@ pub fn source_of(info: &InfoRef) -> Option<SocketAddr> {
     let formats = [sys::FI_SOCKADDR, sys::FI_SOCKADDR_IN, sys::FI_SOCKADDR_IN6];
     let over_ip = formats.contains(&info.raw().addr_format);
     info.src_addr().filter(|_| over_ip).and_then(decode)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_reads_back_unless_it_is_cut_short() {
+        for (text, length) in [("10.0.0.1:7", 16), ("[fd00::1]:7", 28)] {
+            let address = text.parse().unwrap();
+            let bytes = encode(address);
+            assert_eq!((bytes.len(), decode(&bytes)), (length, Some(address)));
+            assert_eq!(decode(&bytes[..length - 1]), None);
+        }
+        assert_eq!(decode(&[0xff; 200]), None);
+    }
 }

@@ -2,22 +2,23 @@
 //! Every read and write has a time limit, and a line has a length limit.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::mem::MaybeUninit;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
-use std::os::fd::AsRawFd;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, SockaddrStorage, sockopt};
+use nix::libc::{MSG_DONTWAIT, MSG_PEEK, SOMAXCONN};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
 const LONGEST_LINE: u64 = 1 << 20;
 const ONE_ATTEMPT: Duration = Duration::from_secs(2);
 const WRITE_LIMIT: Duration = Duration::from_secs(10);
 const ACCEPT_POLL: Duration = Duration::from_millis(10);
-/// Seconds of quiet before the kernel asks whether the other host is still there.
-const KEEPALIVE_IDLE: u32 = 10;
+/// The quiet before the kernel asks whether the other host is still there.
+const KEEPALIVE_IDLE: Duration = Duration::from_secs(10);
 
 pub struct Channel {
     reader: BufReader<TcpStream>,
@@ -27,9 +28,10 @@ impl Channel {
     pub fn new(stream: TcpStream) -> Result<Self> {
         stream.set_nodelay(true)?;
         stream.set_write_timeout(Some(WRITE_LIMIT))?;
-        socket::setsockopt(&stream, sockopt::KeepAlive, &true)?;
-        socket::setsockopt(&stream, sockopt::TcpKeepIdle, &KEEPALIVE_IDLE)?;
-        socket::setsockopt(&stream, sockopt::TcpKeepInterval, &KEEPALIVE_IDLE)?;
+        let keepalive = TcpKeepalive::new()
+            .with_time(KEEPALIVE_IDLE)
+            .with_interval(KEEPALIVE_IDLE);
+        SockRef::from(&stream).set_tcp_keepalive(&keepalive)?;
         Ok(Self {
             reader: BufReader::new(stream),
         })
@@ -113,8 +115,12 @@ impl Channel {
     /// A test that never blocks, of whether the other side has spoken or hung up.
     pub fn news_detector(&self) -> Result<impl Fn() -> bool + use<>> {
         let stream = self.reader.get_ref().try_clone()?;
-        let flags = socket::MsgFlags::MSG_PEEK | socket::MsgFlags::MSG_DONTWAIT;
-        Ok(move || socket::recv(stream.as_raw_fd(), &mut [0], flags) != Err(nix::Error::EAGAIN))
+        let is_quiet = move || {
+            let (room, flags) = (&mut [MaybeUninit::uninit()], MSG_PEEK | MSG_DONTWAIT);
+            let peeked = SockRef::from(&stream).recv_with_flags(room, flags);
+            peeked.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+        };
+        Ok(move || !is_quiet())
     }
 }
 
@@ -133,13 +139,11 @@ pub fn listen(port: u16) -> Result<TcpListener> {
 }
 
 fn listen_on_both_families(port: u16) -> io::Result<TcpListener> {
-    let flags = SockFlag::SOCK_CLOEXEC;
-    let listener = socket::socket(AddressFamily::Inet6, SockType::Stream, flags, None)?;
-    socket::setsockopt(&listener, sockopt::Ipv6V6Only, &false)?;
-    socket::setsockopt(&listener, sockopt::ReuseAddr, &true)?;
-    let address = SockaddrStorage::from(SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)));
-    socket::bind(listener.as_raw_fd(), &address)?;
-    socket::listen(&listener, socket::Backlog::MAXCONN)?;
+    let listener = Socket::new(Domain::IPV6, Type::STREAM, None)?;
+    listener.set_only_v6(false)?;
+    listener.set_reuse_address(true)?;
+    listener.bind(&SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)).into())?;
+    listener.listen(SOMAXCONN)?;
     Ok(listener.into())
 }
 

@@ -5,6 +5,8 @@
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
+
 use crate::ids::RailId;
 use crate::wire::address::RailAddress;
 
@@ -33,12 +35,11 @@ fn ip(address: &RailAddress) -> Option<IpAddr> {
 }
 
 fn in_subnet((local, prefix_len): (&RailAddress, u8), other: &RailAddress) -> bool {
-    let common = match (ip(local), ip(other)) {
-        (Some(IpAddr::V4(a)), Some(IpAddr::V4(b))) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
-        (Some(IpAddr::V6(a)), Some(IpAddr::V6(b))) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
-        _ => return false,
-    };
-    local.talks_to(other) && common >= prefix_len.into()
+    let subnet = ip(local).and_then(|own| IpNet::new(own, prefix_len).ok());
+    let holds_other = subnet
+        .zip(ip(other))
+        .is_some_and(|(subnet, ip)| subnet.contains(&ip));
+    local.talks_to(other) && holds_other
 }
 
 /// `local` has each rail's address and prefix length. Unless the peer is on the same network

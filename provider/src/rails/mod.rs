@@ -64,7 +64,7 @@ impl Rail {
     }
 
     pub fn describe(&self) -> LocalRail {
-        let prefix_len = self.plan.address.map_or(0, |address| address.prefix);
+        let prefix_len = self.plan.address.map_or(0, |address| address.prefix_len());
         LocalRail {
             name: self.plan.label.clone(),
             address: self.home.clone(),

@@ -33,7 +33,9 @@ impl From<&RailPlan> for Candidate {
     fn from(rail: &RailPlan) -> Self {
         Self {
             provider: rail.provider.clone(),
-            address: rail.address.map(|address| (address.ip, address.prefix)),
+            address: rail
+                .address
+                .map(|address| (address.addr(), address.prefix_len())),
             link_up: rail.link_up,
         }
     }

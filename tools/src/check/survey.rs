@@ -57,7 +57,9 @@ impl Survey {
         let describe = |rail: &RailPlan| Rail {
             name: rail.label.clone(),
             interface: rail.netdev.clone(),
-            address: rail.address.map(|address| (address.ip, address.prefix)),
+            address: rail
+                .address
+                .map(|address| (address.addr(), address.prefix_len())),
             speed_mbit: rail.speed_mbit,
         };
         Self {

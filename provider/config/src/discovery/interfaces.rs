@@ -1,26 +1,13 @@
 //! The node's network interfaces and RDMA devices, as the kernel describes them.
 
-use std::fmt;
 use std::fs;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
+use ipnet::IpNet;
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 use nix::net::if_::{InterfaceFlags, if_nametoindex};
 use nix::sys::socket::SockaddrStorage;
-
-/// An interface's address, with the length of its subnet's prefix.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Address {
-    pub ip: IpAddr,
-    pub prefix: u8,
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.ip, self.prefix)
-    }
-}
 
 /// Lower is better: IPv4, then IPv6. `None` for an address that a peer cannot dial as it stands.
 pub(super) fn preference(ip: IpAddr) -> Option<u8> {
@@ -35,18 +22,20 @@ pub(super) fn preference(ip: IpAddr) -> Option<u8> {
 pub(super) struct Interface {
     pub name: String,
     pub index: u32,
-    pub addresses: Vec<Address>,
+    pub addresses: Vec<IpNet>,
     pub link_up: bool,
 }
 
 impl Interface {
     /// The one address that a rail on this interface uses.
-    pub fn address(&self) -> Option<Address> {
+    pub fn address(&self) -> Option<IpNet> {
         let usable = self
             .addresses
             .iter()
-            .filter(|address| preference(address.ip).is_some());
-        usable.min_by_key(|address| preference(address.ip)).copied()
+            .filter(|address| preference(address.addr()).is_some());
+        usable
+            .min_by_key(|address| preference(address.addr()))
+            .copied()
     }
 
     pub fn is_bridge(&self) -> bool {
@@ -92,19 +81,12 @@ pub(super) fn list() -> Vec<Interface> {
     interfaces
 }
 
-fn address_of(entry: &InterfaceAddress) -> Option<Address> {
+fn address_of(entry: &InterfaceAddress) -> Option<IpNet> {
     let ip = |address: SockaddrStorage| match address.as_sockaddr_in() {
         Some(v4) => Some(IpAddr::from(v4.ip())),
         None => address.as_sockaddr_in6().map(|v6| v6.ip().into()),
     };
-    let prefix = match ip(entry.netmask?)? {
-        IpAddr::V4(mask) => mask.to_bits().count_ones(),
-        IpAddr::V6(mask) => mask.to_bits().count_ones(),
-    };
-    Some(Address {
-        ip: ip(entry.address?)?,
-        prefix: prefix as u8,
-    })
+    IpNet::with_netmask(ip(entry.address?)?, ip(entry.netmask?)?).ok()
 }
 
 pub(super) struct RdmaDevice {

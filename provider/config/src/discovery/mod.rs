@@ -13,7 +13,6 @@ use crate::profile::{self, Profile};
 use crate::rails::{Group, RailList};
 use crate::settings::{RAILS, SettingError, Settings};
 use crate::{MAX_RAILS, launcher};
-pub use interfaces::Address;
 use interfaces::Interface;
 use locality::Seat;
 use offers::{LINK_DOWN, Offers, Survey};

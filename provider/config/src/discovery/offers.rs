@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use plait_ffi::private::hidden_getinfo;
 use plait_ffi::{Info, InfoRef, sockaddr, sys};
 
-use super::interfaces::{self, Address, Interface, preference};
+use super::interfaces::{self, Interface, preference};
 use super::{PassedOver, RailPlan};
 use crate::profile::{self, Profile};
 
@@ -75,7 +75,8 @@ impl Survey<'_> {
         // The first rails make first contact, and a bridge such as docker0 seldom leads anywhere.
         interfaces.sort_by_cached_key(|interface| interface.is_bridge());
         for interface in interfaces {
-            let info = interface.address().and_then(|Address { ip, .. }| {
+            let info = interface.address().and_then(|address| {
+                let ip = address.addr();
                 let listed = list.iter().find(|entry| source_ip(entry) == Some(ip));
                 listed
                     .map(InfoRef::dup)
@@ -115,7 +116,7 @@ impl Survey<'_> {
         for entry in entries {
             let has_source = |interface: &&Interface| {
                 let mut addresses = interface.addresses.iter();
-                addresses.any(|address| Some(address.ip) == source_ip(entry))
+                addresses.any(|address| Some(address.addr()) == source_ip(entry))
             };
             let interface = self.interfaces.iter().find(has_source);
             let rail = self.rail(kind, entry.domain_name(), interface, entry);
@@ -169,7 +170,7 @@ impl Survey<'_> {
             netdev: interface.map(|interface| interface.name.clone()),
             address: addresses
                 .copied()
-                .find(|address| Some(address.ip) == source_ip(info)),
+                .find(|address| Some(address.addr()) == source_ip(info)),
             link_up: interface.is_none_or(|interface| interface.link_up),
             speed_mbit: speed_mbit.or_else(|| interface?.speed_mbit()),
             numa_node: interfaces::device_numa_node(info.pci_address(), name)

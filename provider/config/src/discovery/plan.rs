@@ -2,9 +2,9 @@
 
 use std::net::SocketAddr;
 
+use ipnet::IpNet;
 use plait_ffi::{Domain, Error, Fabric, Info, sockaddr};
 
-use super::Address;
 use crate::Profile;
 
 #[derive(Clone, Debug, Default)]
@@ -29,7 +29,8 @@ pub struct RailPlan {
     pub interface: String,
     /// The network interface that holds [`Self::address`].
     pub netdev: Option<String>,
-    pub address: Option<Address>,
+    /// The rail's own IP address, with the length of its subnet's prefix.
+    pub address: Option<IpNet>,
     pub link_up: bool,
     /// The link's nominal speed.
     pub speed_mbit: Option<u64>,
@@ -65,7 +66,8 @@ impl RailPlan {
     }
 
     pub(super) fn is_loopback(&self) -> bool {
-        self.address.is_some_and(|address| address.ip.is_loopback())
+        self.address
+            .is_some_and(|address| address.addr().is_loopback())
     }
 }
 

@@ -1,24 +1,24 @@
 //! Asks the kernel by which interface a tcp rail's packets would leave. Binding to an
 //! interface's address does not decide that; the routes do. No packet is sent.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 
+use ipnet::IpNet;
 use nix::libc;
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType};
 
-use super::interfaces::{Address, Interface};
+use super::interfaces::Interface;
 
 /// An `nlmsghdr` and an `rtmsg`, after which come the attributes. See rtnetlink(7).
 const HEADERS: usize = 16 + 12;
 
 /// The index of the interface that carries packets from `address` to its own subnet.
-pub(super) fn way_out(address: Address, interfaces: &[Interface]) -> Option<u32> {
+pub(super) fn way_out(address: IpNet, interfaces: &[Interface]) -> Option<u32> {
     let own = interfaces.iter().flat_map(|interface| &interface.addresses);
-    let own: Vec<_> = own.map(|address| address.ip).collect();
-    let neighbour = subnet_hosts(address)
-        .take(own.len() + 1)
-        .find(|ip| !own.contains(ip))?;
+    let mut taken: Vec<_> = own.map(IpNet::addr).collect();
+    taken.extend([address.network(), address.broadcast()]);
+    let neighbour = address.hosts().find(|ip| !taken.contains(ip))?;
 
     let (family, kind) = (AddressFamily::Netlink, SockType::Raw);
     let netlink = socket::socket(
@@ -30,7 +30,7 @@ pub(super) fn way_out(address: Address, interfaces: &[Interface]) -> Option<u32>
     .ok()?;
     socket::send(
         netlink.as_raw_fd(),
-        &question(address.ip, neighbour),
+        &question(address.addr(), neighbour),
         MsgFlags::empty(),
     )
     .ok()?;
@@ -38,19 +38,6 @@ pub(super) fn way_out(address: Address, interfaces: &[Interface]) -> Option<u32>
     let mut answer = [0; 1024];
     let length = socket::recv(netlink.as_raw_fd(), &mut answer, MsgFlags::MSG_DONTWAIT).ok()?;
     output_interface(&answer[..length])
-}
-
-/// The addresses of a subnet, without its first and last.
-fn subnet_hosts(address: Address) -> impl Iterator<Item = IpAddr> {
-    let (bits, width) = match address.ip {
-        IpAddr::V4(ip) => (u128::from(ip.to_bits()), 32),
-        IpAddr::V6(ip) => (ip.to_bits(), 128),
-    };
-    let host_mask = u128::MAX.unbounded_shr(128 - width + u32::from(address.prefix));
-    (1..host_mask).map(move |host| match (address.ip, bits & !host_mask | host) {
-        (IpAddr::V4(_), bits) => Ipv4Addr::from_bits(bits as u32).into(),
-        (IpAddr::V6(_), bits) => Ipv6Addr::from_bits(bits).into(),
-    })
 }
 
 fn question(from: IpAddr, to: IpAddr) -> Vec<u8> {
