@@ -1,7 +1,7 @@
 //! Address vectors: from the bytes of a peer's name to the `fi_addr_t` that sends take.
 
 use std::ptr;
-use std::sync::Arc;
+use std::rc::Rc;
 
 use crate::handle::Handle;
 use crate::{Domain, Error, call, sys};
@@ -11,7 +11,7 @@ pub(crate) const ADDRESS_ROOM: usize = 256;
 
 /// An open address vector.
 pub struct Av {
-    pub(crate) handle: Arc<Handle<sys::fid_av>>,
+    pub(crate) handle: Rc<Handle<sys::fid_av>>,
 }
 
 impl Av {

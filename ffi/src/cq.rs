@@ -4,7 +4,7 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::os::fd::RawFd;
 use std::ptr;
-use std::sync::Arc;
+use std::rc::Rc;
 
 use crate::handle::Handle;
 use crate::{Domain, Error, call, sys};
@@ -29,7 +29,7 @@ pub struct CqError {
 
 /// An open completion queue.
 pub struct Cq {
-    pub(crate) handle: Arc<Handle<sys::fid_cq>>,
+    pub(crate) handle: Rc<Handle<sys::fid_cq>>,
     fds: Vec<RawFd>,
 }
 

@@ -3,7 +3,7 @@
 
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::Arc;
+use std::rc::Rc;
 
 use crate::av::ADDRESS_ROOM;
 use crate::handle::Handle;
@@ -25,7 +25,7 @@ pub struct Local {
 
 /// An open endpoint. It closes when it is dropped and no [`crate::Mr`] is bound to it.
 pub struct Endpoint {
-    pub(crate) handle: Arc<Handle<sys::fid_ep>>,
+    pub(crate) handle: Rc<Handle<sys::fid_ep>>,
 }
 
 /// `$table->$operation(ep, buf, len, desc, ..., context)`, the shape of every posted transfer.

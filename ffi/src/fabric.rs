@@ -2,7 +2,7 @@
 //! so that its domains and endpoints open the same way with no help from the caller.
 
 use std::ptr;
-use std::sync::Arc;
+use std::rc::Rc;
 
 use crate::handle::Handle;
 use crate::private::Relay;
@@ -11,7 +11,7 @@ use crate::{Cq, Error, InfoRef, call, sys};
 /// An open fabric. Clones share it.
 #[derive(Clone)]
 pub struct Fabric {
-    handle: Arc<Handle<sys::fid_fabric>>,
+    handle: Rc<Handle<sys::fid_fabric>>,
     relay: Option<Relay>,
 }
 
@@ -52,7 +52,7 @@ impl Fabric {
 /// An open domain. Clones share it.
 #[derive(Clone)]
 pub struct Domain {
-    pub(crate) handle: Arc<Handle<sys::fid_domain>>,
+    pub(crate) handle: Rc<Handle<sys::fid_domain>>,
     pub(crate) relay: Option<Relay>,
     pub(crate) mr_mode: i32,
     pub(crate) av_type: sys::fi_av_type,

@@ -1,8 +1,10 @@
 //! What all owners share: a pointer that is closed on drop, before the objects that it needs,
 //! and the call through a table of operations that libfabric's inline functions make.
 
+use std::any::Any;
+use std::cell::RefCell;
 use std::ptr::{self, NonNull};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::rc::Rc;
 
 use crate::{Error, sys};
 
@@ -18,30 +20,25 @@ macro_rules! call {
     };
 }
 
-pub(crate) type Parent = Arc<dyn Send + Sync>;
+pub(crate) type Parent = Rc<dyn Any>;
 
 /// An open libfabric object. `T` is a `fid_*` struct, and so begins with a `fid`.
 pub(crate) struct Handle<T> {
     object: NonNull<T>,
-    parents: Mutex<Vec<Parent>>,
+    parents: RefCell<Vec<Parent>>,
 }
-
-// SAFETY: libfabric's objects belong to no thread; the crate's users serialise calls on them.
-unsafe impl<T> Send for Handle<T> {}
-// SAFETY: as for `Send`.
-unsafe impl<T> Sync for Handle<T> {}
 
 impl<T> Handle<T> {
     /// Takes over the object that `open` stores through its argument.
     pub(crate) fn open(
         parent: Option<Parent>,
         open: impl FnOnce(*mut *mut T) -> Result<usize, Error>,
-    ) -> Result<Arc<Self>, Error> {
+    ) -> Result<Rc<Self>, Error> {
         let mut object = ptr::null_mut();
         open(&raw mut object)?;
-        Ok(Arc::new(Self {
+        Ok(Rc::new(Self {
             object: NonNull::new(object).ok_or(Error(sys::FI_EOTHER))?,
-            parents: Mutex::new(parent.into_iter().collect()),
+            parents: RefCell::new(parent.into_iter().collect()),
         }))
     }
 
@@ -56,11 +53,10 @@ impl<T> Handle<T> {
     }
 
     /// Binds `other` to this object, which from now on keeps it alive.
-    pub(crate) fn bind<U: 'static>(&self, other: &Arc<Handle<U>>, flags: u64) -> Result<(), Error> {
+    pub(crate) fn bind<U: 'static>(&self, other: &Rc<Handle<U>>, flags: u64) -> Result<(), Error> {
         // SAFETY: both objects are open.
         unsafe { call!(self.fid(), ops.bind(self.fid(), other.fid(), flags)) }?;
-        let mut parents = self.parents.lock().unwrap_or_else(PoisonError::into_inner);
-        parents.push(other.clone());
+        self.parents.borrow_mut().push(other.clone());
         Ok(())
     }
 

@@ -1,8 +1,23 @@
 //! libfabric's C types ([`sys`]) and owners for its objects. An object closes when it is
 //! dropped, and keeps alive whatever it was opened from or bound to.
 //!
-//! The owners take no locks: whoever uses the objects of one domain from several threads
-//! serialises the calls as that domain's threading model demands.
+//! The owners take no locks, and under `FI_THREAD_DOMAIN` no two objects of a domain may be used
+//! at once. So no owner can be shared between threads:
+//!
+//! ```compile_fail,E0277
+//! fn share<T: Sync>() {}
+//! share::<plait_ffi::Cq>();
+//! ```
+//!
+//! Nor can one leave the rest of its domain for another thread:
+//!
+//! ```compile_fail,E0277
+//! fn send<T: Send>() {}
+//! send::<plait_ffi::Endpoint>();
+//! ```
+//!
+//! libfabric ties nothing to a thread, though. A type that holds a fabric and all that was opened
+//! from it may declare itself `Send`.
 
 mod av;
 mod cq;

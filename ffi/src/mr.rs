@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::Arc;
+use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::handle::Handle;
@@ -13,7 +13,7 @@ static NEXT_KEY: AtomicU64 = AtomicU64::new(1);
 
 /// A registered region. Under FI_MR_ENDPOINT it keeps its endpoint open.
 pub struct Mr {
-    handle: Arc<Handle<sys::fid_mr>>,
+    handle: Rc<Handle<sys::fid_mr>>,
 }
 
 impl Mr {

@@ -26,7 +26,7 @@ pub struct Transport {
 
 impl Transport {
     pub fn ports(&mut self) -> impl Iterator<Item = &mut Port> {
-        self.rails.iter_mut().filter_map(|rail| rail.port.as_mut())
+        self.rails.iter_mut().filter_map(Rail::data_port)
     }
 }
 
@@ -131,7 +131,7 @@ impl Host for Transport {
 
     fn cancel_chunk(&mut self, rail: RailId, chunk: ChunkId) {
         self.rails[rail.index()]
-            .port
+            .data_port()
             .iter_mut()
             .for_each(|port| port.cancel_chunk(chunk));
     }

@@ -19,9 +19,9 @@ const CONTACT_RECEIVES: usize = 4;
 
 pub struct Rail {
     /// `None` while it cannot be reopened.
-    pub port: Option<Port>,
+    port: Option<Port>,
     /// Listens at the rail's first address once `port` has moved, for peers that know no other.
-    pub contact: Option<Port>,
+    contact: Option<Port>,
     pub plan: RailPlan,
     /// For all its ports, unless each needs its own.
     shared: Option<(Fabric, Domain)>,
@@ -29,6 +29,10 @@ pub struct Rail {
     /// It is polled at every turn until then.
     hot_until: Nanos,
 }
+
+// SAFETY: a rail opens its own fabrics, and owns all that is opened from them and all memory of
+// its ports. Ports are only lent, and never change rails, so everything moves together.
+unsafe impl Send for Rail {}
 
 impl Rail {
     /// Takes `tcp_port` if that is free: addresses that differ little fit more to a name.
@@ -78,6 +82,11 @@ impl Rail {
         self.port
             .as_mut()
             .ok_or_else(|| refusal(Error(sys::FI_ENETDOWN)))
+    }
+
+    /// `None` while the rail cannot be reopened.
+    pub fn data_port(&mut self) -> Option<&mut Port> {
+        self.port.as_mut()
     }
 
     pub fn ports(&mut self) -> impl Iterator<Item = &mut Port> {

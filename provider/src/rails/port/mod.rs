@@ -62,9 +62,6 @@ struct Context {
 /// Memory that the provider writes to behind Rust's back.
 struct Lent<T: ?Sized>(NonNull<T>);
 
-// SAFETY: it is owned like a box.
-unsafe impl<T: ?Sized> Send for Lent<T> {}
-
 impl<T: ?Sized> Lent<T> {
     fn new(owned: Box<T>) -> Self {
         Self(NonNull::from(Box::leak(owned)))
