@@ -2,11 +2,13 @@
 //! an entry in the index. Endpoints cache what they look up, so no message takes its lock.
 
 use std::collections::BTreeSet;
+use std::hash::BuildHasher;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use hashbrown::HashTable;
 use plait_engine::Address;
 use plait_engine::wire::Malformed;
-use rustc_hash::FxHashMap;
+use rustc_hash::FxBuildHasher;
 
 use crate::limits::ADDRESS_SIZE;
 
@@ -18,7 +20,41 @@ struct Table {
     /// How often each is inserted; 0 for a free place.
     uses: Vec<u32>,
     free: BTreeSet<u32>,
-    by_incarnation: FxHashMap<u64, u32>,
+    /// Places in `names`, which hold the keys.
+    by_incarnation: HashTable<u32>,
+}
+
+fn hash(incarnation: u64) -> u64 {
+    FxBuildHasher.hash_one(incarnation)
+}
+
+impl Table {
+    fn find(&self, incarnation: u64) -> Option<u32> {
+        let has_it =
+            |&index: &u32| Address::incarnation_of(&self.names[index as usize]) == incarnation;
+        self.by_incarnation.find(hash(incarnation), has_it).copied()
+    }
+
+    fn add(&mut self, name: &Name) -> u32 {
+        let index = self.free.pop_first().unwrap_or_else(|| {
+            self.names.push(*name);
+            self.uses.push(0);
+            self.names.len() as u32 - 1
+        });
+        self.names[index as usize] = *name;
+        let hash_at = |&index: &u32| hash(Address::incarnation_of(&self.names[index as usize]));
+        self.by_incarnation
+            .insert_unique(hash_at(&index), index, hash_at);
+        index
+    }
+
+    fn release(&mut self, index: u32) {
+        let hash = hash(Address::incarnation_of(&self.names[index as usize]));
+        if let Ok(entry) = self.by_incarnation.find_entry(hash, |&it| it == index) {
+            entry.remove();
+        }
+        self.free.insert(index);
+    }
 }
 
 #[derive(Default)]
@@ -29,19 +65,17 @@ impl Addresses {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Takes the lowest free index. A name that is there already keeps its own.
+    /// Takes the lowest free index. A name that is there already keeps its own. Peers are
+    /// known by their incarnation, so another name with the same one is refused.
     pub fn insert(&self, name: &Name) -> Result<u64, Malformed> {
         let incarnation = Address::decode(name)?.incarnation;
         let table = &mut *self.table();
-        let index = *table.by_incarnation.entry(incarnation).or_insert_with(|| {
-            let index = table.free.pop_first().unwrap_or_else(|| {
-                table.names.push(*name);
-                table.uses.push(0);
-                table.names.len() as u32 - 1
-            });
-            table.names[index as usize] = *name;
-            index
-        });
+        let index = table.find(incarnation).unwrap_or_else(|| table.add(name));
+        if table.names[index as usize] != *name {
+            return Err(Malformed::Invalid(
+                "the incarnation of a different address in the vector",
+            ));
+        }
         table.uses[index as usize] += 1;
         Ok(index.into())
     }
@@ -54,10 +88,7 @@ impl Addresses {
         };
         *uses -= 1;
         if *uses == 0 {
-            table
-                .by_incarnation
-                .remove(&Address::incarnation_of(&table.names[index as usize]));
-            table.free.insert(index as u32);
+            table.release(index as u32);
         }
         true
     }
@@ -68,18 +99,53 @@ impl Addresses {
     }
 
     pub fn index_of(&self, incarnation: u64) -> Option<u64> {
-        self.table()
-            .by_incarnation
-            .get(&incarnation)
-            .map(|&index| index.into())
+        self.table().find(incarnation).map(u64::from)
     }
 
     pub fn ranks(&self) -> Vec<u32> {
         let table = self.table();
         table
             .by_incarnation
-            .values()
+            .iter()
             .filter_map(|&index| Address::decode(&table.names[index as usize]).ok()?.rank())
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn name(incarnation: u64, rank: u32) -> Name {
+        let address = Address {
+            incarnation,
+            network_stack: 0,
+            shares_memory: false,
+            has_rank: true,
+            number: rank,
+            host: "node".into(),
+            contacts: Vec::new(),
+        };
+        address.encode()
+    }
+
+    #[test]
+    fn a_second_name_for_an_incarnation_is_refused_until_the_first_is_removed() {
+        let (vector, first, second) = (Addresses::default(), name(7, 0), name(7, 1));
+        assert_eq!(vector.insert(&first), Ok(0));
+        assert!(vector.insert(&second).is_err());
+        assert_eq!(vector.name(0), Some(first));
+
+        assert!(vector.remove(0));
+        assert_eq!(vector.index_of(7), None);
+        assert_eq!(vector.insert(&second), Ok(0));
+    }
+
+    #[test]
+    fn a_name_inserted_again_keeps_its_index_among_many() {
+        let vector = Addresses::default();
+        for rank in (0..1000).chain(0..1000) {
+            assert_eq!(vector.insert(&name(rank.into(), rank)), Ok(rank.into()));
+        }
     }
 }
