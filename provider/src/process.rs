@@ -56,6 +56,10 @@ pub fn tell_of_descriptor_shortage() {
 
 /// Under Yama, as on Ubuntu, only a named process and its descendants may read this one. The
 /// launcher's are the other ranks. Where it does not work, messages take two copies.
+///
+/// This replaces what was allowed before, which cannot be read back, and Open MPI and UCX allow
+/// everyone. So it is called only once a peer has been refused.
+#[cold]
 pub fn let_siblings_read() {
     let launcher = nix::unistd::getppid().as_raw();
     // Every process descends from init.

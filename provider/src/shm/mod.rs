@@ -68,9 +68,6 @@ impl SharedMemory {
                 ));
                 None
             });
-        if door.is_some() && single_copy {
-            process::let_siblings_read();
-        }
         Self {
             incarnation,
             door,
@@ -140,6 +137,7 @@ impl SharedMemory {
         let Some(Some(outlet)) = self.outlets.get_mut(peer.index()) else {
             return false;
         };
+        outlet.ring.answer_access_request(self.single_copy);
         let was_written = outlet.ring.write(head, bytes, buffer);
         if outlet.ring.must_wake_reader() {
             self.ring_bell(peer);
@@ -195,7 +193,9 @@ impl SharedMemory {
                 if let Err(error) = read_process(pid, from, to, inlet.ring.cookie()) {
                     log::info!("no single copy from process {pid}: {error}");
                     // Memory that cannot be pinned says nothing of the next message.
-                    if error != Errno::EFAULT {
+                    if error != Errno::EFAULT
+                        && !(error == Errno::EPERM && inlet.ring.request_access())
+                    {
                         inlet.source = Source::Ring;
                     }
                     return Pull::Unavailable;

@@ -18,7 +18,7 @@ use plait_engine::Buffer;
 use plait_engine::limits::MAX_LOCAL_RECORD;
 
 use self::mapping::Mapping;
-use crate::memory;
+use crate::{memory, process};
 
 const LINE: usize = 64;
 const WORD: usize = 8;
@@ -35,10 +35,18 @@ const _: () =
 pub enum Control {
     Consumed = 0,
     ReaderSleeps = 128,
+    /// An [`Access`]. It is seldom written, and the writer has this line at hand.
+    Access = 136,
     /// Read through cross-memory attach, to prove that the process is the ring's writer and
     /// still lends its buffers.
     Cookie = 256,
     CookieAddress = 264,
+}
+
+/// Whether the reader has asked to be let into the writer's memory. At first the word is zero.
+enum Access {
+    Requested = 1,
+    Answered = 2,
 }
 
 /// An atomic `u64`.
@@ -183,6 +191,18 @@ impl<M: Memory> Writer<M> {
         let sleeps = self.memory.control(Control::ReaderSleeps);
         sleeps.load(Ordering::Relaxed) != 0 && sleeps.swap(0, Ordering::Relaxed) != 0
     }
+
+    /// Lets in a reader that the kernel has refused, if this end `allows_single_copy`.
+    #[inline]
+    pub fn answer_access_request(&self, allows_single_copy: bool) {
+        let access = self.memory.control(Control::Access);
+        if access.load(Ordering::Relaxed) == Access::Requested as u64 {
+            if allows_single_copy {
+                process::let_siblings_read();
+            }
+            access.store(Access::Answered as u64, Ordering::Release);
+        }
+    }
 }
 
 impl<M: Memory> Drop for Writer<M> {
@@ -197,6 +217,7 @@ pub struct Reader<M: Memory = Mapping> {
     memory: M,
     position: u64,
     reported: u64,
+    has_seen_answer: bool,
 }
 
 /// The writer has put a length that cannot be.
@@ -214,6 +235,7 @@ impl<M: Memory> Reader<M> {
             memory,
             position: 0,
             reported: 0,
+            has_seen_answer: false,
         }
     }
 
@@ -270,6 +292,18 @@ impl<M: Memory> Reader<M> {
             .control(Control::ReaderSleeps)
             .swap(1, Ordering::SeqCst)
             == 0
+    }
+
+    /// To be called when the kernel has refused a read of the writer's memory. True while a later
+    /// one may be allowed: until a read that surely came after the writer's answer has failed too.
+    pub fn request_access(&mut self) -> bool {
+        let access = self.memory.control(Control::Access);
+        match access.load(Ordering::Acquire) {
+            0 => access.store(Access::Requested as u64, Ordering::Relaxed),
+            state if state == Access::Requested as u64 => {}
+            _ => return !std::mem::replace(&mut self.has_seen_answer, true),
+        }
+        true
     }
 
     /// The cookie, which is zero once the writer has closed, and where the writer has it.
