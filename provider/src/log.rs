@@ -4,10 +4,35 @@ use std::fmt::Display;
 use std::io::Write;
 use std::sync::OnceLock;
 
+use plait_engine::log::Bridge;
 use plait_ffi::provider::Provider;
+use plait_ffi::sys;
+use tracing::level_filters::LevelFilter;
+use tracing::{Level, Metadata};
 
 /// Set when libfabric loads the library.
 pub static PROVIDER: OnceLock<Provider> = OnceLock::new();
+
+pub fn start(provider: Provider) {
+    PROVIDER.get_or_init(|| provider);
+    let sink = move |event: &Metadata, text: String| {
+        let level = if *event.level() == Level::WARN {
+            sys::FI_LOG_WARN
+        } else {
+            sys::FI_LOG_INFO
+        };
+        provider.log(
+            level,
+            event.target(),
+            event.line().unwrap_or(0),
+            format_args!("{text}"),
+        );
+    };
+    let _ = tracing::subscriber::set_global_default(Bridge {
+        level: LevelFilter::INFO,
+        sink,
+    });
+}
 
 macro_rules! log {
     ($level:ident, $($text:tt)*) => {

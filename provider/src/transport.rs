@@ -4,8 +4,9 @@
 use std::sync::Arc;
 
 use plait_engine::{
-    Access, Address, Buffer, ChunkId, Extent, Host, LocalLink, Nanos, Notice, PathToken, PeerId,
-    Pull, RailAddress, RailError, RailId, RailRefusal, Route, Severity, Target,
+    Access, Action, Address, Buffer, ChunkId, Clock, Directory, Engine, Extent, Memory, Nanos,
+    Notice, PathToken, PeerId, Pull, RailAddress, RailError, RailId, RailRefusal, Rails,
+    RingOpening, Rings, Route, Severity, Target,
 };
 
 use crate::domain::{Addresses, Regions};
@@ -30,34 +31,23 @@ impl Transport {
     }
 }
 
-impl Host for Transport {
+impl Clock for Transport {
     #[inline]
     fn now(&mut self) -> Nanos {
         clock::now()
     }
+}
 
-    fn notify(&mut self, Notice { severity, text }: Notice) {
-        match severity {
-            Severity::Fatal => {
-                log::alert(text);
-                process::end();
-            }
-            Severity::Alert => {
-                process::tell_of_descriptor_shortage();
-                log::alert(text);
-            }
-            Severity::Warning => log::warning!("{text}"),
-            Severity::Info => log::info!("{text}"),
-        }
-    }
-
+impl Directory for Transport {
     fn known_ranks(&self) -> Vec<u32> {
         self.addresses
             .as_deref()
             .map(Addresses::ranks)
             .unwrap_or_default()
     }
+}
 
+impl Memory for Transport {
     #[inline]
     fn load(&mut self, from: &Buffer, to: &mut Vec<u8>) {
         memory::load(from, to);
@@ -77,7 +67,9 @@ impl Host for Transport {
     fn update(&mut self, element: &Buffer, change: &mut dyn FnMut(&mut [u8])) {
         memory::update(element, change);
     }
+}
 
+impl Rails for Transport {
     fn route(&mut self, rail: RailId, to: &RailAddress) -> Result<Route, RailRefusal> {
         let handle = self.rails[rail.index()]
             .port()?
@@ -140,7 +132,7 @@ impl Host for Transport {
         self.rails[rail.index()].reopen()
     }
 
-    fn knock(&mut self, rail: RailId, to: &RailAddress, token: PathToken) -> bool {
+    fn connect_probe(&mut self, rail: RailId, to: &RailAddress, token: PathToken) -> bool {
         let rail = &self.rails[rail.index()];
         let ends = rail
             .home()
@@ -149,25 +141,45 @@ impl Host for Transport {
             .filter(|_| rail.plan.profile.connect_probes);
         ends.is_some_and(|(from, to)| self.knocks.start(from.ip(), to, token, clock::now()))
     }
+}
 
-    fn open_local(&mut self, peer: PeerId, address: &Address) -> LocalLink {
+impl Rings for Transport {
+    fn open_ring(&mut self, peer: PeerId, address: &Address) -> RingOpening {
         self.shm.link(peer, address)
     }
 
     #[inline]
-    fn write_local(&mut self, peer: PeerId, head: &[u8], bytes: &[u8], buffer: &Buffer) -> bool {
+    fn write_ring(&mut self, peer: PeerId, head: &[u8], bytes: &[u8], buffer: &Buffer) -> bool {
         self.shm.write(peer, head, bytes, buffer)
     }
 
-    fn pull_local(&mut self, peer: PeerId, from: u64, to: Extent) -> Pull {
+    fn pull(&mut self, peer: PeerId, from: u64, to: Extent) -> Pull {
         self.shm.pull(peer, from, to)
     }
 
-    fn local_is_gone(&mut self, peer: PeerId) -> bool {
+    fn is_gone(&mut self, peer: PeerId) -> bool {
         self.shm.is_gone(peer)
     }
 
-    fn revoke_local(&mut self, peer: PeerId) {
+    fn close_ring(&mut self, peer: PeerId) {
         self.shm.revoke(peer);
+    }
+}
+
+/// An engine with its I/O.
+pub struct Wired {
+    pub core: Engine,
+    pub io: Transport,
+}
+
+impl Wired {
+    pub fn run_actions(&mut self) {
+        while let Some(Action::Notify(Notice { severity, text })) = self.core.next_action() {
+            process::tell_of_descriptor_shortage();
+            log::alert(text);
+            if severity == Severity::Fatal {
+                process::end();
+            }
+        }
     }
 }

@@ -52,7 +52,7 @@ fn fetch_add(bencher: Bencher, link: &Link) {
 fn message_behind_posted_receives(bencher: Bencher, depth: u64) {
     let (mut cluster, nothing) = (Cluster::new(2, Link::Ring), Buffer::default());
     for tag in 1..=depth {
-        cluster.engines[0].receive(&receive(tag, &nothing)).unwrap();
+        cluster.nodes[0].receive(&receive(tag, &nothing)).unwrap();
     }
     bencher.bench_local(|| cluster.exchange(1, 8, true));
 }
@@ -61,7 +61,7 @@ fn message_behind_posted_receives(bencher: Bencher, depth: u64) {
 fn message_behind_unexpected_messages(bencher: Bencher, depth: u64) {
     let (mut cluster, nothing) = (Cluster::new(2, Link::Ring), Buffer::default());
     for tag in 1..=depth {
-        cluster.engines[1].send(&send(0, tag, &nothing)).unwrap();
+        cluster.nodes[1].send(&send(0, tag, &nothing)).unwrap();
         cluster.settle(MICROS);
     }
     bencher.bench_local(|| cluster.exchange(1, 8, true));
@@ -75,8 +75,8 @@ fn message_among_active_peers(bencher: Bencher, clients: usize) {
     let mut round = || {
         for client in 1..=clients {
             for (from, to) in [(0, client), (client, 0)] {
-                cluster.engines[to].receive(&receive(0, &word)).unwrap();
-                cluster.engines[from]
+                cluster.nodes[to].receive(&receive(0, &word)).unwrap();
+                cluster.nodes[from]
                     .send(&send(to as u32, 0, &word))
                     .unwrap();
             }

@@ -1,4 +1,4 @@
-//! The endpoint's one budget for probes: pings and knocks, to all peers together.
+//! The endpoint's one budget for probes: pings and connect probes, to all peers together.
 //!
 //! Peers that find it spent wait in line, and are woken in turn. So the cost of probing does not
 //! grow with their number, and none is passed over.

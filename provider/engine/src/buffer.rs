@@ -1,4 +1,4 @@
-//! The application's memory, as handles. The engine cuts them up; only the host follows them.
+//! The application's memory, as handles. The engine cuts them up; only its I/O follows them.
 
 pub const MAX_EXTENTS: usize = 4;
 

@@ -1,9 +1,12 @@
 //! What the engine tells the application about its operations.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::ids::PeerId;
+use crate::ids::{MultiReceiveId, PeerId};
 use crate::wire::frame::Envelope;
+
+pub type Completions = VecDeque<Completion>;
 
 /// The application's name for an operation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -46,6 +49,8 @@ pub struct Completion {
     /// This is the last use of a multi-receive buffer.
     pub releases: bool,
     pub fault: Option<Fault>,
+    /// The multi-receive buffer that the message lies in.
+    pub(crate) multi_receive: Option<MultiReceiveId>,
 }
 
 impl Completion {
@@ -60,6 +65,7 @@ impl Completion {
             len: 0,
             releases: false,
             fault: None,
+            multi_receive: None,
         }
     }
 
@@ -102,8 +108,11 @@ pub enum Cause {
     /// It closed its endpoint.
     Closed,
     /// It broke the protocol in the way named.
-    Protocol(&'static str),
+    Protocol(Violation),
 }
+
+/// What a peer did wrong.
+pub type Violation = &'static str;
 
 /// Why a call was not accepted.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 //! Names for what must not be mixed up.
 
-/// A time on the host's monotonic clock, or a span of it.
+/// A time on the node's monotonic clock, or a span of it.
 pub type Nanos = u64;
 pub const MICROS: Nanos = 1_000;
 pub const MILLIS: Nanos = 1_000_000;
@@ -8,7 +8,7 @@ pub const SECONDS: Nanos = 1_000_000_000;
 pub const NEVER: Nanos = Nanos::MAX;
 
 /// An endpoint that this one has dealt with. Never reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PeerId(pub u32);
 
 impl PeerId {
@@ -43,7 +43,7 @@ impl RailId {
     }
 }
 
-/// One path to one peer. The host hands it back with the outcome of what it was asked.
+/// One path to one peer. The I/O hands it back with the outcome of what it was asked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PathToken {
     pub(crate) peer: PeerId,
@@ -53,9 +53,9 @@ pub struct PathToken {
 slotmap::new_key_type! {
     /// A piece of a user's buffer that a rail holds.
     pub struct ChunkId;
-    pub struct OpId;
-    pub struct SinkId;
-    pub struct SharedBufferId;
+    pub struct TxOpId;
+    pub struct RxOpId;
+    pub struct MultiReceiveId;
 }
 
 /// A position in a lane's stream of bytes. It wraps, so it has distances but no order.

@@ -1,41 +1,46 @@
 //! plait's protocol: sequencing, matching, rendezvous, flow control and rail health.
 //!
-//! There is no I/O, clock or thread here. A [`Host`] moves the bytes and tells the time, so
-//! the simulator drives the same engine that ships.
+//! There is no I/O, clock or thread here. The caller passes in an [`Io`] that moves the bytes and
+//! tells the time, so the simulator drives the same engine that ships.
 #![forbid(unsafe_code)]
 
 pub mod atomic;
 mod budget;
 mod buffer;
 mod completion;
-mod credit;
+mod connection;
 mod engine;
-mod host;
 mod ids;
-mod lane;
+mod io;
 pub mod limits;
-mod liveness;
+pub mod log;
 mod matching;
 mod notice;
 pub mod pairing;
-mod path;
-mod peer;
 mod pool;
 mod rail;
+mod request;
 mod rtt;
+mod shared;
 mod stats;
 mod timer;
 mod transfer;
+mod tuning;
 pub mod wire;
 
 pub use buffer::{Buffer, Extent, MAX_EXTENTS};
 pub use completion::{Cause, Completion, Context, Fault, Operation, PeerFailure, Refusal};
-pub use engine::{Config, Engine, Level, OnFailure, OneSided, Peek, Receive, Send};
-pub use host::{Access, Host, Knock, LocalLink, Pull, RailError, RailRefusal, Route};
+pub use engine::Engine;
 pub use ids::{ChunkId, MICROS, MILLIS, NEVER, Nanos, PathToken, PeerId, RailId, SECONDS};
-pub use matching::Selector;
+pub use io::{
+    Access, Action, Clock, Directory, Io, Memory, ProbeOutcome, Pull, RailError, RailRefusal,
+    Rails, RingOpening, Rings, Route,
+};
+pub use matching::MatchPattern;
 pub use notice::{Notice, Severity};
 pub use rail::LocalRail;
+pub use request::{Level, OneSided, Peek, Receive, Send};
+pub use shared::{Config, OnFailure};
 pub use stats::{RailStats, Stats};
 pub use wire::address::{Address, Family, RailAddress};
 pub use wire::frame::{Envelope, Target};

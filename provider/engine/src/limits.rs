@@ -9,14 +9,14 @@ pub const INJECT_SIZE: usize = 1024;
 /// The largest message that any endpoint may send whole.
 pub const MAX_EAGER: usize = 64 << 10;
 /// The largest message that is sent whole within a node.
-pub const LOCAL_EAGER: usize = 16 << 10;
+pub const SHM_EAGER: usize = 16 << 10;
 /// Room for frame heads, so that a packet holds eight messages of 8 KiB.
 pub const FRAME_ALLOWANCE: usize = 256;
 pub const MAX_BODY: usize = MAX_EAGER + FRAME_ALLOWANCE;
 /// The size of a buffer that takes any packet.
 pub const MAX_PACKET: usize = MAX_BODY + crate::wire::packet::MAX_HEAD;
 /// The largest record of a shared-memory ring.
-pub const MAX_LOCAL_RECORD: usize = LOCAL_EAGER + FRAME_ALLOWANCE;
+pub const MAX_RECORD: usize = SHM_EAGER + FRAME_ALLOWANCE;
 pub const MAX_CHUNK: usize = 4 << 20;
 
 /// Bytes of one lane that may be unacknowledged: the cap on replay copies and on reordering.
@@ -25,8 +25,8 @@ pub const WINDOW: usize = 4 << 20;
 pub const MAX_FLIGHTS: usize = 4096;
 /// Replies that a peer may leave unacknowledged before it counts as broken.
 pub const MAX_CONTROL_BACKLOG: usize = 64 << 20;
-/// Chunks that one path may have granted at a time.
-pub const MAX_GRANTS: usize = 96;
+/// Chunks that one path may have cleared at a time.
+pub const MAX_CTS: usize = 96;
 
 /// What an unexpected message costs the receiver, besides its payload.
 pub const HEADER_COST: u64 = 128;

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::completion::{Cause, Operation};
+use crate::completion::{Cause, Completion, Operation};
 use crate::ids::{MILLIS, Nanos};
 use crate::wire::address::Address;
 
@@ -12,8 +12,6 @@ pub enum Severity {
     Fatal,
     /// For stderr, whatever the log level.
     Alert,
-    Warning,
-    Info,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,9 +22,25 @@ pub struct Notice {
 
 /// The operation that a failure is reported against.
 #[derive(Clone, Copy, Debug)]
-pub struct Victim {
+pub struct FailedOp {
     pub operation: Operation,
     pub tag: u64,
+}
+
+impl FailedOp {
+    pub fn of(completion: &Completion) -> Self {
+        Self {
+            operation: completion.operation,
+            tag: completion.envelope.tag,
+        }
+    }
+
+    pub fn receive(tag: u64) -> Self {
+        Self {
+            operation: Operation::Receive,
+            tag,
+        }
+    }
 }
 
 /// `rails` is each rail's state and last error.
@@ -34,7 +48,7 @@ pub fn failure(
     me: &Address,
     peer: &Address,
     cause: Cause,
-    victim: Victim,
+    op: FailedOp,
     elapsed: Nanos,
     rails: &str,
 ) -> String {
@@ -43,7 +57,7 @@ pub fn failure(
     } else {
         "gave up"
     };
-    let doing = match victim.operation {
+    let doing = match op.operation {
         Operation::Send => "sending to",
         Operation::Receive | Operation::Peek | Operation::Release => "receiving from",
         Operation::Write => "writing to",
@@ -56,17 +70,17 @@ pub fn failure(
         Cause::Closed => "it closed its endpoint; ".to_owned(),
         Cause::Protocol(what) => format!("it broke the protocol with {what}; "),
     };
-    let (ms, tag) = (elapsed / MILLIS, victim.tag);
+    let (ms, tag) = (elapsed / MILLIS, op.tag);
     format!("{me} {verdict} after {ms} ms {doing} {peer}, tag {tag:#x}: {reason}{rails}")
 }
 
 pub fn stall(
     me: &Address,
     waited: Nanos,
-    victim: Victim,
+    op: FailedOp,
     peer: Result<&Address, Vec<u32>>,
 ) -> String {
-    let what = if victim.operation == Operation::Send {
+    let what = if op.operation == Operation::Send {
         "send to"
     } else {
         "receive from"
@@ -81,7 +95,7 @@ pub fn stall(
     format!(
         "{me} has waited {} ms for a {what} {peer}, tag {:#x}",
         waited / MILLIS,
-        victim.tag
+        op.tag
     )
 }
 

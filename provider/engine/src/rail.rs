@@ -1,8 +1,13 @@
-//! One of this endpoint's rails, and what all its peers together show of it.
+//! This endpoint's rails, and what all its peers together show of them.
 
-use crate::ids::{MILLIS, NEVER, Nanos, PeerId, SECONDS};
-use crate::peer::Backoff;
+use std::ops::{Index, IndexMut};
+
+use plait_policies::{RailPolicy, RailState};
+
+use crate::budget::ProbeBudget;
+use crate::ids::{MILLIS, NEVER, Nanos, PeerId, RailId, SECONDS};
 use crate::rtt::SharedRtt;
+use crate::timer::Backoff;
 use crate::wire::address::RailAddress;
 use crate::wire::hello::RailEntry;
 
@@ -20,6 +25,54 @@ pub struct LocalRail {
     /// The length of its subnet's prefix, if it runs over IP.
     pub prefix_len: u8,
     pub near: bool,
+}
+
+pub struct Network {
+    pub rails: Vec<Rail>,
+    pub policy: Box<dyn RailPolicy>,
+    /// Room for what the policy is shown.
+    pub view: Vec<RailState>,
+    pub budget: ProbeBudget,
+    /// Of all peers together.
+    pub rtt: SharedRtt,
+    /// That, without the time for which peers chose to hold their answers: the wait for cores.
+    pub lag: SharedRtt,
+    /// Counts what has left for all peers, as a link's reach weighs it.
+    pub demand: u64,
+}
+
+impl Network {
+    pub fn new(rails: Vec<LocalRail>, policy: Box<dyn RailPolicy>) -> Self {
+        Self {
+            rails: rails.into_iter().map(Rail::new).collect(),
+            policy,
+            view: Vec::new(),
+            budget: ProbeBudget::default(),
+            rtt: SharedRtt::default(),
+            lag: SharedRtt::default(),
+            demand: 0,
+        }
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = RailId> + use<> {
+        (0..self.rails.len() as u8).map(RailId)
+    }
+}
+
+impl Index<RailId> for Network {
+    type Output = Rail;
+
+    #[inline]
+    fn index(&self, id: RailId) -> &Rail {
+        &self.rails[id.index()]
+    }
+}
+
+impl IndexMut<RailId> for Network {
+    #[inline]
+    fn index_mut(&mut self, id: RailId) -> &mut Rail {
+        &mut self.rails[id.index()]
+    }
 }
 
 pub struct Rail {
@@ -46,7 +99,7 @@ pub struct Rail {
 }
 
 impl Rail {
-    pub fn new(rail: LocalRail) -> Self {
+    fn new(rail: LocalRail) -> Self {
         Self {
             name: rail.name,
             entry: RailEntry::fresh(rail.address, rail.near),

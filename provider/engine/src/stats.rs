@@ -16,7 +16,7 @@ pub struct Stats {
     pub peak_unexpected_bytes: u64,
     /// Sent on rails, with frames of either lane.
     pub data_packets: u64,
-    /// Pings, pongs and knocks on rails, but for the first hello to each peer and the answer to its own.
+    /// Pings, pongs and connect probes on rails, but for the first hello to each peer and the answer to its own.
     pub probes: u64,
     pub shared_memory: RailStats,
     pub rails: Vec<RailStats>,

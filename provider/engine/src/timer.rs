@@ -1,92 +1,215 @@
-//! When each peer is to be looked at next. The cost of a timer does not depend on the idle ones.
+//! Named timers, and the queue of peers that have something to send.
+//!
+//! A timer is only ever brought forward, and does what is due when it runs; so one that runs early
+//! does no harm. The cost of a timer does not depend on the number of idle peers.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, VecDeque};
 
-use crate::ids::{NEVER, Nanos, PeerId};
+use crate::ids::{MILLIS, NEVER, Nanos, PeerId};
 
-#[derive(Default)]
+/// A connection's timers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Timer {
+    /// Opens the link if it is needed, asks for signs of life, and runs the peer's deadline.
+    Keepalive,
+    /// A delayed acknowledgement.
+    Ack,
+    /// Asks the peer for credit.
+    CreditRequest,
+    /// Doubts about paths, probes, and lost packets.
+    Paths,
+}
+
+/// The timers of the endpoint as a whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EndpointTimer {
+    /// A rail should have let go of a recalled chunk.
+    Recall,
+    Reopen,
+    /// A wait for any source asks the peers that were met for a sign of life.
+    WildcardKeepalive,
+    /// It is the turn of a peer that waits to send a probe.
+    ProbeBudget,
+    StallScan,
+}
+
+/// When each timer of one connection is due. An entry in the heap counts only while this agrees.
+pub struct TimerTable([Nanos; 4]);
+
+impl Default for TimerTable {
+    fn default() -> Self {
+        Self([NEVER; 4])
+    }
+}
+
+impl TimerTable {
+    #[inline]
+    pub fn due(&mut self, _timer: Timer) -> &mut Nanos {
+        &mut self.0[0]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Expiry {
+    pub time: Nanos,
+    pub peer: PeerId,
+    pub timer: Timer,
+}
+
 pub struct Timers {
-    /// By peer.
-    due: Vec<Nanos>,
-    /// An entry counts only while `due` agrees with it.
-    heap: BinaryHeap<Reverse<(Nanos, u32)>>,
+    heap: BinaryHeap<Reverse<Expiry>>,
+    /// The heap is cleared of stale entries when it is longer.
+    longest: usize,
+    endpoint: [Nanos; 5],
+    /// No timer is due before.
+    next: Nanos,
 }
 
 impl Timers {
-    pub fn add_peer(&mut self) {
-        self.due.push(NEVER);
-        // So that steady traffic allocates nothing.
-        self.heap.reserve(self.most_entries() + 1 - self.heap.len());
+    pub fn new(now: Nanos) -> Self {
+        Self {
+            heap: BinaryHeap::with_capacity(64),
+            longest: 32,
+            endpoint: [NEVER; 5],
+            next: now,
+        }
     }
 
-    /// Only ever brings a look forward. True when it did.
     #[inline]
-    pub fn set(&mut self, id: PeerId, time: Nanos) -> bool {
-        let is_sooner = time < self.due[id];
-        if is_sooner {
-            self.push(id, time);
+    pub fn next(&self) -> Nanos {
+        self.next
+    }
+
+    /// `due` is the timer's place in its connection.
+    #[inline]
+    pub fn set(&mut self, due: &mut Nanos, expiry: Expiry) {
+        if expiry.time < *due {
+            *due = expiry.time;
+            self.push(expiry);
         }
-        is_sooner
     }
 
-    pub fn cancel(&mut self, id: PeerId) {
-        self.due[id] = NEVER;
+    #[inline]
+    pub fn set_endpoint(&mut self, timer: EndpointTimer, time: Nanos) {
+        let due = &mut self.endpoint[timer as usize];
+        *due = time.min(*due);
+        self.next = time.min(self.next);
     }
 
-    /// Takes a timer that is due, with its time.
-    pub fn pop(&mut self, now: Nanos) -> Option<(PeerId, Nanos)> {
-        if self.next() > now {
-            return None;
+    #[inline]
+    pub fn is_set(&self, timer: EndpointTimer) -> bool {
+        self.endpoint[timer as usize] != NEVER
+    }
+
+    /// True when the timer was due. It is then no longer set.
+    pub fn take_endpoint(&mut self, timer: EndpointTimer, now: Nanos) -> bool {
+        let due = &mut self.endpoint[timer as usize];
+        let is_due = *due <= now;
+        if is_due {
+            *due = NEVER;
         }
-        let Reverse((time, peer)) = self.heap.pop()?;
-        self.due[PeerId(peer)] = NEVER;
-        Some((PeerId(peer), time))
+        is_due
     }
 
-    pub fn next(&mut self) -> Nanos {
-        while let Some(&Reverse((time, peer))) = self.heap.peek() {
-            if self.due[PeerId(peer)] == time {
-                return time;
-            }
+    pub fn begin_round(&mut self) {
+        self.next = NEVER;
+    }
+
+    /// Takes an entry that is due. It may be stale.
+    pub fn pop(&mut self, now: Nanos) -> Option<Expiry> {
+        self.heap.peek().filter(|first| first.0.time <= now)?;
+        self.heap.pop().map(|first| first.0)
+    }
+
+    /// Follows each round of timers, and finds when the next is due.
+    pub fn settle(&mut self, mut is_current: impl FnMut(&Expiry) -> bool) {
+        if self.heap.len() > self.longest {
+            self.heap.retain(|entry| is_current(&entry.0));
+            self.longest = 2 * self.heap.len() + 32;
+        }
+        while self.heap.peek().is_some_and(|first| !is_current(&first.0)) {
             self.heap.pop();
         }
-        NEVER
+        let first = self.heap.peek().map_or(NEVER, |first| first.0.time);
+        self.next = self
+            .endpoint
+            .into_iter()
+            .fold(first.min(self.next), Nanos::min);
     }
 
     #[inline(never)]
-    fn push(&mut self, id: PeerId, time: Nanos) {
-        self.due[id] = time;
-        if self.heap.len() < self.most_entries() {
-            return self.heap.push(Reverse((time, id.0)));
-        }
-        self.heap.clear();
-        let set = self.due.iter().zip(0..).filter(|timer| *timer.0 != NEVER);
-        self.heap
-            .extend(set.map(|(&time, peer)| Reverse((time, peer))));
-    }
-
-    fn most_entries(&self) -> usize {
-        2 * self.due.len() + 16
+    fn push(&mut self, expiry: Expiry) {
+        self.heap.push(Reverse(expiry));
+        self.next = expiry.time.min(self.next);
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// Peers with something to send, each once, in the order in which they came.
+#[derive(Default)]
+pub struct ReadyQueue {
+    queue: VecDeque<PeerId>,
+    /// By peer.
+    is_queued: Vec<bool>,
+}
 
-    #[test]
-    fn each_peer_is_due_once_at_its_earliest_time_and_the_heap_stays_small() {
-        let mut timers = Timers::default();
-        (0..3).for_each(|_| timers.add_peer());
-        for time in (100..10_000).rev() {
-            assert!(timers.set(PeerId(2), time));
+impl ReadyQueue {
+    #[inline]
+    pub fn push(&mut self, peer: PeerId) {
+        if self.is_queued.len() <= peer.index() {
+            self.is_queued.resize(peer.index() + 1, false);
         }
-        assert!(timers.set(PeerId(0), 200) && !timers.set(PeerId(0), 300));
-        assert!(timers.heap.len() <= 22);
+        if !std::mem::replace(&mut self.is_queued[peer], true) {
+            self.queue.push_back(peer);
+        }
+    }
 
-        assert_eq!(timers.pop(99), None);
-        let due = Vec::from_iter(std::iter::from_fn(|| timers.pop(NEVER - 1)));
-        assert_eq!(due, [(PeerId(2), 100), (PeerId(0), 200)]);
+    #[inline]
+    pub fn pop(&mut self) -> Option<PeerId> {
+        self.queue
+            .pop_front()
+            .inspect(|&peer| self.is_queued[peer] = false)
+    }
+
+    #[inline]
+    pub fn contains(&self, peer: PeerId) -> bool {
+        self.is_queued.get(peer.index()) == Some(&true)
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.queue.len()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+}
+
+/// A pause that doubles.
+pub struct Backoff {
+    pub next: Nanos,
+    pub pause: Nanos,
+}
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self {
+            next: 0,
+            pause: MILLIS,
+        }
+    }
+}
+
+impl Backoff {
+    /// True when the pause is over; the next one then begins.
+    pub fn elapse(&mut self, longest: Nanos, now: Nanos) -> bool {
+        let is_over = now >= self.next;
+        if is_over {
+            self.next = now + self.pause;
+            self.pause = longest.min(2 * self.pause);
+        }
+        is_over
     }
 }

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use plait_engine::atomic::{Atomic, Datatype, Op};
-use plait_engine::wire::frame::{End, Frame, Grant, decode_extents, encode_extents};
+use plait_engine::wire::frame::{Cts, End, Frame, decode_extents, encode_extents};
 use plait_engine::wire::hello::{Hello, RailEntry};
 use plait_engine::wire::{MAGIC, Malformed, VERSION};
 use plait_engine::{Address, Buffer, Envelope, Extent, Family, RailAddress, Target};
@@ -52,9 +52,9 @@ fn frames(rng: &mut Rng) -> [Frame; 13] {
     let (bytes_per_ms, backlog) = (rng.u32(..), rng.u32(..));
     [
         Frame::Eager(envelope),
-        Frame::Request { envelope, op },
+        Frame::Rts { envelope, op },
         Frame::Write { op, target, data },
-        Frame::WriteRequest { op, target, data },
+        Frame::WriteRts { op, target, data },
         Frame::Read { op, target, len },
         Frame::Atomic {
             op,
@@ -62,7 +62,7 @@ fn frames(rng: &mut Rng) -> [Frame; 13] {
             data,
             atomic,
         },
-        Frame::Grant(Grant {
+        Frame::Cts(Cts {
             op,
             offset,
             len,
@@ -74,11 +74,11 @@ fn frames(rng: &mut Rng) -> [Frame; 13] {
         }),
         Frame::Fetch { op, offset, len },
         Frame::Piece,
-        Frame::Done {
+        Frame::Fin {
             op,
             denied: rng.bool(),
         },
-        Frame::Offer { op, source: tag },
+        Frame::ReadRts { op, source: tag },
         Frame::Lost { tag },
         Frame::Moved { rail: rng.u8(..) },
     ]

@@ -88,7 +88,7 @@ pub unsafe extern "C" fn open(
                 auth_key.as_deref(),
                 parent.domain.regions.clone(),
             )?;
-            let name = endpoint.engine.address().encode();
+            let name = endpoint.engine.core.address().encode();
             let index = parent.domain.lock()?.endpoints.insert(Box::new(endpoint));
             let tables = sys::fid_ep {
                 fid,
@@ -135,7 +135,7 @@ unsafe extern "C" fn bind(fid: *mut sys::fid, other: *mut sys::fid, flags: u64) 
         } else if let Some(counter) = downcast::<CounterObject>(other) {
             own(&counter.parent).and_then(|()| bind_counter(state, *index, counter.index, flags))
         } else if let Some(vector) = downcast::<Vector>(other) {
-            let bound = &mut state.endpoints[*index].engine.host_mut().addresses;
+            let bound = &mut state.endpoints[*index].engine.io.addresses;
             own(&vector.parent)
                 .and(require(bound.is_none(), Error::INVALID))
                 .map(|()| *bound = Some(vector.addresses.clone()))
@@ -213,10 +213,7 @@ unsafe extern "C" fn control(fid: *mut sys::fid, command: c_int, argument: *mut 
         let endpoint = &mut parent.domain.lock()?.endpoints[*index];
         match command {
             sys::FI_ENABLE => {
-                require(
-                    endpoint.engine.host().addresses.is_some(),
-                    Error(sys::FI_ENOAV),
-                )?;
+                require(endpoint.engine.io.addresses.is_some(), Error(sys::FI_ENOAV))?;
                 let bindings = &endpoint.bindings;
                 let is_heard = bindings
                     .queues()
@@ -253,7 +250,7 @@ unsafe extern "C" fn control(fid: *mut sys::fid, command: c_int, argument: *mut 
 /// Only receives can be cancelled. As in other providers, finding none is no error.
 unsafe extern "C" fn cancel(fid: *mut sys::fid, context: *mut c_void) -> isize {
     let call = |endpoint: &mut Endpoint| {
-        endpoint.engine.cancel(memory::address_of(context));
+        endpoint.engine.core.cancel(memory::address_of(context));
         Ok(())
     };
     // SAFETY: the object is an endpoint.

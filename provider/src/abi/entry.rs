@@ -50,7 +50,7 @@ pub extern "C" fn fi_prov_ini() -> *mut sys::fi_provider {
         Provider::new(raw)
     };
     guarded(|| {
-        log::PROVIDER.get_or_init(|| provider);
+        log::start(provider);
         // libfabric loads plait into programs that will never use it, too.
         if getinfo::is_asked_for(None) {
             process::set_defaults(plait_config::profile::variables_at_load());

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use plait_engine::{Buffer, Context, Envelope, Level, Peek, PeerId, Receive, Selector, Send};
+use plait_engine::{Buffer, Context, Envelope, Level, MatchPattern, Peek, PeerId, Receive, Send};
 use plait_ffi::{Error, sys};
 
 use super::{BAD_FLAGS, require};
@@ -97,7 +97,7 @@ impl Transmit {
         let peer = endpoint.peer(to)?;
         // A fence is taken once nothing stands before it.
         require(
-            flags & sys::FI_FENCE == 0 || endpoint.engine.is_quiet(peer),
+            flags & sys::FI_FENCE == 0 || endpoint.engine.core.is_quiet(peer),
             Error::AGAIN,
         )?;
         Ok(Self {
@@ -139,7 +139,11 @@ pub fn send(
         is_injected,
         has_more: flags & sys::FI_MORE != 0,
     };
-    endpoint.engine.send(&send).map_err(refusal_error)
+    endpoint
+        .engine
+        .core
+        .send(&mut endpoint.engine.io, &send)
+        .map_err(refusal_error)
 }
 
 /// Which messages a receive takes.
@@ -152,11 +156,11 @@ pub struct Wish {
 
 impl Wish {
     #[inline(always)]
-    fn selector(self, endpoint: &mut Endpoint) -> Result<Selector, Error> {
+    fn pattern(self, endpoint: &mut Endpoint) -> Result<MatchPattern, Error> {
         let is_directed =
             self.from != sys::FI_ADDR_UNSPEC && endpoint.caps & sys::FI_DIRECTED_RECV != 0;
         let (tag, ignore) = self.tag.unwrap_or_default();
-        Ok(Selector {
+        Ok(MatchPattern {
             source: is_directed.then(|| endpoint.peer(self.from)).transpose()?,
             tag,
             ignore,
@@ -180,15 +184,19 @@ pub fn receive(
     if flags & !RECEIVE_FLAGS != 0 {
         return receive_otherwise(endpoint, buffer, wish, context, flags & !RECEIVE_FLAGS);
     }
-    let selector = wish.selector(endpoint)?;
+    let pattern = wish.pattern(endpoint)?;
     endpoint
         .engine
-        .receive(&Receive {
-            tagged,
-            selector,
-            buffer,
-            context,
-        })
+        .core
+        .receive(
+            &mut endpoint.engine.io,
+            &Receive {
+                tagged,
+                pattern,
+                buffer,
+                context,
+            },
+        )
         .map_err(refusal_error)
 }
 
@@ -208,19 +216,30 @@ fn receive_otherwise(
     let outcome = match flags {
         sys::FI_MULTI_RECV if !tagged => {
             require(buffer.extents().len() == 1, Error::INVALID)?;
-            let selector = wish.selector(endpoint)?;
-            endpoint.engine.receive_many(
+            let pattern = wish.pattern(endpoint)?;
+            endpoint.engine.core.receive_many(
+                &mut endpoint.engine.io,
                 &Receive {
                     tagged,
-                    selector,
+                    pattern,
                     buffer,
                     context,
                 },
                 endpoint.min_multi_recv,
             )
         }
-        sys::FI_CLAIM if tagged => endpoint.engine.receive_claimed(context, Some(buffer)),
-        CLAIM_AND_DISCARD if tagged => endpoint.engine.receive_claimed(context, None),
+        sys::FI_CLAIM if tagged => {
+            endpoint
+                .engine
+                .core
+                .receive_claimed(&mut endpoint.engine.io, context, Some(buffer))
+        }
+        CLAIM_AND_DISCARD if tagged => {
+            endpoint
+                .engine
+                .core
+                .receive_claimed(&mut endpoint.engine.io, context, None)
+        }
         _ if tagged && flags & !CLAIM_AND_DISCARD == sys::FI_PEEK => {
             // Its completion is its whole point, whatever the binding.
             let context = Context {
@@ -228,13 +247,16 @@ fn receive_otherwise(
                 ..context
             };
             let (claims, discards) = (flags & sys::FI_CLAIM != 0, flags & sys::FI_DISCARD != 0);
-            let selector = wish.selector(endpoint)?;
-            endpoint.engine.peek(&Peek {
-                selector,
-                context,
-                claims,
-                discards,
-            })
+            let pattern = wish.pattern(endpoint)?;
+            endpoint.engine.core.peek(
+                &mut endpoint.engine.io,
+                &Peek {
+                    pattern,
+                    context,
+                    claims,
+                    discards,
+                },
+            )
         }
         _ => return Err(BAD_FLAGS),
     };

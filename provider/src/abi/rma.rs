@@ -50,7 +50,8 @@ pub fn start(
     };
     endpoint
         .engine
-        .one_sided(peer, work, target, data, context)
+        .core
+        .one_sided(&mut endpoint.engine.io, peer, work, target, data, context)
         .map_err(refusal_error)
 }
 

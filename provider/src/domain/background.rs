@@ -137,10 +137,11 @@ impl Watch {
     fn prepare(&self, endpoint: &mut Endpoint) -> Nanos {
         let mut sleep = endpoint
             .engine
+            .core
             .next_wake()
-            .saturating_sub(endpoint.engine.now())
+            .saturating_sub(endpoint.engine.core.now())
             .min(LONGEST_SLEEP);
-        let transport = endpoint.engine.host_mut();
+        let transport = &mut endpoint.engine.io;
         let mut watched_in = transport.shm.watched_in;
         let has_door = transport
             .shm

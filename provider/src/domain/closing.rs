@@ -52,17 +52,19 @@ impl Domain {
             if !closing.is_enabled {
                 return Ok(());
             }
-            closing.engine.begin_close();
+            closing.engine.core.begin_close(&mut closing.engine.io);
         }
-        self.turn_until(|state| state.endpoints[endpoint].engine.has_drained())?;
+        self.turn_until(|state| {
+            let engine = &mut state.endpoints[endpoint].engine;
+            engine.core.has_drained(&mut engine.io)
+        })?;
 
         let until = clock::now() + GOODBYE_TIME;
         self.turn_until(|state| {
             let engine = &mut state.endpoints[endpoint].engine;
-            engine.host_mut().ports().for_each(Port::stop_injecting);
-            let is_said = engine.say_goodbye();
-            is_said && engine.host_mut().ports().all(|port| port.outstanding == 0)
-                || clock::now() > until
+            engine.io.ports().for_each(Port::stop_injecting);
+            let is_said = engine.core.say_goodbye(&mut engine.io);
+            is_said && engine.io.ports().all(|port| port.outstanding == 0) || clock::now() > until
         })?;
         let closed = &mut self.lock()?.endpoints[endpoint];
         closed.is_enabled = false;
@@ -76,7 +78,7 @@ impl Domain {
             state
                 .endpoints
                 .iter()
-                .all(|(_, endpoint)| !endpoint.is_enabled || !endpoint.engine.uses_region(key))
+                .all(|(_, endpoint)| !endpoint.is_enabled || !endpoint.engine.core.uses_region(key))
         };
         let mut state = self.lock()?;
         if let Some(counter) = self.regions.remove(key).and_then(|region| region.counter) {

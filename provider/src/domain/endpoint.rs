@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use plait_engine::{Address, Engine, MICROS, Nanos, Operation, PeerId};
+use plait_engine::{Address, MICROS, Nanos, Operation, PeerId};
 use plait_ffi::{Error, InfoRef, sys};
 
 use super::opening::{self, Record};
@@ -12,7 +12,7 @@ use super::reporting::Bindings;
 use crate::limits::MAX_COUNT;
 use crate::rails::polling::Poller;
 use crate::shm;
-use crate::transport::Transport;
+use crate::transport::Wired;
 
 /// While all traffic is local, this many turns in a row look at neither the clock nor the rails,
 /// provided that the last such run took no longer than `SPINNING`.
@@ -23,7 +23,7 @@ const SENDERS_TURN: Nanos = 200 * MICROS;
 const DEFAULT_MIN_MULTI_RECV: usize = 64;
 
 pub struct Endpoint {
-    pub engine: Engine<Transport>,
+    pub engine: Wired,
     pub is_enabled: bool,
     pub bindings: Bindings,
     pub caps: u64,
@@ -78,8 +78,8 @@ impl Endpoint {
 
     #[cold]
     fn look_up(&mut self, index: sys::fi_addr_t) -> Option<PeerId> {
-        let address = Address::decode(&self.engine.host().addresses.as_ref()?.name(index)?).ok()?;
-        let peer = self.engine.peer(&address);
+        let address = Address::decode(&self.engine.io.addresses.as_ref()?.name(index)?).ok()?;
+        let peer = self.engine.core.peer(&address);
         self.peers
             .resize(self.peers.len().max(index as usize + 1), None);
         self.peers[index as usize] = Some(peer);
@@ -93,8 +93,8 @@ impl Endpoint {
         );
         if self.sources[peer] == sys::FI_ADDR_NOTAVAIL {
             let (addresses, incarnation) = (
-                &self.engine.host().addresses,
-                self.engine.address_of(peer).incarnation,
+                &self.engine.io.addresses,
+                self.engine.core.address_of(peer).incarnation,
             );
             self.sources[peer] = addresses
                 .as_ref()
@@ -115,7 +115,7 @@ impl Endpoint {
     pub fn turn(&mut self, outlets: &mut Outlets, is_thorough: bool) -> bool {
         let found = shm::poll(&mut self.engine);
         self.has_local_traffic |= found;
-        if self.quick_turns > 0 && !is_thorough && self.engine.is_flushed() {
+        if self.quick_turns > 0 && !is_thorough && self.engine.core.is_flushed() {
             self.quick_turns -= 1;
             return self.deliver(outlets) | found;
         }
@@ -124,12 +124,12 @@ impl Endpoint {
 
     #[inline(never)]
     fn finish_turn(&mut self, outlets: &mut Outlets, is_thorough: bool) -> bool {
-        let now = self.engine.tick();
+        let now = self.engine.core.tick(&mut self.engine.io);
         if std::mem::take(&mut self.has_local_traffic) {
             self.poller.note_local_traffic(now);
         }
         let found = self.poller.poll(&mut self.engine, is_thorough);
-        self.engine.progress();
+        self.engine.core.progress(&mut self.engine.io);
         let is_spinning = now < std::mem::replace(&mut self.last_turn, now) + SPINNING;
         self.quick_turns = if is_spinning && self.poller.is_all_local(now) {
             QUICK_TURNS
@@ -149,14 +149,15 @@ impl Endpoint {
 
     #[inline]
     pub fn is_due_a_turn(&self) -> bool {
-        self.engine.now() > self.last_turn + SENDERS_TURN
+        self.engine.core.now() > self.last_turn + SENDERS_TURN
     }
 
     /// True when the engine had completions.
     #[inline]
     pub fn deliver(&mut self, outlets: &mut Outlets) -> bool {
         let mut had_any = false;
-        while let Some(completion) = self.engine.next_completion() {
+        self.engine.run_actions();
+        while let Some(completion) = self.engine.core.next_completion() {
             had_any = true;
             let source = completion
                 .peer
@@ -169,7 +170,7 @@ impl Endpoint {
                         | Operation::RemoteAtomic
                         | Operation::RemoteFetchingAtomic
                 )
-                && let Some(counter) = self.engine.host().regions.counter(completion.context.token)
+                && let Some(counter) = self.engine.io.regions.counter(completion.context.token)
             {
                 outlets.count(counter, completion.fault.is_some());
             }
@@ -182,7 +183,7 @@ impl Endpoint {
 
     fn set_congested(&mut self, is_congested: bool) {
         self.is_congested = is_congested;
-        self.engine.set_congested(is_congested);
+        self.engine.core.set_congested(is_congested);
     }
 
     pub fn report_stats(&mut self) {

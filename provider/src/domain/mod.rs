@@ -75,7 +75,7 @@ impl State {
             .filter(|(_, endpoint)| endpoint.is_enabled);
         enabled.fold(false, |found, (_, endpoint)| {
             let has_more = endpoint.turn(&mut self.outlets, is_thorough);
-            self.last_turn = endpoint.engine.now();
+            self.last_turn = endpoint.engine.core.now();
             found | has_more
         })
     }
@@ -85,10 +85,10 @@ impl State {
         for (_, endpoint) in self
             .endpoints
             .iter_mut()
-            .filter(|(_, endpoint)| endpoint.engine.holds_data())
+            .filter(|(_, endpoint)| endpoint.engine.core.holds_batch())
         {
-            endpoint.engine.tick();
-            endpoint.engine.flush();
+            endpoint.engine.core.tick(&mut endpoint.engine.io);
+            endpoint.engine.core.flush(&mut endpoint.engine.io);
             endpoint.deliver(&mut self.outlets);
         }
     }
@@ -227,8 +227,8 @@ impl Locked<'_> {
     pub fn end_runs(&mut self) {
         let mut is_holding = false;
         for (_, endpoint) in &mut self.state.endpoints {
-            endpoint.engine.end_run();
-            is_holding |= endpoint.engine.holds_data();
+            endpoint.engine.core.end_batch();
+            is_holding |= endpoint.engine.core.holds_batch();
         }
         if is_holding {
             self.state.flush();
@@ -250,7 +250,7 @@ impl Locked<'_> {
         }
         let outcome = call(endpoint);
         endpoint.deliver(&mut state.outlets);
-        if endpoint.engine.holds_data() {
+        if endpoint.engine.core.holds_batch() {
             self.domain.signals.set_holding(true);
         }
         if outcome == Err(Error::AGAIN) || endpoint.is_due_a_turn() {

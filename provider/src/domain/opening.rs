@@ -12,7 +12,7 @@ use plait_ffi::{Error, InfoRef};
 use super::regions::{Regions, remote_access};
 use crate::rails::Rail;
 use crate::shm::SharedMemory;
-use crate::transport::Transport;
+use crate::transport::{Transport, Wired};
 use crate::{clock, failure, log, process, setup};
 
 /// What the report at the close needs.
@@ -28,7 +28,7 @@ pub fn open(
     caps: u64,
     auth_key: Option<&[u8]>,
     regions: Arc<Regions>,
-) -> Result<(Engine<Transport>, Record), Error> {
+) -> Result<(Wired, Record), Error> {
     let (settings, plan) =
         setup::load(info.endpoint_auth_key().or(auth_key)).map_err(|_| Error::INVALID)?;
     let rails = open_rails(plan.rails, settings.rails.is_some())?;
@@ -48,7 +48,13 @@ pub fn open(
         policy: settings.policy.name,
         opened: clock::now(),
     };
-    Ok((Engine::new(config, transport), record))
+    Ok((
+        Wired {
+            core: Engine::new(config, clock::now()),
+            io: transport,
+        },
+        record,
+    ))
 }
 
 /// A rail that the user has named must open. Of those that plait has found, one must.
@@ -118,7 +124,7 @@ fn network_stack() -> u32 {
 
 impl Record {
     /// Only the first call reports.
-    pub fn report(&mut self, engine: &Engine<Transport>) {
+    pub fn report(&mut self, engine: &Wired) {
         match std::mem::replace(&mut self.output, StatsOutput::Off) {
             StatsOutput::Off => {}
             StatsOutput::Stderr => log::to_stderr(&self.stats(engine).table()),
@@ -132,8 +138,8 @@ impl Record {
         }
     }
 
-    fn stats(&self, engine: &Engine<Transport>) -> stats::Stats {
-        let counts = engine.stats();
+    fn stats(&self, engine: &Wired) -> stats::Stats {
+        let counts = engine.core.stats();
         let named = |name: &str, rail: &RailStats| stats::RailStats {
             name: name.into(),
             bytes_sent: rail.bytes_sent,
@@ -146,7 +152,7 @@ impl Record {
             reopens: rail.reopens,
         };
         let rails = engine
-            .host()
+            .io
             .rails
             .iter()
             .zip(&counts.rails)

@@ -11,7 +11,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use nix::errno::Errno;
-use plait_engine::{Knock, MILLIS, Nanos, PathToken, RailError};
+use plait_engine::{MILLIS, Nanos, PathToken, ProbeOutcome, RailError};
 use socket2::{Domain, Socket, Type};
 
 const PATIENCE: Nanos = 500 * MILLIS;
@@ -50,7 +50,7 @@ impl Knocks {
         has_room
     }
 
-    pub fn collect(&mut self, now: Nanos) -> Vec<(PathToken, Knock)> {
+    pub fn collect(&mut self, now: Nanos) -> Vec<(PathToken, ProbeOutcome)> {
         let mut outcomes = Vec::new();
         self.pending.retain(|pending| {
             let outcome = pending.outcome(now.saturating_sub(pending.began));
@@ -63,7 +63,7 @@ impl Knocks {
 }
 
 impl Pending {
-    fn outcome(&self, age: Nanos) -> Option<Knock> {
+    fn outcome(&self, age: Nanos) -> Option<ProbeOutcome> {
         let socket = match &self.socket {
             Ok(socket) => socket,
             Err(error) => return Some(failed(error)),
@@ -71,16 +71,16 @@ impl Pending {
         match socket.take_error() {
             // A listener that hangs up on a stranger has answered too.
             Ok(Some(error)) if error.kind() == io::ErrorKind::ConnectionReset => {
-                Some(Knock::Answered)
+                Some(ProbeOutcome::Answered)
             }
             Ok(Some(error)) | Err(error) => Some(failed(&error)),
             Ok(None) if socket.peer_addr().is_ok() => {
                 if age > SURELY_HALF_OPEN {
                     have_peer_hang_up(socket);
                 }
-                Some(Knock::Answered)
+                Some(ProbeOutcome::Answered)
             }
-            Ok(None) => (age >= PATIENCE).then_some(Knock::Silent),
+            Ok(None) => (age >= PATIENCE).then_some(ProbeOutcome::Silent),
         }
     }
 }
@@ -92,9 +92,9 @@ fn have_peer_hang_up(socket: &Socket) {
     let _ = socket.send_with_flags(&NO_REQUEST, libc::MSG_NOSIGNAL);
 }
 
-fn failed(error: &io::Error) -> Knock {
+fn failed(error: &io::Error) -> ProbeOutcome {
     let errno = Errno::from_raw(error.raw_os_error().unwrap_or(libc::EIO));
-    Knock::Failed(RailError {
+    ProbeOutcome::Failed(RailError {
         code: errno as i32,
         text: errno.desc().to_lowercase(),
         refused: errno == Errno::ECONNREFUSED,

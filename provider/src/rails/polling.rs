@@ -3,13 +3,13 @@
 //! Polling a tcp rail is a system call. Rails with traffic are polled at every turn, and the
 //! others take turns, rarely enough not to delay that traffic.
 
-use plait_engine::{Engine, MICROS, MILLIS, Nanos, RailError, RailId};
+use plait_engine::{MICROS, MILLIS, Nanos, RailError, RailId};
 use plait_ffi::{Completion, CqError, Error, sys};
 
 use super::port::Purpose;
 use super::{Port, Rail, rail_error};
 use crate::log;
-use crate::transport::Transport;
+use crate::transport::Wired;
 
 const BATCH: usize = 16;
 /// Batches in one poll. A timer must not take for late an answer that is only unread.
@@ -87,8 +87,8 @@ impl Rail {
 }
 
 #[inline]
-fn port_at(engine: &mut Engine<Transport>, place: Place) -> Option<&mut Port> {
-    let rail = &mut engine.host_mut().rails[place.rail];
+fn port_at(engine: &mut Wired, place: Place) -> Option<&mut Port> {
+    let rail = &mut engine.io.rails[place.rail];
     if place.is_contact {
         rail.contact.as_mut()
     } else {
@@ -108,12 +108,12 @@ impl Poller {
 
     /// True when something came. With `is_thorough`, nothing waits for its turn.
     #[inline]
-    pub fn poll(&mut self, engine: &mut Engine<Transport>, is_thorough: bool) -> bool {
-        let now = engine.now();
+    pub fn poll(&mut self, engine: &mut Wired, is_thorough: bool) -> bool {
+        let now = engine.core.now();
         let mut found = false;
         self.has_busy_rail = false;
-        for index in 0..engine.host().rails.len() {
-            let rail = &engine.host().rails[index];
+        for index in 0..engine.io.rails.len() {
+            let rail = &engine.io.rails[index];
             self.has_busy_rail |= rail.is_busy(now);
             if is_thorough || rail.is_warm(now) {
                 found |= self.poll_port(engine, Place::data(index));
@@ -124,14 +124,14 @@ impl Poller {
         if is_thorough || now >= self.next_contacts + delay {
             self.next_contacts = now + CONTACT_STEP;
             if !is_thorough {
-                for index in 0..engine.host().rails.len() {
+                for index in 0..engine.io.rails.len() {
                     found |= self.poll_cold(engine, index, now);
                 }
             }
             found |= self.poll_contacts(engine);
         } else if now >= self.next_cold + delay {
             self.next_cold = now + if now < self.hot_until { COLD_STEP } else { 0 };
-            let rails = &engine.host().rails;
+            let rails = &engine.io.rails;
             self.cold_turn = if self.cold_turn + 1 < rails.len() {
                 self.cold_turn + 1
             } else {
@@ -144,13 +144,13 @@ impl Poller {
         found
     }
 
-    fn poll_cold(&mut self, engine: &mut Engine<Transport>, index: usize, now: Nanos) -> bool {
-        !engine.host().rails[index].is_warm(now) && self.poll_port(engine, Place::data(index))
+    fn poll_cold(&mut self, engine: &mut Wired, index: usize, now: Nanos) -> bool {
+        !engine.io.rails[index].is_warm(now) && self.poll_port(engine, Place::data(index))
     }
 
-    fn poll_contacts(&mut self, engine: &mut Engine<Transport>) -> bool {
-        let mut found = engine.host_mut().shm.answer_door();
-        for rail in 0..engine.host().rails.len() {
+    fn poll_contacts(&mut self, engine: &mut Wired) -> bool {
+        let mut found = engine.io.shm.answer_door();
+        for rail in 0..engine.io.rails.len() {
             found |= self.poll_port(
                 engine,
                 Place {
@@ -159,22 +159,22 @@ impl Poller {
                 },
             );
         }
-        let now = engine.now();
+        let now = engine.core.now();
         if now >= self.next_audit {
             self.next_audit = now + AUDIT_STEP;
             audit_ports(engine, now);
         }
-        if now >= self.next_knocks && !engine.host().knocks.is_empty() {
+        if now >= self.next_knocks && !engine.io.knocks.is_empty() {
             self.next_knocks = now + 2 * MILLIS;
-            for (token, outcome) in engine.host_mut().knocks.collect(now) {
-                engine.on_knock(token, outcome);
+            for (token, outcome) in engine.io.knocks.collect(now) {
+                engine.core.on_connect_probe(token, outcome);
             }
         }
         found
     }
 
     #[inline]
-    fn poll_port(&mut self, engine: &mut Engine<Transport>, place: Place) -> bool {
+    fn poll_port(&mut self, engine: &mut Wired, place: Place) -> bool {
         let mut found = false;
         for _ in 0..MAX_BATCHES {
             let Some(port) = port_at(engine, place) else {
@@ -194,8 +194,8 @@ impl Poller {
         found
     }
 
-    fn hand_in(&mut self, engine: &mut Engine<Transport>, place: Place, count: usize) {
-        let (now, mut is_hot) = (engine.tick(), false);
+    fn hand_in(&mut self, engine: &mut Wired, place: Place, count: usize) {
+        let (now, mut is_hot) = (engine.core.tick(&mut engine.io), false);
         for entry in &self.batch[..count] {
             let Some(port) = port_at(engine, place) else {
                 return;
@@ -206,41 +206,48 @@ impl Poller {
                     // SAFETY: the provider has filled that much, and the buffer is neither posted
                     // nor freed before the next poll.
                     let packet = unsafe { &*port.received(buffer, entry.len) };
-                    is_hot |= engine.on_packet(RailId(place.rail as u8), packet);
+                    is_hot |=
+                        engine
+                            .core
+                            .on_packet(&mut engine.io, RailId(place.rail as u8), packet);
                 }
                 Some(Purpose::Chunk {
                     chunk,
                     len,
                     is_incoming,
                     ..
-                }) => engine.on_chunk(chunk, Ok(if is_incoming { entry.len } else { len })),
+                }) => engine.core.on_chunk(
+                    &mut engine.io,
+                    chunk,
+                    Ok(if is_incoming { entry.len } else { len }),
+                ),
                 Some(Purpose::Send { .. }) | None => {}
             }
         }
         if is_hot {
-            engine.host_mut().rails[place.rail].hot_until = now + HOT_FOR;
+            engine.io.rails[place.rail].hot_until = now + HOT_FOR;
             (self.hot_until, self.has_busy_rail) = (now + HOT_FOR, true);
         }
     }
 }
 
-fn audit_ports(engine: &mut Engine<Transport>, now: Nanos) {
-    for index in 0..engine.host().rails.len() {
+fn audit_ports(engine: &mut Wired, now: Nanos) {
+    for index in 0..engine.io.rails.len() {
         let port = port_at(engine, Place::data(index));
         if port.is_some_and(|port| port.audit(now)) {
-            engine.on_rail_clogged(RailId(index as u8));
+            engine.core.on_rail_clogged(RailId(index as u8));
         }
     }
 }
 
 #[cold]
-fn take_errors(engine: &mut Engine<Transport>, place: Place, error: Error) -> bool {
+fn take_errors(engine: &mut Wired, place: Place, error: Error) -> bool {
     let rail = RailId(place.rail as u8);
-    engine.tick();
+    engine.core.tick(&mut engine.io);
     if error != Error::AVAILABLE {
         match place.is_contact {
-            true => engine.host_mut().rails[place.rail].contact = None,
-            false => engine.on_rail_error(rail, &rail_error(error)),
+            true => engine.io.rails[place.rail].contact = None,
+            false => engine.core.on_rail_error(rail, &rail_error(error)),
         }
         return false;
     }
@@ -256,21 +263,27 @@ fn take_errors(engine: &mut Engine<Transport>, place: Place, error: Error) -> bo
                 chunk,
                 was_cancelled,
                 ..
-            }) => engine.on_chunk(chunk, Err((!was_cancelled).then(|| in_own_terms(&entry)))),
-            Some(Purpose::Send { token, .. }) => engine.on_path_error(token, in_own_terms(&entry)),
+            }) => engine.core.on_chunk(
+                &mut engine.io,
+                chunk,
+                Err((!was_cancelled).then(|| in_own_terms(&entry))),
+            ),
+            Some(Purpose::Send { token, .. }) => {
+                engine
+                    .core
+                    .on_path_error(&mut engine.io, token, in_own_terms(&entry))
+            }
             Some(Purpose::Receive { .. }) if entry.error.0 == sys::FI_ETRUNC => {
-                engine.refuse_packet(
+                engine.core.refuse_packet(
                     Some(rail),
                     plait_engine::wire::Malformed::Invalid("an oversized body"),
                 );
             }
             Some(Purpose::Receive { .. }) if entry.error.0 == sys::FI_ECANCELED => {}
             // It names no peer. What was lost with it is missed, and sent again.
-            Some(Purpose::Receive { .. }) | None => log::warning!(
-                "{}: {}",
-                engine.host().rails[place.rail].plan.label,
-                entry.text
-            ),
+            Some(Purpose::Receive { .. }) | None => {
+                log::warning!("{}: {}", engine.io.rails[place.rail].plan.label, entry.text)
+            }
         }
     }
     true

@@ -9,11 +9,11 @@ use nix::errno::Errno;
 use nix::sys::socket::UnixAddr;
 use nix::unistd::Pid;
 use plait_engine::wire::Malformed;
-use plait_engine::{Address, Buffer, Engine, Extent, LocalLink, PeerId, Pull};
+use plait_engine::{Address, Buffer, Extent, PeerId, Pull, RingOpening};
 
 use self::door::{Caller, Door};
 use self::ring::{Reader, Writer};
-use crate::transport::Transport;
+use crate::transport::Wired;
 use crate::{log, memory, process, setup};
 
 /// Links beyond this many get small rings: a node's rings grow with the square of its ranks.
@@ -84,7 +84,7 @@ impl SharedMemory {
         self.door.as_ref().map(Door::as_fd)
     }
 
-    pub fn link(&mut self, peer: PeerId, address: &Address) -> LocalLink {
+    pub fn link(&mut self, peer: PeerId, address: &Address) -> RingOpening {
         let size = if self.outlets.iter().flatten().count() < LARGE_RINGS {
             ring::LARGEST
         } else {
@@ -115,7 +115,7 @@ impl SharedMemory {
                 self.outlets
                     .resize_with(self.outlets.len().max(peer.index() + 1), || None);
                 self.outlets[peer] = Some(outlet);
-                LocalLink::Open
+                RingOpening::Open
             }
             Err(error)
                 if matches!(
@@ -123,11 +123,11 @@ impl SharedMemory {
                     Some(libc::EAGAIN | libc::ETOOMANYREFS | libc::ENOBUFS)
                 ) =>
             {
-                LocalLink::Busy
+                RingOpening::Busy
             }
             Err(error) => {
                 log::info!("no shared memory with {address}: {error}");
-                LocalLink::Absent
+                RingOpening::Absent
             }
         }
     }
@@ -278,15 +278,15 @@ fn read_process(
 
 /// Hands the engine what the rings hold. True when there was something.
 #[inline]
-pub fn poll(engine: &mut Engine<Transport>) -> bool {
+pub fn poll(engine: &mut Wired) -> bool {
     let mut found = false;
-    for index in 0..engine.host().shm.inlets.len() {
-        if engine.host().shm.inlets[index].ring.has_record() {
+    for index in 0..engine.io.shm.inlets.len() {
+        if engine.io.shm.inlets[index].ring.has_record() {
             drain(engine, index);
             found = true;
         }
     }
-    let shm = &mut engine.host_mut().shm;
+    let shm = &mut engine.io.shm;
     if std::mem::take(&mut shm.has_dead_inlets) {
         shm.inlets.retain(|inlet| !inlet.is_dead);
     }
@@ -294,28 +294,30 @@ pub fn poll(engine: &mut Engine<Transport>) -> bool {
 }
 
 #[inline]
-fn drain(engine: &mut Engine<Transport>, index: usize) {
+fn drain(engine: &mut Wired, index: usize) {
     for _ in 0..BATCH {
-        let inlet = &mut engine.host_mut().shm.inlets[index];
+        let inlet = &mut engine.io.shm.inlets[index];
         let mut peer = inlet.peer;
         let record = match inlet.ring.peek() {
             Ok(Some(record)) => std::ptr::from_ref(record),
             Ok(None) => return,
             Err(ring::Garbled) => {
-                engine.refuse_packet(None, Malformed::Invalid("a length that leaves its ring"));
+                engine
+                    .core
+                    .refuse_packet(None, Malformed::Invalid("a length that leaves its ring"));
                 return discard(engine, index);
             }
         };
         // SAFETY: a ring is unmapped by `poll` alone, so the record outlives the engine's call.
         let record = unsafe { &*record };
         match peer {
-            Some(peer) => engine.on_local(peer, record),
+            Some(peer) => engine.core.on_record(&mut engine.io, peer, record),
             None => {
-                engine.tick();
-                peer = engine.on_first_local(record);
+                engine.core.tick(&mut engine.io);
+                peer = engine.core.on_first_record(&mut engine.io, record);
             }
         }
-        let inlet = &mut engine.host_mut().shm.inlets[index];
+        let inlet = &mut engine.io.shm.inlets[index];
         inlet.ring.consume(record.len());
         inlet.peer = peer;
         if peer.is_none() {
@@ -324,7 +326,7 @@ fn drain(engine: &mut Engine<Transport>, index: usize) {
     }
 }
 
-fn discard(engine: &mut Engine<Transport>, index: usize) {
-    let shm = &mut engine.host_mut().shm;
+fn discard(engine: &mut Wired, index: usize) {
+    let shm = &mut engine.io.shm;
     (shm.inlets[index].is_dead, shm.has_dead_inlets) = (true, true);
 }

@@ -15,7 +15,7 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering;
 
 use plait_engine::Buffer;
-use plait_engine::limits::MAX_LOCAL_RECORD;
+use plait_engine::limits::MAX_RECORD;
 
 use self::mapping::Mapping;
 use crate::{memory, process};
@@ -27,8 +27,7 @@ pub const LARGEST: usize = 256 << 10;
 /// In place of a length: the next record is at the start.
 const WRAP: u32 = u32::MAX;
 
-const _: () =
-    assert!(2 * (MAX_LOCAL_RECORD + 3 * LINE) + Mapping::REPORT_STEP as usize <= SMALLEST);
+const _: () = assert!(2 * (MAX_RECORD + 3 * LINE) + Mapping::REPORT_STEP as usize <= SMALLEST);
 
 /// The words before the records, by offset. Those of different writers have their own lines.
 #[derive(Clone, Copy)]
@@ -140,7 +139,7 @@ impl<M: Memory> Writer<M> {
     #[inline]
     pub fn write(&mut self, head: &[u8], bytes: &[u8], buffer: &Buffer) -> bool {
         let len = head.len() + bytes.len() + buffer.len();
-        assert!(len <= MAX_LOCAL_RECORD, "the engine keeps records short");
+        assert!(len <= MAX_RECORD, "the engine keeps records short");
         let (span, left) = (
             span(len),
             (self.memory.size() - self.memory.offset(self.position)) as u64,
@@ -256,7 +255,7 @@ impl<M: Memory> Reader<M> {
             }
             if len == WRAP && offset > 0 {
                 self.position += (self.memory.size() - offset) as u64;
-            } else if len as usize > MAX_LOCAL_RECORD.min(self.memory.size() - offset - WORD) {
+            } else if len as usize > MAX_RECORD.min(self.memory.size() - offset - WORD) {
                 return Err(Garbled);
             } else {
                 // The next head is looked at right after this record, and loads meanwhile.

@@ -1,126 +1,89 @@
-//! Receives, probes and cancellation: where messages meet what the application has posted.
+//! Receives, peeks and cancellation, and the delivery of what the matcher has paired.
 //!
-//! A receive is in one place at a time: posted, a sink, or completed. So it completes once.
-
-use rustc_hash::FxHashMap;
+//! A receive is in one place at a time: posted, in a transfer, or completed. So it completes once.
 
 use super::Engine;
-use super::kept::Kept;
-use super::waiting::Waiting;
 use crate::buffer::Buffer;
 use crate::completion::{Completion, Context, Fault, Operation, Refusal};
-use crate::host::Host;
-use crate::ids::{Nanos, PeerId, SharedBufferId};
+use crate::io::Io;
 use crate::limits::HEADER_COST;
-use crate::matching::{Posted, Selector, Slot, Unexpected};
-use crate::notice::Victim;
+use crate::matching::{Destination, MatchPattern, Message, UnexpectedMessage};
+use crate::notice::FailedOp;
+use crate::request::{Peek, Receive};
 use crate::wire::frame::{Envelope, decode_extents};
 
-#[derive(Clone, Copy, Debug)]
-pub struct Receive<'a> {
-    pub tagged: bool,
-    pub selector: Selector,
-    pub buffer: &'a Buffer,
-    pub context: Context,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Peek {
-    pub selector: Selector,
-    pub context: Context,
-    /// Keeps the message for [`Engine::receive_claimed`].
-    pub claims: bool,
-    pub discards: bool,
-}
-
-#[derive(Clone, Copy)]
-pub struct Message {
-    pub peer: PeerId,
-    pub envelope: Envelope,
-    pub len: usize,
-    /// The op to pull from. The payload is then its list of extents.
-    pub source: Option<u64>,
-}
-
-#[derive(Default)]
-pub struct Queues {
-    pub posted: Posted<Waiting>,
-    pub unexpected: Unexpected<Kept>,
-}
-
-#[derive(Default)]
-pub struct Matcher {
-    /// Untagged, and tagged.
-    pub queues: [Queues; 2],
-    claimed: FxHashMap<u64, Kept>,
-    /// Posted receives, and those of them that take any source. Multi-receive buffers stand
-    /// for ever, and so say nothing of what the application waits for.
-    pub receives: usize,
-    pub wild_receives: usize,
-    pub last_probe: Option<Nanos>,
-    pub last_wild_probe: Option<Nanos>,
-    pub last_wild_tag: u64,
-    pub last_refusal: Option<Nanos>,
-    unexpected_bytes: u64,
-}
-
-impl<H: Host> Engine<H> {
+impl Engine {
     #[inline]
-    pub fn receive(&mut self, receive: &Receive) -> Result<(), Refusal> {
-        let Receive {
-            tagged,
-            selector,
-            buffer,
-            context,
-        } = *receive;
-        if let Some(slot) = self.matcher.queues[usize::from(tagged)]
-            .unexpected
-            .find(&selector)
+    pub fn receive(&mut self, io: &mut impl Io, receive: &Receive) -> Result<(), Refusal> {
+        if let Some(message) = self
+            .matcher
+            .take_unexpected(receive.tagged, &receive.pattern)
         {
-            let kept = self.matcher.queues[usize::from(tagged)]
-                .unexpected
-                .remove(slot);
-            self.deliver_kept(kept, buffer, context, None);
-            self.flush_unless_holding();
+            self.receive_unexpected(io, message, receive.buffer, receive.context);
             return Ok(());
         }
-        match selector.source {
-            Some(id) => {
-                self.check_source(id, Operation::Receive, selector.tag)?;
-                self.peers[id].work.receives += 1;
-                self.need(id);
-            }
-            None => {
-                self.matcher.wild_receives += 1;
-                self.await_any_source(selector.tag);
-            }
-        }
-        self.matcher.receives += 1;
-        let waiting = Waiting::new(buffer, context, self.now);
-        self.matcher.queues[usize::from(tagged)]
-            .posted
-            .push(selector, waiting);
+        self.await_message(&receive.pattern, Operation::Receive)?;
+        self.matcher.post(receive, self.shared.now);
         Ok(())
     }
 
-    /// Looks for a tagged message. The completion tells of it, or has [`Fault::NoMessage`].
-    pub fn peek(&mut self, peek: &Peek) -> Result<(), Refusal> {
-        let unexpected = &mut self.matcher.queues[1].unexpected;
-        let Some(slot) = unexpected.find(&peek.selector) else {
-            return self.miss(peek);
-        };
-        let message = unexpected.get(slot).message();
-        if peek.discards {
-            let kept = unexpected.remove(slot);
-            self.discard(kept);
-        } else if peek.claims {
-            let kept = unexpected.remove(slot);
-            // The context was used again, so nothing can ask for the earlier message any more.
-            if let Some(orphan) = self.matcher.claimed.insert(peek.context.token, kept) {
-                self.discard(orphan);
+    /// Posts the first extent of the buffer for untagged messages, until less than `least` is left.
+    pub fn receive_many(
+        &mut self,
+        io: &mut impl Io,
+        receive: &Receive,
+        least: usize,
+    ) -> Result<(), Refusal> {
+        if let Some(peer) = receive.pattern.source {
+            let awaited =
+                self.connections[peer].await_message(FailedOp::receive(0), &mut self.shared);
+            if self
+                .matcher
+                .find_unexpected(false, &receive.pattern)
+                .is_none()
+            {
+                awaited?;
             }
         }
-        self.completions
+        let id = self.matcher.open_multi_receive(receive, least);
+        while let Some((message, to)) =
+            self.matcher
+                .fill_multi_receive(id, receive, &mut self.shared.completions)
+        {
+            self.deliver_unexpected(io, message, &to);
+        }
+        Ok(())
+    }
+
+    /// The completion tells of the message, or has [`Fault::NoMessage`].
+    pub fn peek(&mut self, io: &mut impl Io, peek: &Peek) -> Result<(), Refusal> {
+        let Some(message) = self.matcher.find_unexpected(true, &peek.pattern) else {
+            self.await_message(&peek.pattern, Operation::Peek)?;
+            self.matcher.note_miss(&peek.pattern, self.shared.now);
+            let envelope = Envelope {
+                tagged: true,
+                tag: peek.pattern.tag,
+                data: None,
+            };
+            let miss =
+                Completion::new(peek.context, Operation::Peek, envelope).failed(Fault::NoMessage);
+            self.shared.completions.push_back(miss);
+            return Ok(());
+        };
+        if (peek.discards || peek.claims)
+            && let Some(taken) = self.matcher.take_unexpected(true, &peek.pattern)
+        {
+            let unwanted = if peek.discards {
+                Some(taken)
+            } else {
+                self.matcher.claim(peek.context.token, taken)
+            };
+            unwanted
+                .into_iter()
+                .for_each(|unwanted| self.discard(io, unwanted));
+        }
+        self.shared
+            .completions
             .push_back(message.completion(peek.context, Operation::Peek));
         Ok(())
     }
@@ -128,239 +91,134 @@ impl<H: Host> Engine<H> {
     /// Receives the message that was claimed under that context, or discards it.
     pub fn receive_claimed(
         &mut self,
+        io: &mut impl Io,
         context: Context,
         buffer: Option<&Buffer>,
     ) -> Result<(), Refusal> {
-        let kept = self
+        let claimed = self
             .matcher
-            .claimed
-            .remove(&context.token)
+            .take_claimed(context.token)
             .ok_or(Refusal::NotClaimed)?;
         match buffer {
-            Some(buffer) => self.deliver_kept(kept, buffer, context, None),
+            Some(buffer) => self.receive_unexpected(io, claimed, buffer, context),
             None => {
-                self.completions
-                    .push_back(kept.message().completion(context, Operation::Peek));
-                self.discard(kept);
+                self.shared
+                    .completions
+                    .push_back(claimed.message().completion(context, Operation::Peek));
+                self.discard(io, claimed);
+                self.flush_unless_holding(io);
             }
         }
-        self.flush_unless_holding();
         Ok(())
     }
 
     /// Cancels one posted receive. False when none has that context; a matched one goes on.
     pub fn cancel(&mut self, token: u64) -> bool {
-        [true, false].into_iter().any(|tagged| {
-            let mut posted = self.matcher.queues[usize::from(tagged)].posted.iter();
-            let slot = posted
-                .find(|(_, _, waiting)| waiting.context().token == token)
-                .map(|found| found.0);
-            drop(posted);
-            slot.map(|slot| self.withdraw(tagged, slot, Fault::Cancelled))
-                .is_some()
-        })
+        self.matcher.cancel(token, &mut self.shared.completions)
     }
 
     #[inline]
-    pub(super) fn on_message(&mut self, message: &Message, payload: &[u8]) {
-        let tagged = message.envelope.tagged;
-        while let Some(slot) = self.matcher.queues[usize::from(tagged)]
-            .posted
-            .find(message.peer, message.envelope.tag)
+    pub(super) fn on_message(&mut self, io: &mut impl Io, message: &Message, payload: &[u8]) {
+        match self
+            .matcher
+            .take_posted(message, &mut self.shared.completions)
         {
-            let Some(shared) = self.matcher.queues[usize::from(tagged)]
-                .posted
-                .get_mut(slot)
-                .shared()
-            else {
-                let (_, waiting) = self.unpost(tagged, slot);
-                return self.deliver(message, payload, &waiting.buffer(), waiting.context(), None);
-            };
-            let room = self.carve(shared, message.len);
-            if self.is_spent(shared) {
-                self.unpost(tagged, slot);
-            }
-            if let Some((buffer, context)) = room {
-                return self.deliver(message, payload, &buffer, context, Some(shared));
-            }
+            Some(to) => self.deliver(io, message, payload, &to),
+            None => self.matcher.hold(message, payload, &mut self.shared.pool),
         }
-        self.matcher.unexpected_bytes += HEADER_COST + payload.len() as u64;
-        self.stats.peak_unexpected_bytes = self
-            .stats
-            .peak_unexpected_bytes
-            .max(self.matcher.unexpected_bytes);
-        let kept = Kept::new(message, payload, &mut self.pool);
-        self.matcher.queues[usize::from(tagged)]
-            .unexpected
-            .push(kept);
     }
 
     #[inline]
-    pub(super) fn deliver_kept(
+    fn await_message(
         &mut self,
-        kept: Kept,
-        buffer: &Buffer,
-        context: Context,
-        shared: Option<SharedBufferId>,
-    ) {
-        self.deliver(&kept.message(), kept.payload(), buffer, context, shared);
-        self.forget(kept);
+        pattern: &MatchPattern,
+        operation: Operation,
+    ) -> Result<(), Refusal> {
+        let Some(peer) = pattern.source else {
+            self.await_any_source();
+            return Ok(());
+        };
+        self.connections[peer].await_message(
+            FailedOp {
+                operation,
+                tag: pattern.tag,
+            },
+            &mut self.shared,
+        )
     }
 
     #[inline]
-    fn deliver(
+    fn receive_unexpected(
         &mut self,
-        message: &Message,
-        payload: &[u8],
+        io: &mut impl Io,
+        message: UnexpectedMessage,
         buffer: &Buffer,
         context: Context,
-        shared: Option<SharedBufferId>,
     ) {
-        self.consume(message.peer, HEADER_COST + payload.len() as u64);
-        self.stats.receives += 1;
-        let mut completion = message.completion(context, Operation::Receive);
-        completion.address = buffer.address();
-        if message.len > buffer.len() {
+        self.deliver_unexpected(
+            io,
+            message,
+            &Destination {
+                buffer: *buffer,
+                context,
+                multi_receive: None,
+            },
+        );
+        self.flush_unless_holding(io);
+    }
+
+    #[inline]
+    fn deliver_unexpected(
+        &mut self,
+        io: &mut impl Io,
+        message: UnexpectedMessage,
+        to: &Destination,
+    ) {
+        self.deliver(io, &message.message(), message.payload(), to);
+        self.matcher.recycle(message, &mut self.shared.pool);
+    }
+
+    #[inline]
+    fn deliver(&mut self, io: &mut impl Io, message: &Message, payload: &[u8], to: &Destination) {
+        let (connection, mut env) = self.enter(io, message.peer);
+        connection.consume(HEADER_COST + payload.len() as u64, env.shared);
+        env.shared.stats.receives += 1;
+        let mut completion = message.completion(to.context, Operation::Receive);
+        completion.address = to.buffer.address();
+        completion.multi_receive = to.multi_receive;
+        if message.len > to.buffer.len() {
             completion.fault = Some(Fault::Truncated {
-                overflow: message.len - buffer.len(),
+                overflow: message.len - to.buffer.len(),
             });
-            completion.len = buffer.len();
+            completion.len = to.buffer.len();
         }
-        match message.source {
+        match message.rts {
             Some(source) => {
                 let from = decode_extents(payload).unwrap_or_default();
-                self.begin_sink(
-                    message.peer,
-                    source,
-                    [&from, buffer],
-                    completion,
-                    shared,
-                    None,
-                );
+                connection.accept_rts(source, [&from, &to.buffer], completion, &mut env);
             }
             None => {
-                self.host.store(buffer, payload);
-                self.complete(completion, shared);
+                env.io.store(&to.buffer, payload);
+                env.shared.completions.push_back(completion);
             }
         }
     }
 
-    fn discard(&mut self, kept: Kept) {
-        let message = kept.message();
-        self.consume(message.peer, HEADER_COST + kept.payload().len() as u64);
-        self.forget(kept);
-        if let Some(source) = message.source {
-            self.say_done(message.peer, source, false, &[]);
+    fn discard(&mut self, io: &mut impl Io, unwanted: UnexpectedMessage) {
+        let message = unwanted.message();
+        let (connection, mut env) = self.enter(io, message.peer);
+        connection.consume(unwanted.cost(), env.shared);
+        if let Some(source) = message.rts {
+            connection.decline_rts(source, &mut env);
         }
+        self.matcher.recycle(unwanted, &mut self.shared.pool);
     }
 
     #[inline]
-    fn forget(&mut self, kept: Kept) {
-        self.matcher.unexpected_bytes -= HEADER_COST + kept.payload().len() as u64;
-        kept.recycle(&mut self.pool);
-    }
-
-    /// Gives a peer back the credit of something that is no longer kept.
-    #[inline]
-    pub(super) fn consume(&mut self, id: PeerId, cost: u64) {
-        let peer = &mut self.peers[id];
-        peer.granting.consume(cost);
-        if peer.granting.update_is_due(self.share) && !self.is_congested {
-            peer.acks.due = 0;
-            self.mark_ready(id);
-        }
-    }
-
-    #[inline]
-    fn flush_unless_holding(&mut self) {
-        if !self.ready.is_empty() && !self.run.holds_data {
-            self.tick();
-            self.flush();
-        }
-    }
-
-    fn miss(&mut self, peek: &Peek) -> Result<(), Refusal> {
-        let Selector { source, tag, .. } = peek.selector;
-        match source {
-            Some(id) => {
-                self.check_source(id, Operation::Peek, tag)?;
-                self.peers[id].liveness.probe = Some((
-                    Victim {
-                        operation: Operation::Peek,
-                        tag,
-                    },
-                    self.now,
-                ));
-                self.need(id);
-            }
-            None => {
-                self.matcher.last_wild_probe = Some(self.now);
-                self.await_any_source(tag);
-            }
-        }
-        self.matcher.last_probe = Some(self.now);
-        let envelope = Envelope {
-            tagged: true,
-            tag,
-            data: None,
-        };
-        self.completions.push_back(
-            Completion::new(peek.context, Operation::Peek, envelope).failed(Fault::NoMessage),
-        );
-        Ok(())
-    }
-
-    #[inline]
-    pub(super) fn check_source(
-        &mut self,
-        id: PeerId,
-        operation: Operation,
-        tag: u64,
-    ) -> Result<(), Refusal> {
-        match &self.peers[id].failure {
-            Some(failure) if failure.ends_receives => Err(Refusal::Peer(
-                self.report_failure(id, Victim { operation, tag }),
-            )),
-            _ => Ok(()),
-        }
-    }
-
-    #[inline]
-    fn unpost(&mut self, tagged: bool, slot: Slot) -> (Selector, Waiting) {
-        let (selector, waiting) = self.matcher.queues[usize::from(tagged)].posted.remove(slot);
-        let is_plain = usize::from(waiting.shared().is_none());
-        self.matcher.receives -= is_plain;
-        match selector.source {
-            Some(id) => self.peers[id].work.receives -= 1,
-            None => self.matcher.wild_receives -= is_plain,
-        }
-        (selector, waiting)
-    }
-
-    /// Ends a posted receive without a message.
-    pub(super) fn withdraw(&mut self, tagged: bool, slot: Slot, fault: Fault) {
-        let (selector, waiting) = self.unpost(tagged, slot);
-        let envelope = Envelope {
-            tagged,
-            tag: selector.tag,
-            data: None,
-        };
-        let completion =
-            Completion::new(waiting.context(), Operation::Receive, envelope).failed(fault);
-        match waiting.shared() {
-            Some(shared) => self.retire(shared, completion),
-            None => self.completions.push_back(completion),
-        }
-    }
-}
-
-impl Message {
-    #[inline]
-    fn completion(&self, context: Context, operation: Operation) -> Completion {
-        Completion {
-            peer: Some(self.peer),
-            len: self.len,
-            ..Completion::new(context, operation, self.envelope)
+    fn flush_unless_holding(&mut self, io: &mut impl Io) {
+        if !self.is_flushed() && !self.batch.is_held {
+            self.tick(io);
+            self.flush(io);
         }
     }
 }

@@ -2,85 +2,60 @@
 
 use super::Engine;
 use crate::completion::Operation;
-use crate::host::Host;
-use crate::ids::{MILLIS, Nanos, PeerId};
-use crate::notice::{self, Severity, Victim};
+use crate::io::Directory;
+use crate::notice::{self, FailedOp, Severity};
+use crate::timer::EndpointTimer;
+use crate::tuning::STALL_SCAN;
 
-const STALL_SCAN: Nanos = 100 * MILLIS;
 const MAX_STALL_LINES: usize = 8;
 
-struct Stall {
-    victim: Victim,
-    /// `None` for any source.
-    peer: Option<PeerId>,
-    age: Nanos,
-}
-
-impl<H: Host> Engine<H> {
-    pub(super) fn report_stalls(&mut self) {
-        let Some(patience) = self.stall_warn else {
+impl Engine {
+    pub(super) fn report_stalls(&mut self, directory: &impl Directory) {
+        let (Some(patience), now) = (self.shared.settings.stall_warn, self.shared.now) else {
             return;
         };
-        self.next_stall_scan = self.now + STALL_SCAN.min(patience / 2);
-        let stalls = self.take_stalls(patience);
-        for stall in stalls.iter().take(MAX_STALL_LINES) {
-            let peer = stall
-                .peer
-                .map(|id| &self.peers[id].address)
-                .ok_or_else(|| self.known_ranks());
-            let text = notice::stall(&self.me, stall.age, stall.victim, peer);
-            self.notify(Severity::Alert, text);
+        self.shared
+            .timers
+            .set_endpoint(EndpointTimer::StallScan, now + STALL_SCAN.min(patience / 2));
+        let receives = self.matcher.take_stalled(patience, now).into_iter();
+        let receives =
+            receives.map(|(pattern, age)| (FailedOp::receive(pattern.tag), pattern.source, age));
+        let sends = self.transfers.take_stalled(patience, now).into_iter();
+        let sends = sends.map(|(peer, tag, age)| {
+            (
+                FailedOp {
+                    operation: Operation::Send,
+                    tag,
+                },
+                Some(peer),
+                age,
+            )
+        });
+        let mut stalls = receives.chain(sends);
+        for (op, peer, age) in stalls.by_ref().take(MAX_STALL_LINES) {
+            let peer = peer
+                .map(|peer| self.address_of(peer))
+                .ok_or_else(|| self.known_ranks(directory));
+            let text = notice::stall(&self.shared.me, age, op, peer);
+            self.shared.notify(Severity::Alert, text);
         }
-        if let Some(more @ 1..) = stalls.len().checked_sub(MAX_STALL_LINES) {
+        if let more @ 1.. = stalls.count() {
             let text = format!(
                 "{} has {more} more operations that have waited as long",
-                self.me
+                self.shared.me
             );
-            self.notify(Severity::Alert, text);
+            self.shared.notify(Severity::Alert, text);
         }
     }
 
-    fn take_stalls(&mut self, patience: Nanos) -> Vec<Stall> {
-        let (now, is_late) = (self.now, |age: &Nanos| *age >= patience);
-        let mut stalls = Vec::new();
-        let mut note = |age, operation, tag, peer| {
-            stalls.push(Stall {
-                victim: Victim { operation, tag },
-                peer,
-                age,
-            });
-        };
-        for queues in &mut self.matcher.queues {
-            let late = queues
-                .posted
+    fn known_ranks(&self, directory: &impl Directory) -> Vec<u32> {
+        let mut ranks = directory.known_ranks();
+        ranks.extend(
+            self.connections
                 .iter()
-                .filter_map(|(slot, selector, waiting)| {
-                    Some((slot, *selector, waiting.age(now).filter(is_late)?))
-                });
-            for (slot, selector, age) in late.collect::<Vec<_>>() {
-                queues.posted.get_mut(slot).mark_reported();
-                note(age, Operation::Receive, selector.tag, selector.source);
-            }
-        }
-        for op in self.ops.values_mut() {
-            let age = op.since.map(|since| now - since).filter(is_late);
-            if let (Operation::Send, Some(age)) = (op.completion.operation, age) {
-                op.since = None;
-                note(
-                    age,
-                    Operation::Send,
-                    op.completion.envelope.tag,
-                    Some(op.peer),
-                );
-            }
-        }
-        stalls
-    }
-
-    fn known_ranks(&self) -> Vec<u32> {
-        let mut ranks = self.host.known_ranks();
-        ranks.extend(self.peers.iter().filter_map(|peer| peer.address.rank()));
-        ranks.retain(|&rank| Some(rank) != self.me.rank());
+                .filter_map(|connection| connection.address().rank()),
+        );
+        ranks.retain(|&rank| Some(rank) != self.shared.me.rank());
         ranks
     }
 }

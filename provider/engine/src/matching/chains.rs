@@ -6,7 +6,7 @@ use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 use rustc_hash::FxBuildHasher;
 
-use super::Key;
+use super::pattern::Key;
 
 pub type Slot = u32;
 const NONE: Slot = Slot::MAX;

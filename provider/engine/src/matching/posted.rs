@@ -1,11 +1,11 @@
 //! Receives that wait for a message.
 
 use super::chains::{Chains, Queue, Slot};
-use super::{Class, Selector};
+use super::pattern::{Class, MatchPattern};
 use crate::ids::PeerId;
 
 pub struct Posted<T> {
-    queue: Queue<(Selector, T)>,
+    queue: Queue<(MatchPattern, T)>,
     chains: Chains,
     /// The classes of the chained receives, and how many each has.
     classes: Vec<(Class, usize)>,
@@ -23,8 +23,8 @@ impl<T> Default for Posted<T> {
 
 impl<T> Posted<T> {
     #[inline]
-    pub fn push(&mut self, selector: Selector, receive: T) {
-        self.queue.push((selector, receive));
+    pub fn push(&mut self, pattern: MatchPattern, receive: T) {
+        self.queue.push((pattern, receive));
     }
 
     /// The oldest receive that takes such a message.
@@ -62,7 +62,7 @@ impl<T> Posted<T> {
     }
 
     #[inline]
-    pub fn remove(&mut self, slot: Slot) -> (Selector, T) {
+    pub fn remove(&mut self, slot: Slot) -> (MatchPattern, T) {
         if self.queue.serial(slot) < self.chains.covers {
             let key = self.queue.get(slot).0.key();
             self.chains.remove(&key, slot);
@@ -80,10 +80,10 @@ impl<T> Posted<T> {
     }
 
     /// Oldest first.
-    pub fn iter(&self) -> impl Iterator<Item = (Slot, &Selector, &T)> {
+    pub fn iter(&self) -> impl Iterator<Item = (Slot, &MatchPattern, &T)> {
         self.queue.slots().map(|slot| {
-            let (selector, receive) = self.queue.get(slot);
-            (slot, selector, receive)
+            let (pattern, receive) = self.queue.get(slot);
+            (slot, pattern, receive)
         })
     }
 }

@@ -1,7 +1,7 @@
 //! Messages that wait for a receive.
 
 use super::chains::{Chains, Queue, Slot};
-use super::{Class, Selector};
+use super::pattern::{Class, MatchPattern};
 use crate::ids::PeerId;
 
 /// Each index costs memory for every message. Further classes of receive take turns.
@@ -33,20 +33,20 @@ impl<T: Arrived> Unexpected<T> {
         self.queue.push(message);
     }
 
-    /// The oldest message that the selector takes.
+    /// The oldest message that the pattern takes.
     #[inline]
-    pub fn find(&mut self, selector: &Selector) -> Option<Slot> {
+    pub fn find(&mut self, pattern: &MatchPattern) -> Option<Slot> {
         let oldest = self.queue.first()?;
         let (source, tag) = self.queue.get(oldest).marks();
-        if selector.takes(source, tag) {
+        if pattern.takes(source, tag) {
             Some(oldest)
         } else {
-            self.look_up(selector)
+            self.look_up(pattern)
         }
     }
 
-    fn look_up(&mut self, selector: &Selector) -> Option<Slot> {
-        let key = selector.key();
+    fn look_up(&mut self, pattern: &MatchPattern) -> Option<Slot> {
+        let key = pattern.key();
         match self
             .indexes
             .iter()

@@ -128,7 +128,7 @@ impl fmt::Display for RailAddress {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Address {
     /// 48 random bits: tells this endpoint from an earlier one at the same port.
     pub incarnation: u64,

@@ -8,10 +8,17 @@ use crate::atomic::{Atomic, Datatype, Op};
 use crate::buffer::{Buffer, Extent, MAX_EXTENTS};
 use crate::limits::HEADER_COST;
 
-const TAGGED: u8 = 1;
-const HAS_DATA: u8 = 2;
-const FETCHES: u8 = 4;
-const DENIED: u8 = 8;
+bitflags::bitflags! {
+    #[derive(Clone, Copy)]
+    struct Flags: u8 {
+        const TAGGED = 1;
+        const HAS_DATA = 2;
+        const FETCHES = 4;
+        const DENIED = 8;
+    }
+}
+
+const NO_FLAGS: Flags = Flags::empty();
 
 /// What a message is matched by, and what its completion shows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -54,9 +61,9 @@ impl End {
     }
 }
 
-/// The receiver expects these bytes of `op` under `tag`, on that path.
+/// Clear to send: the receiver expects these bytes of `op` under `tag`, on that path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Grant {
+pub struct Cts {
     pub op: u64,
     pub offset: u64,
     pub len: u64,
@@ -73,8 +80,8 @@ pub struct Grant {
 pub enum Frame {
     /// A whole message.
     Eager(Envelope),
-    /// A message to be pulled. The payload lists its extents.
-    Request {
+    /// Request to send: a message to be pulled. The payload lists its extents.
+    Rts {
         envelope: Envelope,
         op: u64,
     },
@@ -84,7 +91,7 @@ pub enum Frame {
         data: Option<u64>,
     },
     /// A write to be pulled. The payload lists its extents.
-    WriteRequest {
+    WriteRts {
         op: u64,
         target: Target,
         data: Option<u64>,
@@ -101,7 +108,7 @@ pub enum Frame {
         data: Option<u64>,
         atomic: Atomic,
     },
-    Grant(Grant),
+    Cts(Cts),
     /// Asks a local peer for bytes that cannot be copied out of its memory.
     Fetch {
         op: u64,
@@ -111,16 +118,16 @@ pub enum Frame {
     /// Answers the oldest `Fetch`.
     Piece,
     /// The operation is over. The payload holds what it read.
-    Done {
+    Fin {
         op: u64,
         denied: bool,
     },
     /// Answers a large `Read`: pull it from `source`. The payload lists the extents.
-    Offer {
+    ReadRts {
         op: u64,
         source: u64,
     },
-    /// A granted chunk will not come.
+    /// A chunk that was cleared will not come.
     Lost {
         tag: u64,
     },
@@ -135,12 +142,12 @@ pub type Head = ArrayVec<u8, 56>;
 #[inline]
 fn head<const WORDS: usize>(
     kind: u8,
-    flags: u8,
+    flags: Flags,
     extra: [u8; 2],
     payload_len: usize,
     words: [u64; WORDS],
 ) -> Head {
-    let first = u32::from_le_bytes([kind, flags, extra[0], extra[1]]);
+    let first = u32::from_le_bytes([kind, flags.bits(), extra[0], extra[1]]);
     let mut head = [[0; 8]; 7];
     head[0] = (u64::from(first) | (payload_len as u64) << 32).to_le_bytes();
     head[1..=WORDS].copy_from_slice(&words.map(u64::to_le_bytes));
@@ -150,17 +157,17 @@ fn head<const WORDS: usize>(
     head
 }
 
-fn flag_if(flag: u8, set: bool) -> u8 {
-    if set { flag } else { 0 }
+fn flag_if(flag: Flags, set: bool) -> Flags {
+    if set { flag } else { NO_FLAGS }
 }
 
 impl Frame {
     /// All but the payload.
     #[inline(always)]
     pub fn encode(&self, len: usize) -> Head {
-        let data_flag = |data: Option<u64>| flag_if(HAS_DATA, data.is_some());
+        let data_flag = |data: Option<u64>| flag_if(Flags::HAS_DATA, data.is_some());
         let flags_of =
-            |envelope: Envelope| flag_if(TAGGED, envelope.tagged) | data_flag(envelope.data);
+            |envelope: Envelope| flag_if(Flags::TAGGED, envelope.tagged) | data_flag(envelope.data);
         let write = |kind, op, target: Target, data: Option<u64>| {
             head(
                 kind,
@@ -178,7 +185,7 @@ impl Frame {
                 len,
                 [envelope.tag, envelope.data.unwrap_or(0)],
             ),
-            Self::Request { envelope, op } => head(
+            Self::Rts { envelope, op } => head(
                 1,
                 flags_of(envelope),
                 [0; 2],
@@ -186,12 +193,18 @@ impl Frame {
                 [envelope.tag, envelope.data.unwrap_or(0), op],
             ),
             Self::Write { op, target, data } => write(2, op, target, data),
-            Self::WriteRequest { op, target, data } => write(3, op, target, data),
+            Self::WriteRts { op, target, data } => write(3, op, target, data),
             Self::Read {
                 op,
                 target,
                 len: wanted,
-            } => head(4, 0, [0; 2], len, [op, target.key, target.address, wanted]),
+            } => head(
+                4,
+                NO_FLAGS,
+                [0; 2],
+                len,
+                [op, target.key, target.address, wanted],
+            ),
             Self::Atomic {
                 op,
                 target,
@@ -199,7 +212,7 @@ impl Frame {
                 atomic,
             } => head(
                 5,
-                data_flag(data) | flag_if(FETCHES, atomic.fetches),
+                data_flag(data) | flag_if(Flags::FETCHES, atomic.fetches),
                 [atomic.op as u8, atomic.datatype as u8],
                 len,
                 [
@@ -210,27 +223,27 @@ impl Frame {
                     atomic.count as u64,
                 ],
             ),
-            Self::Grant(grant) => {
-                let ends = grant.from.pack() | grant.to.pack() << 32;
-                let view = u64::from(grant.bytes_per_ms) | u64::from(grant.backlog) << 32;
+            Self::Cts(cts) => {
+                let ends = cts.from.pack() | cts.to.pack() << 32;
+                let view = u64::from(cts.bytes_per_ms) | u64::from(cts.backlog) << 32;
                 head(
                     16,
-                    0,
+                    NO_FLAGS,
                     [0; 2],
                     len,
-                    [grant.op, grant.offset, grant.len, grant.tag, ends, view],
+                    [cts.op, cts.offset, cts.len, cts.tag, ends, view],
                 )
             }
             Self::Fetch {
                 op,
                 offset,
                 len: wanted,
-            } => head(17, 0, [0; 2], len, [op, offset, wanted]),
-            Self::Piece => head(18, 0, [0; 2], len, []),
-            Self::Done { op, denied } => head(19, flag_if(DENIED, denied), [0; 2], len, [op]),
-            Self::Offer { op, source } => head(20, 0, [0; 2], len, [op, source]),
-            Self::Lost { tag } => head(21, 0, [0; 2], len, [tag]),
-            Self::Moved { rail } => head(22, 0, [rail, 0], len, []),
+            } => head(17, NO_FLAGS, [0; 2], len, [op, offset, wanted]),
+            Self::Piece => head(18, NO_FLAGS, [0; 2], len, []),
+            Self::Fin { op, denied } => head(19, flag_if(Flags::DENIED, denied), [0; 2], len, [op]),
+            Self::ReadRts { op, source } => head(20, NO_FLAGS, [0; 2], len, [op, source]),
+            Self::Lost { tag } => head(21, NO_FLAGS, [0; 2], len, [tag]),
+            Self::Moved { rail } => head(22, NO_FLAGS, [rail, 0], len, []),
         }
     }
 
@@ -240,10 +253,11 @@ impl Frame {
         let mut reader = Reader(bytes);
         let first = reader.word()?;
         let [kind, flags, a, b] = (first as u32).to_le_bytes();
-        let data = |word| (flags & HAS_DATA != 0).then_some(word);
+        let flags = Flags::from_bits_retain(flags);
+        let data = |word| flags.contains(Flags::HAS_DATA).then_some(word);
         let envelope = |reader: &mut Reader| {
             Ok(Envelope {
-                tagged: flags & TAGGED != 0,
+                tagged: flags.contains(Flags::TAGGED),
                 tag: reader.word()?,
                 data: data(reader.word()?),
             })
@@ -257,7 +271,7 @@ impl Frame {
         let from = &mut reader;
         let frame = match kind {
             0 => Self::Eager(envelope(from)?),
-            1 => Self::Request {
+            1 => Self::Rts {
                 envelope: envelope(from)?,
                 op: from.word()?,
             },
@@ -266,7 +280,7 @@ impl Frame {
                 target: target(from)?,
                 data: data(from.word()?),
             },
-            3 => Self::WriteRequest {
+            3 => Self::WriteRts {
                 op: from.word()?,
                 target: target(from)?,
                 data: data(from.word()?),
@@ -286,10 +300,10 @@ impl Frame {
                     datatype: Datatype::from_number(b.into())
                         .ok_or(Malformed::Invalid("an unknown datatype"))?,
                     count: from.word()? as usize,
-                    fetches: flags & FETCHES != 0,
+                    fetches: flags.contains(Flags::FETCHES),
                 },
             },
-            16 => Self::Grant(Grant {
+            16 => Self::Cts(Cts {
                 op: from.word()?,
                 offset: from.word()?,
                 len: from.word()?,
@@ -305,11 +319,11 @@ impl Frame {
                 len: from.word()?,
             },
             18 => Self::Piece,
-            19 => Self::Done {
+            19 => Self::Fin {
                 op: from.word()?,
-                denied: flags & DENIED != 0,
+                denied: flags.contains(Flags::DENIED),
             },
-            20 => Self::Offer {
+            20 => Self::ReadRts {
                 op: from.word()?,
                 source: from.word()?,
             },
@@ -326,7 +340,7 @@ impl Frame {
     #[inline]
     pub fn envelope(&self) -> Option<Envelope> {
         match *self {
-            Self::Eager(envelope) | Self::Request { envelope, .. } => Some(envelope),
+            Self::Eager(envelope) | Self::Rts { envelope, .. } => Some(envelope),
             _ => None,
         }
     }
@@ -335,9 +349,9 @@ impl Frame {
     #[inline]
     pub fn cost(&self, payload_len: usize) -> u64 {
         match self {
-            Self::Eager(_) | Self::Request { .. } => HEADER_COST + payload_len as u64,
+            Self::Eager(_) | Self::Rts { .. } => HEADER_COST + payload_len as u64,
             Self::Write { data: Some(_), .. }
-            | Self::WriteRequest { data: Some(_), .. }
+            | Self::WriteRts { data: Some(_), .. }
             | Self::Atomic { data: Some(_), .. } => HEADER_COST,
             _ => 0,
         }

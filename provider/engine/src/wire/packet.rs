@@ -26,21 +26,27 @@ pub enum Kind {
     Bye = 5,
 }
 
-pub mod flag {
-    /// The sender waits for the acknowledgement.
-    pub const ACK_NOW: u8 = 1;
-    /// The sender doubts a path, and the receiver should test its own direction.
-    pub const ALARM: u8 = 2;
-    /// The sender has messages, and no credit for them.
-    pub const BLOCKED: u8 = 4;
-    /// An untagged message is among them.
-    pub const BLOCKED_UNTAGGED: u8 = 8;
-    /// Something that needs no receive is behind them: a one-sided operation, or a close.
-    pub const INSISTS: u8 = 16;
-    /// The sender's application waits for something, so it may never receive unless helped.
-    pub const WAITING: u8 = 32;
-    /// The sender has just seen this path stall, and the receiver should put it on trial too.
-    pub const LOSSY: u8 = 64;
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, Unaligned)]
+#[repr(transparent)]
+pub struct Flags(u8);
+
+bitflags::bitflags! {
+    impl Flags: u8 {
+        /// The sender waits for the acknowledgement.
+        const ACK_NOW = 1;
+        /// The sender doubts a path, and the receiver should test its own direction.
+        const ALARM = 2;
+        /// The sender has messages, and no credit for them.
+        const BLOCKED = 4;
+        /// An untagged message is among them.
+        const BLOCKED_UNTAGGED = 8;
+        /// Something that needs no receive is behind them: a one-sided operation, or a close.
+        const INSISTS = 16;
+        /// The sender's application waits for something, so it may never receive unless helped.
+        const WAITING = 32;
+        /// The sender has just seen this path stall, and the receiver should put it on trial too.
+        const LOSSY = 64;
+    }
 }
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -49,7 +55,7 @@ pub struct Header {
     pub magic: u8,
     pub version: u8,
     pub kind: u8,
-    pub flags: u8,
+    pub flags: Flags,
     /// The sender's rail.
     pub rail: u8,
     pub reports: u8,
@@ -97,6 +103,11 @@ pub struct Packet<'a> {
 }
 
 impl<'a> Packet<'a> {
+    #[inline]
+    pub fn has_hello(&self) -> bool {
+        matches!(self.kind, Kind::Ping | Kind::Pong) && !self.body.is_empty()
+    }
+
     pub fn decode(bytes: &'a [u8]) -> Result<Self, Malformed> {
         Reader(bytes).preamble()?;
         let (header, rest) = Header::ref_from_prefix(bytes).map_err(|_| Malformed::Truncated)?;

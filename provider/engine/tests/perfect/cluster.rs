@@ -65,17 +65,19 @@ impl Plug {
     }
 }
 
-impl Host for Plug {
+impl Clock for Plug {
     fn now(&mut self) -> Nanos {
         self.shared.borrow().now
     }
+}
 
-    fn notify(&mut self, _: Notice) {}
-
+impl Directory for Plug {
     fn known_ranks(&self) -> Vec<u32> {
         Vec::new()
     }
+}
 
+impl Memory for Plug {
     fn load(&mut self, from: &Buffer, to: &mut Vec<u8>) {
         for extent in from.extents() {
             to.extend_from_slice(&self.shared.borrow().memory[range(extent)]);
@@ -97,7 +99,9 @@ impl Host for Plug {
     fn update(&mut self, element: &Buffer, change: &mut dyn FnMut(&mut [u8])) {
         change(&mut self.shared.borrow_mut().memory[range(&element.extents()[0])]);
     }
+}
 
+impl Rails for Plug {
     fn route(&mut self, rail: RailId, to: &RailAddress) -> Result<Route, RailRefusal> {
         let handle = u16::from_be_bytes([to.bytes()[2], to.bytes()[3]]).into();
         Ok(Route { rail, handle })
@@ -151,22 +155,24 @@ impl Host for Plug {
         unreachable!("perfect wires do not fail");
     }
 
-    fn knock(&mut self, _: RailId, _: &RailAddress, _: PathToken) -> bool {
+    fn connect_probe(&mut self, _: RailId, _: &RailAddress, _: PathToken) -> bool {
         false
     }
+}
 
-    fn open_local(&mut self, _: PeerId, _: &Address) -> LocalLink {
-        LocalLink::Open
+impl Rings for Plug {
+    fn open_ring(&mut self, _: PeerId, _: &Address) -> RingOpening {
+        RingOpening::Open
     }
 
-    fn write_local(&mut self, peer: PeerId, head: &[u8], bytes: &[u8], buffer: &Buffer) -> bool {
+    fn write_ring(&mut self, peer: PeerId, head: &[u8], bytes: &[u8], buffer: &Buffer) -> bool {
         let mut record = self.join(head, bytes);
         self.load(buffer, &mut record);
         self.post(peer.index(), Item::Record(record));
         true
     }
 
-    fn pull_local(&mut self, _: PeerId, address: u64, to: Extent) -> Pull {
+    fn pull(&mut self, _: PeerId, address: u64, to: Extent) -> Pull {
         if self.link == Link::RingWithoutPull {
             return Pull::Unavailable;
         }
@@ -176,16 +182,31 @@ impl Host for Plug {
         Pull::Copied
     }
 
-    fn local_is_gone(&mut self, _: PeerId) -> bool {
+    fn is_gone(&mut self, _: PeerId) -> bool {
         false
     }
 
-    fn revoke_local(&mut self, _: PeerId) {}
+    fn close_ring(&mut self, _: PeerId) {}
+}
+
+pub struct Node {
+    pub engine: Engine,
+    pub io: Plug,
+}
+
+impl Node {
+    pub fn send(&mut self, send: &Send) -> Result<(), Refusal> {
+        self.engine.send(&mut self.io, send)
+    }
+
+    pub fn receive(&mut self, receive: &Receive) -> Result<(), Refusal> {
+        self.engine.receive(&mut self.io, receive)
+    }
 }
 
 /// Node `n` is `PeerId(n)` to every engine that knows it.
 pub struct Cluster {
-    pub engines: Vec<Engine<Plug>>,
+    pub nodes: Vec<Node>,
     pub shared: Rc<RefCell<Shared>>,
     /// By reader and writer: whether the ring's first record has been read.
     is_known: Vec<Vec<bool>>,
@@ -254,9 +275,9 @@ pub fn send(to: u32, tag: u64, buffer: &Buffer) -> Send<'_> {
 pub fn receive(tag: u64, buffer: &Buffer) -> Receive<'_> {
     Receive {
         tagged: true,
-        selector: Selector {
+        pattern: MatchPattern {
             tag,
-            ..Selector::default()
+            ..MatchPattern::default()
         },
         buffer,
         context: context(0),
@@ -269,8 +290,8 @@ impl Cluster {
         let mut cluster = Self::unconnected(nodes, nodes, link);
         let nothing = Buffer::default();
         for node in 1..nodes {
-            cluster.engines[0].receive(&receive(0, &nothing)).unwrap();
-            while cluster.engines[node].send(&send(0, 0, &nothing)).is_err() {
+            cluster.nodes[0].receive(&receive(0, &nothing)).unwrap();
+            while cluster.nodes[node].send(&send(0, 0, &nothing)).is_err() {
                 cluster.settle(MICROS);
             }
             assert_eq!(cluster.settle(MICROS), 2);
@@ -289,13 +310,16 @@ impl Cluster {
         }));
         let engine = |node| {
             let shared = shared.clone();
-            let mut engine = Engine::new(config(node, link), Plug { node, link, shared });
+            let mut engine = Engine::new(config(node, link), SECONDS);
             let known = if node == 0 { nodes } else { known };
             (0..known).for_each(|other| _ = engine.peer(&config(other, link).address));
-            engine
+            Node {
+                engine,
+                io: Plug { node, link, shared },
+            }
         };
         Self {
-            engines: (0..nodes).map(engine).collect(),
+            nodes: (0..nodes).map(engine).collect(),
             is_known: vec![vec![false; nodes]; nodes],
             shared,
         }
@@ -315,7 +339,7 @@ impl Cluster {
         self.shared.borrow_mut().now += span;
         self.run(Some);
         let mut count = 0;
-        for engine in &mut self.engines {
+        for Node { engine, .. } in &mut self.nodes {
             while let Some(completion) = engine.next_completion() {
                 assert!(completion.fault.is_none());
                 count += 1;
@@ -326,16 +350,18 @@ impl Cluster {
 
     /// Runs until nothing is under way. `gate` may keep a delivery back.
     pub fn run(&mut self, mut gate: impl FnMut(Delivery) -> Option<Delivery>) {
-        self.engines.iter_mut().for_each(|engine| _ = engine.tick());
+        self.nodes
+            .iter_mut()
+            .for_each(|node| _ = node.engine.tick(&mut node.io));
         loop {
             while let Some(delivery) = self.next_delivery() {
                 gate(delivery)
                     .into_iter()
                     .for_each(|passed| self.deliver(passed));
             }
-            for engine in &mut self.engines {
-                engine.end_run();
-                engine.progress();
+            for Node { engine, io } in &mut self.nodes {
+                engine.end_batch();
+                engine.progress(io);
             }
             if self.shared.borrow().queue.is_empty() {
                 return;
@@ -344,14 +370,16 @@ impl Cluster {
     }
 
     pub fn deliver(&mut self, Delivery { from, to, item }: Delivery) {
-        let engine = &mut self.engines[to];
+        let Node { engine, io } = &mut self.nodes[to];
         match &item {
-            Item::Packet(rail, bytes) => _ = engine.on_packet(*rail, bytes),
+            Item::Packet(rail, bytes) => _ = engine.on_packet(io, *rail, bytes),
             Item::Record(bytes) if self.is_known[to][from] => {
-                engine.on_local(PeerId(from as u32), bytes)
+                engine.on_record(io, PeerId(from as u32), bytes)
             }
-            Item::Record(bytes) => self.is_known[to][from] = engine.on_first_local(bytes).is_some(),
-            Item::Chunk(chunk, len) => engine.on_chunk(*chunk, Ok(*len)),
+            Item::Record(bytes) => {
+                self.is_known[to][from] = engine.on_first_record(io, bytes).is_some()
+            }
+            Item::Chunk(chunk, len) => engine.on_chunk(io, *chunk, Ok(*len)),
         }
         if let Item::Packet(_, bytes) | Item::Record(bytes) = item {
             self.shared.borrow_mut().spare.push(bytes);
@@ -365,8 +393,8 @@ impl Cluster {
         for is_receiving in [is_expected, !is_expected] {
             for tag in 0..count as u64 {
                 match is_receiving {
-                    true => self.engines[0].receive(&receive(tag, &to)).unwrap(),
-                    false => self.engines[1].send(&send(0, tag, &from)).unwrap(),
+                    true => self.nodes[0].receive(&receive(tag, &to)).unwrap(),
+                    false => self.nodes[1].send(&send(0, tag, &from)).unwrap(),
                 }
             }
             if !(is_receiving && is_expected) {
@@ -396,8 +424,9 @@ impl Cluster {
             key: 0,
             address: 64,
         };
-        self.engines[1]
-            .one_sided(PeerId(0), &work, target, None, context(0))
+        let Node { engine, io } = &mut self.nodes[1];
+        engine
+            .one_sided(io, PeerId(0), &work, target, None, context(0))
             .unwrap();
         assert_eq!(self.settle(MICROS), 2);
     }

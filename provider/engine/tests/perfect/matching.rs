@@ -4,7 +4,7 @@ use fastrand::Rng;
 use plait_engine::wire::packet::{Kind, Packet};
 use plait_engine::*;
 
-use crate::cluster::{self, Cluster, Delivery, Item, Link, context};
+use crate::cluster::{self, Cluster, Delivery, Item, Link, Node, context};
 
 const SENDERS: usize = 3;
 /// More kinds of mask than the engine keeps indexes for.
@@ -21,7 +21,7 @@ struct Message {
 struct Wish {
     token: u64,
     tagged: bool,
-    selector: Selector,
+    pattern: MatchPattern,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,11 +33,11 @@ enum Outcome {
 }
 
 fn fits(wish: &Wish, message: &Message) -> bool {
-    let Selector {
+    let MatchPattern {
         source,
         tag,
         ignore,
-    } = wish.selector;
+    } = wish.pattern;
     wish.tagged == message.envelope.tagged
         && tag | ignore == message.envelope.tag | ignore
         && source.is_none_or(|source| source.index() == message.source)
@@ -103,7 +103,7 @@ impl Trial {
         Wish {
             token: self.number(),
             tagged,
-            selector: Selector {
+            pattern: MatchPattern {
                 source,
                 tag,
                 ignore,
@@ -128,7 +128,7 @@ impl Trial {
             level,
             ..cluster::send(0, tag, &buffer)
         };
-        self.cluster.engines[source].send(&send).unwrap();
+        self.cluster.nodes[source].send(&send).unwrap();
         let mut packet = None;
         self.cluster.run(|delivery| match &delivery.item {
             Item::Packet(_, bytes) if Packet::decode(bytes).unwrap().kind == Kind::Data => {
@@ -162,15 +162,15 @@ impl Trial {
         let wish @ Wish {
             token,
             tagged,
-            selector,
+            pattern,
         } = self.wish();
         let receive = Receive {
             tagged,
-            selector,
+            pattern,
             buffer: &word(token),
             context: context(token),
         };
-        self.cluster.engines[0].receive(&receive).unwrap();
+        self.cluster.nodes[0].receive(&receive).unwrap();
         match self.model.find(&wish) {
             Some(index) => {
                 let number = self.model.unexpected.remove(index).number;
@@ -187,12 +187,13 @@ impl Trial {
         };
         let (claims, discards) = (self.rng.bool(), self.rng.u8(..4) == 0);
         let peek = Peek {
-            selector: wish.selector,
+            pattern: wish.pattern,
             context: context(wish.token),
             claims,
             discards,
         };
-        self.cluster.engines[0].peek(&peek).unwrap();
+        let Node { engine, io } = &mut self.cluster.nodes[0];
+        engine.peek(io, &peek).unwrap();
         let model = &mut self.model;
         let Some(index) = model.find(&wish) else {
             return model.outcomes.push((wish.token, Outcome::Nothing));
@@ -210,9 +211,9 @@ impl Trial {
     }
 
     fn take_claimed(&mut self) {
-        let engine = &mut self.cluster.engines[0];
+        let Node { engine, io } = &mut self.cluster.nodes[0];
         if self.model.claimed.is_empty() {
-            let refusal = engine.receive_claimed(context(self.rng.u64(..=self.count)), None);
+            let refusal = engine.receive_claimed(io, context(self.rng.u64(..=self.count)), None);
             return assert_eq!(refusal, Err(Refusal::NotClaimed));
         }
         let (token, message) = self
@@ -221,7 +222,7 @@ impl Trial {
             .remove(self.rng.usize(..self.model.claimed.len()));
         let buffer = self.rng.bool().then(|| word(token));
         engine
-            .receive_claimed(context(token), buffer.as_ref())
+            .receive_claimed(io, context(token), buffer.as_ref())
             .unwrap();
         let outcome = match buffer {
             Some(_) => Outcome::Received(message.number),
@@ -237,7 +238,7 @@ impl Trial {
             .posted
             .iter()
             .position(|wish| wish.token == token);
-        assert_eq!(self.cluster.engines[0].cancel(token), index.is_some());
+        assert_eq!(self.cluster.nodes[0].engine.cancel(token), index.is_some());
         if let Some(index) = index {
             self.model.posted.remove(index);
             self.model.outcomes.push((token, Outcome::Cancelled));
@@ -247,7 +248,7 @@ impl Trial {
     fn compare(&mut self, seed: u64) {
         self.cluster.run(Some);
         let mut outcomes = Vec::new();
-        while let Some(got) = self.cluster.engines[0].next_completion() {
+        while let Some(got) = self.cluster.nodes[0].engine.next_completion() {
             let memory = &self.cluster.shared.borrow().memory[got.address as usize..];
             let outcome = match (got.fault, got.operation) {
                 (Some(Fault::Cancelled), _) => Outcome::Cancelled,

@@ -19,7 +19,7 @@ fn records_come_out_as_they_went_in_though_their_bytes_look_like_heads() {
         let word = (u64::from(lap + 1) << 32 | 8).to_ne_bytes();
         word.into_iter()
             .cycle()
-            .take(number * 7919 % MAX_LOCAL_RECORD)
+            .take(number * 7919 % MAX_RECORD)
             .collect()
     };
     let mut pending = std::collections::VecDeque::new();
@@ -55,10 +55,10 @@ fn only_its_owner_may_open_a_ring() {
 #[test]
 fn a_reader_on_another_thread_gets_every_record_whole_and_in_order() {
     const RECORDS: usize = 100_000;
-    let fills: Vec<_> = (0..7).map(|byte| vec![byte; MAX_LOCAL_RECORD]).collect();
+    let fills: Vec<_> = (0..7).map(|byte| vec![byte; MAX_RECORD]).collect();
     let body = |number: usize| {
         let most = if number.is_multiple_of(16) {
-            MAX_LOCAL_RECORD - WORD
+            MAX_RECORD - WORD
         } else {
             3 * LINE
         };

@@ -48,7 +48,7 @@ fn packets_of_earlier_processes_on_the_same_ports_are_not_taken() {
     }
     world.run_for(MILLIS);
     assert!(!world.is_done(receive));
-    assert!(world.notices(1, Severity::Warning)[0].ends_with("another endpoint's session"));
+    assert!(world.warnings(1)[0].ends_with("another endpoint's session"));
 
     world.send(0, 1, 0, 8);
     start_all_kinds(&mut world);
@@ -84,7 +84,7 @@ fn garbage_and_cut_packets_are_dropped_with_few_lines_while_the_job_goes_on() {
         }
     }
     world.finish(SECONDS);
-    assert!((16..40).contains(&world.notices(1, Severity::Warning).len()));
+    assert!((16..40).contains(&world.warnings(1).len()));
 }
 
 #[test]

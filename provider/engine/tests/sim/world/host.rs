@@ -5,7 +5,7 @@ use std::hash::Hash;
 use std::net::SocketAddr;
 use std::rc::Rc;
 
-use plait_engine::limits::{MAX_CHUNK, MAX_LOCAL_RECORD, MAX_PACKET};
+use plait_engine::limits::{MAX_CHUNK, MAX_PACKET, MAX_RECORD};
 use plait_engine::wire::frame::Frame;
 use plait_engine::wire::packet::{Kind, Packet};
 use plait_engine::*;
@@ -18,7 +18,7 @@ use super::{Cancels, Setup};
 const FIRST_PORT: u16 = 1000;
 const KNOCK_PATIENCE: Nanos = 500 * MILLIS;
 
-pub struct SimHost {
+pub struct SimIo {
     pub node: usize,
     pub network: Rc<RefCell<Network>>,
     /// The node of each peer that has a ring.
@@ -58,7 +58,7 @@ fn describe(bytes: &[u8]) -> String {
     };
     let acked = header.acked.map(|position| position.get() as i64);
     let (flags, seq) = (header.flags, header.seq.get() as i64);
-    format!("{kind:?} flags {flags:#x} seq {seq} acked {acked:?} {frames}")
+    format!("{kind:?} {flags:?} seq {seq} acked {acked:?} {frames}")
 }
 
 fn describe_frames(mut bytes: &[u8]) -> String {
@@ -66,7 +66,7 @@ fn describe_frames(mut bytes: &[u8]) -> String {
     format!("{:?}", Vec::from_iter(frames.map(|frame| frame.0).take(4)))
 }
 
-impl SimHost {
+impl SimIo {
     fn neighbour(&self, peer: PeerId) -> usize {
         let known = self.neighbours.iter().find(|known| known.0 == peer);
         known.expect("the ring was opened").1
@@ -108,22 +108,19 @@ impl SimHost {
     }
 }
 
-impl Host for SimHost {
+impl Clock for SimIo {
     fn now(&mut self) -> Nanos {
         self.network.borrow_mut().spend(self.node, 0)
     }
+}
 
-    fn notify(&mut self, notice: Notice) {
-        let network = &mut *self.network.borrow_mut();
-        network.trace(self.node, || notice.text.clone());
-        let notices = &mut network.stations[self.node].notices;
-        notices.push((network.now, notice));
-    }
-
+impl Directory for SimIo {
     fn known_ranks(&self) -> Vec<u32> {
         (0..self.network.borrow().setup.nodes as u32).collect()
     }
+}
 
+impl Memory for SimIo {
     fn load(&mut self, from: &Buffer, to: &mut Vec<u8>) {
         self.network.borrow_mut().memory.load(from, to);
     }
@@ -147,7 +144,9 @@ impl Host for SimHost {
         change(&mut bytes);
         network.memory.store(element, &bytes);
     }
+}
 
+impl Rails for SimIo {
     fn route(&mut self, rail: RailId, to: &RailAddress) -> Result<Route, RailRefusal> {
         let network = self.network.borrow();
         let from = self.own_port(&network, rail)?;
@@ -257,7 +256,7 @@ impl Host for SimHost {
             .map_err(|_| error(99, "cannot assign the address"))
     }
 
-    fn knock(&mut self, rail: RailId, to: &RailAddress, token: PathToken) -> bool {
+    fn connect_probe(&mut self, rail: RailId, to: &RailAddress, token: PathToken) -> bool {
         let network = &mut *self.network.borrow_mut();
         // As in the provider, a path has one knock at a time.
         self.knocks.retain(|knock| knock.1 > network.now);
@@ -280,36 +279,38 @@ impl Host for SimHost {
             )
         };
         let (delay, outcome) = match network.stations[to.node].life {
-            _ if there == Condition::Breaks => (latency, Knock::Failed(unreachable())),
-            _ if is_lost || is_cut(there) || is_cut(back) => (KNOCK_PATIENCE, Knock::Silent),
-            Life::Vanished => (KNOCK_PATIENCE, Knock::Silent),
-            Life::Exited => (2 * latency, Knock::Failed(refused())),
-            Life::Running => (2 * latency, Knock::Answered),
+            _ if there == Condition::Breaks => (latency, ProbeOutcome::Failed(unreachable())),
+            _ if is_lost || is_cut(there) || is_cut(back) => (KNOCK_PATIENCE, ProbeOutcome::Silent),
+            Life::Vanished => (KNOCK_PATIENCE, ProbeOutcome::Silent),
+            Life::Exited => (2 * latency, ProbeOutcome::Failed(refused())),
+            Life::Running => (2 * latency, ProbeOutcome::Answered),
         };
         network.trace(self.node, || format!("knocks at {to:?}: {outcome:?}"));
         self.knocks.push((token, network.now + delay));
-        network.hand_after(delay, self.node, Arrival::Knock(token, outcome));
+        network.hand_after(delay, self.node, Arrival::ProbeOutcome(token, outcome));
         true
     }
+}
 
-    fn open_local(&mut self, peer: PeerId, address: &Address) -> LocalLink {
+impl Rings for SimIo {
+    fn open_ring(&mut self, peer: PeerId, address: &Address) -> RingOpening {
         let (network, node) = (&mut *self.network.borrow_mut(), address.number as usize);
         let life = network.stations.get(node).map(|station| station.life);
         let is_blind = network.setup.blind_node == Some(self.node) && node != self.node;
         if life != Some(Life::Running) || is_blind {
-            return LocalLink::Absent;
+            return RingOpening::Absent;
         }
         if network.chance(network.setup.busy) && node != self.node {
-            return LocalLink::Busy;
+            return RingOpening::Busy;
         }
         self.neighbours.push((peer, node));
-        LocalLink::Open
+        RingOpening::Open
     }
 
-    fn write_local(&mut self, peer: PeerId, head: &[u8], bytes: &[u8], buffer: &Buffer) -> bool {
+    fn write_ring(&mut self, peer: PeerId, head: &[u8], bytes: &[u8], buffer: &Buffer) -> bool {
         let (network, to) = (&mut *self.network.borrow_mut(), self.neighbour(peer));
         let len = head.len() + bytes.len() + buffer.len();
-        assert!(len <= MAX_LOCAL_RECORD, "a record of {len} bytes");
+        assert!(len <= MAX_RECORD, "a record of {len} bytes");
         if network.ring(to, self.node).bytes + len > network.setup.ring_size {
             return false;
         }
@@ -324,7 +325,7 @@ impl Host for SimHost {
         true
     }
 
-    fn pull_local(&mut self, peer: PeerId, address: u64, to: Extent) -> Pull {
+    fn pull(&mut self, peer: PeerId, address: u64, to: Extent) -> Pull {
         let (network, from) = (&mut *self.network.borrow_mut(), self.neighbour(peer));
         let is_revoked = network.ring(self.node, from).is_revoked;
         if !network.setup.pulls || is_revoked || network.stations[from].life != Life::Running {
@@ -335,13 +336,13 @@ impl Host for SimHost {
         Pull::Copied
     }
 
-    fn local_is_gone(&mut self, peer: PeerId) -> bool {
+    fn is_gone(&mut self, peer: PeerId) -> bool {
         let (network, node) = (&mut *self.network.borrow_mut(), self.neighbour(peer));
         network.stations[node].life != Life::Running
             && network.ring(self.node, node).records.is_empty()
     }
 
-    fn revoke_local(&mut self, peer: PeerId) {
+    fn close_ring(&mut self, peer: PeerId) {
         let network = &mut *self.network.borrow_mut();
         network.ring(self.neighbour(peer), self.node).is_revoked = true;
     }

@@ -4,6 +4,7 @@
 
 mod host;
 mod ledger;
+mod log;
 mod memory;
 mod network;
 mod scheduler;
@@ -16,7 +17,7 @@ use std::rc::Rc;
 
 use plait_engine::*;
 
-use self::host::{SimHost, address_of};
+use self::host::{SimIo, address_of};
 use self::ledger::Ledger;
 use self::network::{Arrival, Network, Port, Wire};
 pub use self::network::{Condition, Life};
@@ -152,7 +153,8 @@ impl Setup {
 }
 
 struct Node {
-    engine: Engine<SimHost>,
+    engine: Engine,
+    io: SimIo,
     /// By node. An address is inserted on first use.
     peers: BTreeMap<usize, PeerId>,
     /// By writer, once its first record is read.
@@ -174,17 +176,16 @@ pub struct World {
 
 impl World {
     pub fn new(setup: Setup) -> Self {
+        log::start();
         let network = Rc::new(RefCell::new(Network::new(setup.clone())));
         let node = |node| Node {
-            engine: Engine::new(
-                setup.config(node),
-                SimHost {
-                    node,
-                    network: network.clone(),
-                    neighbours: Vec::new(),
-                    knocks: Vec::new(),
-                },
-            ),
+            engine: Engine::new(setup.config(node), network.borrow().now),
+            io: SimIo {
+                node,
+                network: network.clone(),
+                neighbours: Vec::new(),
+                knocks: Vec::new(),
+            },
             peers: BTreeMap::new(),
             ring_owners: BTreeMap::new(),
             calls: VecDeque::new(),
@@ -265,7 +266,7 @@ impl World {
         let node = &mut self.nodes[node];
         node.calls.clear();
         node.is_closing = true;
-        node.engine.begin_close();
+        node.engine.begin_close(&mut node.io);
     }
 
     pub fn is_running(&self, node: usize) -> bool {
@@ -291,6 +292,11 @@ impl World {
         let notices = network.stations[node].notices.iter();
         let notices = notices.filter(|(_, notice)| notice.severity == severity);
         notices.map(|(_, notice)| notice.text.clone()).collect()
+    }
+
+    /// What the node has logged at that level.
+    pub fn warnings(&self, node: usize) -> Vec<String> {
+        self.network().stations[node].warnings.clone()
     }
 
     /// The packets sent since the last call, each with the node and rail that it was for.
@@ -365,6 +371,7 @@ impl World {
         self.turns += 1;
         self.network().scheduler.begin_turn(index);
         self.run_node(index);
+        self.take_notices(index);
         let network = &mut *self.network();
         let slice = network.rng.u64(..=network.setup.slice);
         let end = network.spend(index, slice);
@@ -372,23 +379,25 @@ impl World {
     }
 
     fn run_node(&mut self, index: usize) {
-        let now = self.nodes[index].engine.tick();
+        let node = &mut self.nodes[index];
+        let now = node.engine.tick(&mut node.io);
         let had_news = self.hand_in_arrivals(index) | self.read_rings(index);
-        self.nodes[index].engine.end_run();
-        self.nodes[index].engine.progress();
+        let node = &mut self.nodes[index];
+        node.engine.end_batch();
+        node.engine.progress(&mut node.io);
         self.take_completions(index);
         self.make_calls(index);
 
         let node = &mut self.nodes[index];
-        if node.is_closing && node.engine.has_drained() {
-            node.engine.say_goodbye();
+        if node.is_closing && node.engine.has_drained(&mut node.io) {
+            node.engine.say_goodbye(&mut node.io);
             return self.end(index, Life::Exited);
         }
         let mut wake_at = node.engine.next_wake();
         let is_idle = wake_at <= now && !had_news;
         node.idle_turns = if is_idle { node.idle_turns + 1 } else { 0 };
         assert!(node.idle_turns < MAX_IDLE_TURNS, "node {index} spins");
-        if node.engine.holds_data() {
+        if node.engine.holds_batch() {
             wake_at = wake_at.min(now + 50 * MICROS);
         }
         if node.is_closing || !node.calls.is_empty() {
@@ -401,18 +410,20 @@ impl World {
 
     fn hand_in_arrivals(&mut self, index: usize) -> bool {
         let arrivals = std::mem::take(&mut self.network().stations[index].inbox);
-        let (engine, had_any) = (&mut self.nodes[index].engine, !arrivals.is_empty());
+        let (Node { engine, io, .. }, had_any) = (&mut self.nodes[index], !arrivals.is_empty());
         for arrival in arrivals {
             let call_time = self.network.borrow().setup.call_time;
             self.network.borrow_mut().spend(index, call_time);
             match arrival {
-                Arrival::Packet(rail, bytes) => _ = engine.on_packet(RailId(rail as u8), &bytes),
-                Arrival::Chunk(_, chunk, outcome) => engine.on_chunk(chunk, outcome),
-                Arrival::PathError(_, token, error) => engine.on_path_error(token, error),
+                Arrival::Packet(rail, bytes) => {
+                    _ = engine.on_packet(io, RailId(rail as u8), &bytes)
+                }
+                Arrival::Chunk(_, chunk, outcome) => engine.on_chunk(io, chunk, outcome),
+                Arrival::PathError(_, token, error) => engine.on_path_error(io, token, error),
                 Arrival::RailError(rail) => {
                     engine.on_rail_error(RailId(rail as u8), &network::error(5, "I/O error"));
                 }
-                Arrival::Knock(token, outcome) => engine.on_knock(token, outcome),
+                Arrival::ProbeOutcome(token, outcome) => engine.on_connect_probe(token, outcome),
             }
         }
         had_any
@@ -432,8 +443,8 @@ impl World {
             let node = &mut self.nodes[index];
             for record in records {
                 if let Some(&peer) = node.ring_owners.get(&writer) {
-                    node.engine.on_local(peer, &record);
-                } else if let Some(peer) = node.engine.on_first_local(&record) {
+                    node.engine.on_record(&mut node.io, peer, &record);
+                } else if let Some(peer) = node.engine.on_first_record(&mut node.io, &record) {
                     node.ring_owners.insert(writer, peer);
                 }
             }
@@ -441,7 +452,22 @@ impl World {
         had_any
     }
 
+    fn take_notices(&mut self, index: usize) {
+        let network = &mut *self.network.borrow_mut();
+        for (level, text) in log::take() {
+            network.trace(index, || text.clone());
+            if level == tracing::Level::WARN {
+                network.stations[index].warnings.push(text);
+            }
+        }
+        while let Some(Action::Notify(notice)) = self.nodes[index].engine.next_action() {
+            network.trace(index, || notice.text.clone());
+            network.stations[index].notices.push((network.now, notice));
+        }
+    }
+
     fn take_completions(&mut self, index: usize) {
+        self.take_notices(index);
         let engine = &mut self.nodes[index].engine;
         while let Some(completion) = engine.next_completion() {
             let peer = completion.peer.map(|peer| engine.address_of(peer));

@@ -5,7 +5,8 @@ use std::hash::Hash;
 
 use fastrand::Rng;
 use plait_engine::{
-    Buffer, ChunkId, Extent, Knock, MICROS, MILLIS, NEVER, Nanos, Notice, PathToken, RailError,
+    Buffer, ChunkId, Extent, MICROS, MILLIS, NEVER, Nanos, Notice, PathToken, ProbeOutcome,
+    RailError,
 };
 use rustc_hash::{FxHashMap, FxHasher};
 
@@ -108,7 +109,7 @@ pub enum Arrival {
     Chunk(usize, ChunkId, Result<usize, Option<RailError>>),
     PathError(usize, PathToken, RailError),
     RailError(usize),
-    Knock(PathToken, Knock),
+    ProbeOutcome(PathToken, ProbeOutcome),
 }
 
 enum Event {
@@ -163,6 +164,7 @@ pub struct Station {
     /// By key.
     pub regions: Vec<Option<Buffer>>,
     pub notices: Vec<(Nanos, Notice)>,
+    pub warnings: Vec<String>,
 }
 
 pub struct Network {
@@ -214,6 +216,7 @@ impl Network {
             rings: BTreeMap::new(),
             regions: Vec::new(),
             notices: Vec::new(),
+            warnings: Vec::new(),
         };
         Self {
             now,
@@ -344,7 +347,7 @@ impl Network {
             | Arrival::Chunk(rail, ..)
             | Arrival::PathError(rail, ..)
             | Arrival::RailError(rail) => *rail != index,
-            Arrival::Knock(..) => true,
+            Arrival::ProbeOutcome(..) => true,
         });
     }
 

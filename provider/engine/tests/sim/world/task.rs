@@ -3,7 +3,7 @@
 use plait_engine::atomic::{Atomic, Datatype, Op};
 use plait_engine::*;
 
-use super::World;
+use super::{Node, World};
 
 /// The size of the window that each node has at each other.
 pub const WINDOW_LEN: usize = limits::ORDERED_SIZE;
@@ -165,7 +165,7 @@ impl World {
         let (task, buffer, target) = (entry.task, entry.buffer, entry.target);
         let peer = task.peer().map(|other| self.peer(index, other));
         let has_more = self.nodes[index].calls.len() > 1 && ticket.0.is_multiple_of(3);
-        let engine = &mut self.nodes[index].engine;
+        let Node { engine, io, .. } = &mut self.nodes[index];
         let context = Context {
             token: ticket.0 as u64,
             quiet: false,
@@ -174,7 +174,7 @@ impl World {
         let data = Some(context.token);
         let receive = |tag: Option<u64>, ignore| Receive {
             tagged: tag.is_some(),
-            selector: Selector {
+            pattern: MatchPattern {
                 source: peer,
                 tag: tag.unwrap_or(0),
                 ignore,
@@ -189,23 +189,26 @@ impl World {
                 is_injected,
                 ..
             } => {
-                return engine.send(&Send {
-                    peer: peer.unwrap(),
-                    buffer: &buffer,
-                    envelope: Envelope {
-                        tagged: tag.is_some(),
-                        tag: tag.unwrap_or(0),
-                        data,
+                return engine.send(
+                    io,
+                    &Send {
+                        peer: peer.unwrap(),
+                        buffer: &buffer,
+                        envelope: Envelope {
+                            tagged: tag.is_some(),
+                            tag: tag.unwrap_or(0),
+                            data,
+                        },
+                        context: (!is_injected).then_some(context),
+                        level,
+                        is_injected,
+                        has_more,
                     },
-                    context: (!is_injected).then_some(context),
-                    level,
-                    is_injected,
-                    has_more,
-                });
+                );
             }
-            Task::Receive { tag, ignore, .. } => return engine.receive(&receive(tag, ignore)),
+            Task::Receive { tag, ignore, .. } => return engine.receive(io, &receive(tag, ignore)),
             Task::ReceiveMany { least, .. } => {
-                return engine.receive_many(&receive(None, 0), least);
+                return engine.receive_many(io, &receive(None, 0), least);
             }
             Task::Write { .. } => (OneSided::Write { from: buffer }, data),
             Task::Read { .. } => (OneSided::Read { into: buffer }, None),
@@ -224,6 +227,6 @@ impl World {
                 (work, None)
             }
         };
-        engine.one_sided(peer.unwrap(), &work, target, data, context)
+        engine.one_sided(io, peer.unwrap(), &work, target, data, context)
     }
 }

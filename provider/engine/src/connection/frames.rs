@@ -1,0 +1,118 @@
+//! Carries out the frames that are no messages: those of transfers, and those of the link itself.
+
+use super::lane::Lane;
+use super::link::Link;
+use super::one_sided::Request;
+use crate::buffer::Buffer;
+use crate::completion::{Fault, Violation};
+use crate::ids::RailId;
+use crate::io::Io;
+use crate::limits::MAX_CONTROL_BACKLOG;
+use crate::matching::Message;
+use crate::shared::Env;
+use crate::timer::EndpointTimer;
+use crate::tuning::SEND_COMPLETION_GRACE;
+use crate::wire::frame::{Frame, decode_extents};
+use crate::wire::hello::RailEntry;
+
+/// An RTS is handed up, as the message that it announces.
+pub fn carry_out(
+    link: &mut Link,
+    frame: Frame,
+    payload: &[u8],
+    env: &mut Env<impl Io>,
+) -> Result<Option<Message>, Violation> {
+    if link.session().outbox(Lane::Control).unacked() > MAX_CONTROL_BACKLOG {
+        return Err("requests whose replies it does not take");
+    }
+    let extents = || decode_extents(payload).map_err(|_| "a bad list of extents");
+    match (frame, link) {
+        (Frame::Rts { envelope, op }, link) => {
+            return Ok(Some(Message {
+                peer: link.session().id,
+                envelope,
+                len: extents()?.len(),
+                rts: Some(op),
+            }));
+        }
+        (Frame::Write { op, target, data }, link) => {
+            Request { op, target, data }.write(link, payload, env)
+        }
+        (Frame::WriteRts { op, target, data }, link) => {
+            Request { op, target, data }.pull_write(link, &extents()?, env)?
+        }
+        (Frame::Read { op, target, len }, link) => Request {
+            op,
+            target,
+            data: None,
+        }
+        .read(link, len as usize, env)?,
+        (
+            Frame::Atomic {
+                op,
+                target,
+                data,
+                atomic,
+            },
+            link,
+        ) => Request { op, target, data }.apply(link, atomic, payload, env)?,
+        (Frame::Fin { op, denied }, link) => on_fin(link, op, denied, payload, env)?,
+        (Frame::ReadRts { op, source }, link) => on_read_rts(link, op, source, &extents()?, env)?,
+        (Frame::Fetch { op, offset, len }, Link::Shm(link)) => {
+            link.on_fetch(op, offset as usize, len as usize, env)?
+        }
+        (Frame::Piece, Link::Shm(link)) => link.on_piece(payload, env)?,
+        (Frame::Cts(cts), Link::Net(link)) => link.on_cts(cts, env)?,
+        (Frame::Lost { tag }, Link::Net(link)) => link.on_lost(tag, env),
+        (Frame::Moved { rail }, Link::Net(link)) => link.learn_rail(
+            RailId(rail),
+            RailEntry::decode(payload).map_err(|_| "a bad rail")?,
+            env,
+        ),
+        _ => return Err("a frame that its link does not carry"),
+    }
+    Ok(None)
+}
+
+fn on_fin(
+    link: &Link,
+    name: u64,
+    denied: bool,
+    result: &[u8],
+    env: &mut Env<impl Io>,
+) -> Result<(), Violation> {
+    let op = env.transfers.find_tx(link.session().id, name)?;
+    if let Some(buffer) = env.transfers.result_buffer(op).filter(|_| !denied) {
+        if result.len() != buffer.len() {
+            return Err("a result of the wrong length");
+        }
+        env.io.store(buffer, result);
+    }
+    let (fault, due) = (
+        denied.then_some(Fault::Denied),
+        env.shared.now + SEND_COMPLETION_GRACE,
+    );
+    if !env
+        .transfers
+        .end_tx(op, fault, due, &mut env.shared.completions)
+    {
+        env.shared.timers.set_endpoint(EndpointTimer::Recall, due);
+    }
+    Ok(())
+}
+
+fn on_read_rts(
+    link: &mut Link,
+    name: u64,
+    source: u64,
+    from: &Buffer,
+    env: &mut Env<impl Io>,
+) -> Result<(), Violation> {
+    let op = env.transfers.find_tx(link.session().id, name)?;
+    let (into, completion) = env
+        .transfers
+        .take_read(op, from.len())
+        .ok_or("an answer that fits no read")?;
+    link.begin_rx(source, [from, &into], completion, env);
+    Ok(())
+}

@@ -1,0 +1,331 @@
+//! What carries a session: rails or shared memory. All that differs between the two is chosen here.
+
+use super::Flush;
+use super::failure::Failure;
+use super::lane::Lane;
+use super::net::NetLink;
+use super::session::Session;
+use super::shm::ShmLink;
+use crate::buffer::Buffer;
+use crate::completion::{Cause, Completion, Fault, Operation, Refusal, Violation};
+use crate::ids::{NEVER, Nanos};
+use crate::io::Io;
+use crate::limits::{HEADER_COST, INJECT_SIZE, SHM_EAGER, WINDOW};
+use crate::notice::FailedOp;
+use crate::request::{Level, Send};
+use crate::shared::{Env, Shared};
+use crate::transfer::{Fin, TxBuffer};
+use crate::tuning::{LONGEST_CREDIT_REQUEST_PAUSE, SHM_BACKLOG};
+use crate::wire::frame::{Frame, encode_extents};
+
+pub(super) enum Link {
+    Net(Box<NetLink>),
+    Shm(Box<ShmLink>),
+}
+
+/// What a send has put into the data lane.
+#[derive(Clone, Copy)]
+pub enum Queued {
+    /// A whole message of that cost, which nothing else waits with.
+    Alone(u64),
+    WithOthers,
+}
+
+impl Link {
+    #[inline(always)]
+    pub fn session(&self) -> &Session {
+        match self {
+            Self::Net(link) => &link.session,
+            Self::Shm(link) => &link.session,
+        }
+    }
+
+    #[inline(always)]
+    pub fn session_mut(&mut self) -> &mut Session {
+        match self {
+            Self::Net(link) => &mut link.session,
+            Self::Shm(link) => &mut link.session,
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_shm(&self) -> bool {
+        matches!(self, Self::Shm(_))
+    }
+
+    /// Whether it is settled what carries the session.
+    pub fn is_chosen(&self) -> bool {
+        !matches!(self, Self::Shm(link) if !link.is_open())
+    }
+
+    #[inline]
+    pub fn eager_limit(&self, shared: &Shared) -> usize {
+        if self.is_shm() {
+            SHM_EAGER
+        } else {
+            shared.settings.eager_limit
+        }
+    }
+
+    /// Whether the data lane takes another frame. One that is out of credit does not drain, and
+    /// must still take RTS frames.
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        let backlog = if self.is_shm() { SHM_BACKLOG } else { WINDOW };
+        self.session().outbox(Lane::Data).unacked() < backlog
+            || self.session().tx_credit.is_overdrawn()
+    }
+
+    #[inline(always)]
+    pub fn put(
+        &mut self,
+        lane: Lane,
+        frame: Frame,
+        bytes: &[u8],
+        buffer: &Buffer,
+        env: &mut Env<impl Io>,
+    ) {
+        match self {
+            Self::Net(link) => link.session.enqueue(lane, frame, bytes, buffer, env),
+            Self::Shm(link) => link.put(lane, frame, bytes, buffer, env),
+        }
+    }
+
+    /// Tells the application to try again.
+    #[cold]
+    pub fn refuse(&mut self, op: FailedOp, shared: &mut Shared) -> Refusal {
+        self.session_mut().liveness.attempt = Some(op);
+        shared.last_refusal = Some(shared.now);
+        self.session_mut().need(shared);
+        Refusal::Busy
+    }
+
+    /// Eager, or by rendezvous. A message to a peer that had not answered is not reported as sent.
+    #[inline]
+    pub fn send(
+        &mut self,
+        send: &Send,
+        had_answered: bool,
+        env: &mut Env<impl Io>,
+    ) -> Result<Queued, Refusal> {
+        let (len, eager_limit) = (send.buffer.len(), self.eager_limit(env.shared));
+        let (session, cost) = (self.session_mut(), HEADER_COST + len as u64);
+        let has_credit = match len {
+            ..=INJECT_SIZE => !session.tx_credit.is_overdrawn(),
+            _ => session.tx_credit.covers_payload(cost),
+        };
+        if send.is_injected && !has_credit && !session.tx_credit.take_trickle(cost as usize) {
+            let op = FailedOp {
+                operation: Operation::Send,
+                tag: send.envelope.tag,
+            };
+            return Err(self.refuse(op, env.shared));
+        }
+        let completion = |context| Completion {
+            len,
+            ..Completion::new(context, Operation::Send, send.envelope)
+        };
+        let mut queued = Queued::WithOthers;
+        if send.is_injected || has_credit && len <= eager_limit && send.level != Level::Matched {
+            if !env.shared.ready.contains(session.id) && session.outbox(Lane::Data).unsent() == 0 {
+                queued = Queued::Alone(cost);
+            }
+            self.put(
+                Lane::Data,
+                Frame::Eager(send.envelope),
+                &[],
+                send.buffer,
+                env,
+            );
+            match send.context {
+                Some(context) if send.level == Level::Copied && had_answered => {
+                    env.shared.completions.push_back(completion(context))
+                }
+                Some(context) => self.await_answer(send.level, completion(context), env),
+                None => {}
+            }
+        } else {
+            self.send_rts(send, completion(send.context.unwrap_or_default()), env);
+        }
+        if !send.envelope.tagged {
+            let session = self.session_mut();
+            session.untagged_until = session.outbox(Lane::Data).end();
+        }
+        Ok(queued)
+    }
+
+    /// Returns the operation's name on the wire.
+    pub fn begin_tx<I>(
+        &mut self,
+        buffer: TxBuffer,
+        completion: Completion,
+        env: &mut Env<I>,
+    ) -> u64 {
+        let session = self.session_mut();
+        session.need(env.shared);
+        env.transfers
+            .begin_tx(session.id, buffer, completion, env.shared.now)
+    }
+
+    /// Pulls from the peer's operation `source`, as much as fits.
+    pub fn begin_rx(
+        &mut self,
+        source: u64,
+        buffers: [&Buffer; 2],
+        completion: Completion,
+        env: &mut Env<impl Io>,
+    ) {
+        let session = self.session_mut();
+        let completions = &mut env.shared.completions;
+        let fin = env.transfers.begin_rx(
+            session.id,
+            source,
+            buffers,
+            completion,
+            &mut session.wanted,
+            completions,
+        );
+        session.need(env.shared);
+        env.shared.ready.push(session.id);
+        if let Some(Fin(op)) = fin {
+            self.put_fin(op, &[], env);
+        }
+    }
+
+    pub fn put_fin(&mut self, op: u64, result: &[u8], env: &mut Env<impl Io>) {
+        self.put(
+            Lane::Control,
+            Frame::Fin { op, denied: false },
+            result,
+            &Buffer::default(),
+            env,
+        );
+    }
+
+    /// Puts a frame whose payload lists the extents of a buffer that the peer is to pull.
+    pub fn put_extents(&mut self, lane: Lane, frame: Frame, of: &Buffer, env: &mut Env<impl Io>) {
+        let extents = encode_extents(of, self.is_shm());
+        self.put(lane, frame, &extents, &Buffer::default(), env);
+    }
+
+    #[inline]
+    pub fn flush(&mut self, env: &mut Env<impl Io>) -> Result<Flush, Violation> {
+        match self {
+            Self::Net(link) => link.flush(env),
+            Self::Shm(link) => Ok(link.flush(env)),
+        }
+    }
+
+    /// Asks for credit, and so tells the peer why. Returns when to ask again.
+    pub fn request_credit(&mut self, env: &mut Env<impl Io>) -> Nanos {
+        let (due, now) = (self.session().credit_request_due(), env.shared.now);
+        if now < due {
+            return due;
+        }
+        let is_answering = self.session().is_answering(now);
+        match self {
+            Self::Shm(link) if is_answering => link.ping(env),
+            Self::Net(link) if is_answering => {
+                if !link.ping_for_credit(env) {
+                    return NEVER;
+                }
+            }
+            _ => {}
+        }
+        let requests = &mut self.session_mut().credit_requests;
+        requests.elapse(LONGEST_CREDIT_REQUEST_PAUSE, now);
+        requests.next
+    }
+
+    /// Ends the session, and all that is open in it. Posted receives are the caller's to end.
+    pub fn into_failure(mut self, cause: Cause, env: &mut Env<impl Io>) -> Failure {
+        let now = env.shared.now;
+        let (rails, rail_code) = match &self {
+            Self::Net(link) => {
+                link.note_speeds(&mut env.shared.stats);
+                (link.describe(env.shared), link.last_rail_code())
+            }
+            Self::Shm(link) => {
+                if link.is_open() {
+                    env.io.close_ring(link.session.id);
+                }
+                (link.describe(cause, now), 0)
+            }
+        };
+        let session = self.session_mut();
+        let (id, awaited_since) = (session.id, session.liveness.in_trouble_since());
+        let mut failure = Failure {
+            address: std::mem::take(&mut session.address),
+            cause,
+            elapsed: awaited_since.map_or(0, |since| now - since),
+            rails: rails.into(),
+            rail_code,
+            ends_receives: cause != Cause::Closed,
+            announced: None,
+            awaited_since,
+            last_peek: session.liveness.last_peek,
+            timer: NEVER,
+        };
+        // Sends that were reported complete, or that the application is still trying.
+        let outbox = session.outbox(Lane::Data);
+        let unacknowledged =
+            (outbox.unacked() > 0 && env.transfers.work(id).one_sided == 0).then(|| FailedOp {
+                operation: Operation::Send,
+                tag: outbox.outline(outbox.acked()).1,
+            });
+        match (session.liveness.attempt, unacknowledged) {
+            (Some(op), _) if failure.ends_receives => _ = failure.report(op, env.shared),
+            // No error is left for the application to ignore, so the tag decides nothing.
+            (None, Some(op)) if failure.ends_receives => {
+                failure.announce(op, env.shared);
+                failure.abort_if_told(0, env.shared);
+            }
+            _ => {}
+        }
+        session
+            .outboxes
+            .iter_mut()
+            .for_each(|outbox| outbox.abandon(&mut env.shared.pool));
+        for (_, completion) in session.awaiting.drain(..) {
+            let report = failure.report(FailedOp::of(&completion), env.shared);
+            env.shared
+                .completions
+                .push_back(completion.failed(Fault::Peer(report)));
+        }
+        let failed = env
+            .transfers
+            .fail(id, |op| Fault::Peer(failure.report(op, env.shared)));
+        env.shared.completions.extend(failed);
+        env.cancel_chunks(|chunk| chunk.path.peer == id);
+        failure
+    }
+
+    fn send_rts(&mut self, send: &Send, completion: Completion, env: &mut Env<impl Io>) {
+        let op = self.begin_tx(TxBuffer::Source(*send.buffer), completion, env);
+        self.put_extents(
+            Lane::Data,
+            Frame::Rts {
+                envelope: send.envelope,
+                op,
+            },
+            send.buffer,
+            env,
+        );
+    }
+
+    /// For a send that needs only to be copied, any answer will do.
+    fn await_answer<I>(&mut self, level: Level, completion: Completion, env: &mut Env<I>) {
+        let session = self.session_mut();
+        let outbox = session.outbox(Lane::Data);
+        let until = if level == Level::Copied {
+            outbox.acked()
+        } else {
+            outbox.end()
+        };
+        session.awaiting.push_back((until, completion));
+        session.need(env.shared);
+        if let Self::Shm(link) = self {
+            link.ask_for_ack(env);
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! Moves large transfers as tagged chunks. The receiver chooses each one's path, posts it there, and
+//! sends a CTS; the sender then sends exactly that.
+
+use plait_policies::Load;
+
+use super::NetLink;
+use super::path::{Direction, Reach};
+use crate::completion::Violation;
+use crate::connection::Flush;
+use crate::connection::liveness::Traffic;
+use crate::ids::RailId;
+use crate::io::{Io, RailError, RailRefusal};
+use crate::limits::{MAX_CHUNK, MAX_CTS};
+use crate::shared::{Env, Shared};
+use crate::transfer::{Chunk, Fin, Returned, TAG_MASK};
+use crate::tuning::{SLIVER, WORTH_SPREADING};
+use crate::wire::frame::{Cts, End, Frame};
+
+impl NetLink {
+    /// A rail has ended a chunk, perhaps with an error.
+    pub fn on_chunk(&mut self, chunk: Returned, error: Option<RailError>, env: &mut Env<impl Io>) {
+        let (index, lost) = (
+            chunk.path.path,
+            (!chunk.is_incoming && !chunk.has_arrived).then_some(chunk.tag),
+        );
+        self.settle_chunk(chunk, env);
+        if let Some(tag) = lost {
+            self.session.enqueue_control(Frame::Lost { tag }, &[], env);
+        }
+        if error.is_some() {
+            self.fail_path(index, error, env);
+        }
+    }
+
+    /// A rail has let go of a chunk.
+    pub fn settle_chunk(&mut self, chunk: Returned, env: &mut Env<impl Io>) {
+        let (path, session, now) = (
+            &mut self.paths[chunk.path.path],
+            &mut self.session,
+            env.shared.now,
+        );
+        if path.pong_owed.is_some() || chunk.is_incoming {
+            env.shared.ready.push(session.id);
+        }
+        let Some(range) = chunk.range else {
+            return;
+        };
+        path.settle(chunk.id, range.to.len, chunk.has_arrived, now);
+        let stats = &mut env.shared.stats.rails[path.local.index()];
+        if chunk.has_arrived {
+            stats.bytes_received += range.to.len as u64;
+            session.liveness.feed(Traffic::Chunks);
+        } else {
+            stats.replays += 1;
+            session.wanted.put_back(range);
+            session.liveness.starve(Traffic::Chunks, now);
+        }
+        if let Some(Fin(op)) = chunk.fin {
+            session.enqueue_control(Frame::Fin { op, denied: false }, &[], env);
+        }
+    }
+
+    pub(in crate::connection) fn on_cts<I>(
+        &mut self,
+        cts: Cts,
+        env: &mut Env<I>,
+    ) -> Result<(), Violation> {
+        env.transfers.find_tx(self.session.id, cts.op)?;
+        let now = env.shared.now;
+        let has_rail = usize::from(cts.from.rail) < env.shared.network.rails.len();
+        let index = has_rail.then(|| {
+            self.paths
+                .find_or_add(RailId(cts.from.rail), RailId(cts.to.rail), now)
+        });
+        let index = index.flatten().ok_or("a CTS on no path")?;
+        // Those of earlier openings may come in any number, after a hold-up in the lane.
+        if self.ends(index, env.shared) != (cts.from, cts.to) {
+            return Ok(());
+        }
+        let out = &mut self.paths[index].out;
+        if out.cts_queue.len() >= 4 * MAX_CTS {
+            return Err("too many CTS frames");
+        }
+        if cts.bytes_per_ms > 0 {
+            out.speed.reported(f64::from(cts.bytes_per_ms) / 1e6, now);
+        }
+        out.chunks_until = now + out.speed.time_for(cts.backlog as usize);
+        out.cts_queue.push_back(cts);
+        env.shared.ready.push(self.session.id);
+        Ok(())
+    }
+
+    pub(in crate::connection) fn on_lost(&mut self, tag: u64, env: &mut Env<impl Io>) {
+        let peer = self.session.id;
+        let is_meant =
+            |chunk: &Chunk| chunk.path.peer == peer && chunk.tag == tag && chunk.is_incoming();
+        let lost = env
+            .transfers
+            .chunks()
+            .iter()
+            .find(|(_, chunk)| is_meant(chunk));
+        if let Some(index) = lost.map(|(_, chunk)| chunk.path.path) {
+            env.cancel_chunks(is_meant);
+            let error = RailError {
+                code: 0,
+                text: "the peer could not send on it".into(),
+                refused: false,
+            };
+            self.fail_path(index, Some(error), env);
+        }
+    }
+
+    /// Sends a CTS for as much as the paths have room for.
+    pub(super) fn clear_wanted(&mut self, env: &mut Env<impl Io>) -> Flush {
+        if self.paths.reach != Reach::All && self.session.wanted.bytes() >= WORTH_SPREADING {
+            self.spread(env.shared);
+        }
+        while let Some(oldest) = self.session.wanted.front() {
+            let mut load = Load::default();
+            load.least = 1;
+            load.ready = self.session.wanted.bytes();
+            let place = self.place(
+                Direction::In,
+                env.transfers.tag_of(oldest),
+                &load,
+                env.shared,
+            );
+            let Some(place) = place.filter(|place| place.has_room) else {
+                break;
+            };
+            let len = place
+                .len
+                .min(self.paths[place.path].window(Direction::In) / 2)
+                .clamp(1, MAX_CHUNK);
+            let takes_rest = oldest.to.len <= (len + SLIVER.min(len / 8)).min(MAX_CHUNK);
+            match self.clear(
+                place.path,
+                if takes_rest { oldest.to.len } else { len },
+                env,
+            ) {
+                Ok(()) => self.placed[Direction::In as usize] += 1,
+                Err(RailRefusal::Busy) => return Flush::Again,
+                Err(RailRefusal::Failed(error)) => {
+                    self.session
+                        .liveness
+                        .starve(Traffic::Chunks, env.shared.now);
+                    self.fail_path(place.path, Some(error), env);
+                }
+            }
+        }
+        Flush::Done
+    }
+
+    /// Sends the chunks that the peer has cleared on a path.
+    pub(super) fn send_cleared(
+        &mut self,
+        index: usize,
+        env: &mut Env<impl Io>,
+    ) -> Result<Flush, Violation> {
+        while let Some(cts) = self.paths[index].out.cts_queue.pop_front() {
+            // While it waited for a busy rail, the peer may have got the bytes on another.
+            let Ok(op) = env.transfers.find_tx(self.session.id, cts.op) else {
+                continue;
+            };
+            let part = env
+                .transfers
+                .source(op, cts.offset as usize, cts.len as usize);
+            let from = match part.as_ref().map(|part| part.extents()) {
+                Some(&[from]) if from.len <= MAX_CHUNK => from,
+                _ => return Err("a CTS outside its message"),
+            };
+            let outcome = self.route(index, env.io).and_then(|route| {
+                let post = |chunk| env.io.send_chunk(route, cts.tag & TAG_MASK, from, chunk);
+                env.transfers
+                    .lend_source(op, self.carrier(index), cts.tag, post)
+            });
+            match outcome {
+                Ok(()) => {
+                    env.shared.stats.rails[self.paths[index].local.index()].bytes_sent += cts.len
+                }
+                Err(RailRefusal::Busy) => {
+                    self.paths[index].out.cts_queue.push_front(cts);
+                    return Ok(Flush::Again);
+                }
+                Err(RailRefusal::Failed(error)) => {
+                    self.session
+                        .enqueue_control(Frame::Lost { tag: cts.tag }, &[], env);
+                    self.fail_path(index, Some(error), env);
+                }
+            }
+        }
+        Ok(Flush::Done)
+    }
+
+    fn clear(
+        &mut self,
+        index: usize,
+        len: usize,
+        env: &mut Env<impl Io>,
+    ) -> Result<(), RailRefusal> {
+        let Some(range) = self.session.wanted.take(len) else {
+            return Ok(());
+        };
+        let (carrier, now) = (self.carrier(index), env.shared.now);
+        let post = |chunk, tag| env.io.expect_chunk(carrier.1, tag, range.to, chunk);
+        let lent = env.transfers.lend_range(range, carrier, post);
+        let (chunk, tag) = lent.inspect_err(|_| self.session.wanted.put_back(range))?;
+        let (to, from) = self.ends(index, env.shared);
+        let path = &mut self.paths[index];
+        path.expect(chunk, range.to.len, now);
+        let speed = &path.inbound.speed;
+        let cts = Cts {
+            op: env.transfers.source_of(&range),
+            offset: range.offset as u64,
+            len: range.to.len as u64,
+            tag,
+            from,
+            to,
+            bytes_per_ms: if speed.is_measured {
+                (speed.bytes_per_ns() * 1e6) as u32
+            } else {
+                0
+            },
+            backlog: path.chunk_bytes_in_flight(now) as u32,
+        };
+        self.session.enqueue_control(Frame::Cts(cts), &[], env);
+        self.note_demand(range.to.len, env.shared);
+        self.watch_paths_by(now + self.rtt.earliest_timeout(), env.shared);
+        Ok(())
+    }
+
+    /// This end of a path, and the peer's.
+    fn ends(&self, index: usize, shared: &Shared) -> (End, End) {
+        let (local, remote) = (self.paths[index].local, self.paths[index].remote);
+        (
+            End::new(local.0, shared.network[local].entry.generation),
+            End::new(remote.0, self.paths.remote_rails[remote.index()].generation),
+        )
+    }
+}

@@ -1,0 +1,225 @@
+//! Packets that arrive on rails: what they show of the paths, and whose frames' turn has come.
+
+use super::NetLink;
+use super::path::Progress;
+use super::path::health::Need;
+use crate::connection::Inbound;
+use crate::connection::lane::{Arrival, Lane, Outbox};
+use crate::ids::{Nanos, RailId, Seq};
+use crate::io::Io;
+use crate::shared::{Env, Shared};
+use crate::timer::Timer;
+use crate::tuning::{CHUNK_PATIENCE, LONGEST_LAG};
+use crate::wire::Malformed;
+use crate::wire::frame::Frame;
+use crate::wire::packet::{Flags, Kind, Packet, Report};
+
+impl NetLink {
+    /// `len` is that of the whole packet.
+    #[inline]
+    pub(in crate::connection) fn on_packet<'a>(
+        &mut self,
+        rail: RailId,
+        packet: &Packet<'a>,
+        len: usize,
+        env: &mut Env<impl Io>,
+    ) -> Result<Inbound<'a>, Malformed> {
+        let (header, now) = (packet.header, env.shared.now);
+        let index = self.paths.find_or_add(rail, RailId(header.rail), now);
+        let index = index.ok_or(Malformed::Invalid("an unknown rail"))?;
+        self.paths[index].packet_arrived(header.stamp.get(), len, now);
+        env.shared.stats.rails[rail.index()].bytes_received += len as u64;
+        env.shared.network[rail].heard(self.session.id, now);
+        self.session.take_header(packet.kind, header, env);
+        let mut has_progress = false;
+        for report in packet.reports {
+            has_progress |= self.take_report(report, index, env.shared);
+        }
+        if has_progress {
+            self.session.liveness.reached(now);
+        }
+        match packet.kind {
+            Kind::Data => return Ok(self.on_frames(index, Lane::Data, packet, env.shared)),
+            Kind::Control => return Ok(self.on_frames(index, Lane::Control, packet, env.shared)),
+            Kind::Bye => return Ok(Inbound::Goodbye),
+            Kind::Ping => self.on_ping(index, packet, env),
+            Kind::Pong => self.on_pong(index, header.seq.get().min(now), env),
+            Kind::Ack => {}
+        }
+        Ok(Inbound::Nothing)
+    }
+
+    /// The frames of an early packet whose turn has come. They go back to the pool.
+    #[inline]
+    pub fn unpark(&mut self, lane: Lane, shared: &mut Shared) -> Option<Vec<u8>> {
+        let parked = self.session.inboxes[lane as usize].unpark()?;
+        if !parked.body.is_empty() {
+            let longest = &mut shared.stats.longest_reorder_wait;
+            *longest = (*longest).max(shared.now - parked.since);
+        }
+        Some(parked.body)
+    }
+
+    /// `carrier` is the path that has brought the report. True when something new got through.
+    #[inline]
+    fn take_report(&mut self, report: &Report, carrier: usize, shared: &mut Shared) -> bool {
+        let local = RailId(report.your_rail);
+        let Some(index) = self.paths.find(local, RailId(report.my_rail)) else {
+            return false;
+        };
+        let Some(progress) = self.paths[index].take_report(report, shared.now) else {
+            return false;
+        };
+        if let Progress::Packets {
+            waited,
+            answer_time,
+        } = progress
+            && !self.may_be_held_up_by_fault(index, carrier)
+        {
+            let (network, held) = (&mut shared.network, Nanos::from(report.held_ns.get()));
+            self.rtt.sample(answer_time);
+            network.rtt.sample(answer_time);
+            network
+                .lag
+                .sample(answer_time.saturating_sub(held).min(LONGEST_LAG));
+            network[local].delay.sample(waited.saturating_sub(held));
+        }
+        true
+    }
+
+    /// Whether a report on a path, brought by `carrier`, may tell of a fault and not of the peer's
+    /// pace. As in Karn's rule for TCP, that makes it no sample.
+    #[inline]
+    fn may_be_held_up_by_fault(&self, index: usize, carrier: usize) -> bool {
+        let path = &self.paths[index];
+        if !path.health.is_up() {
+            return path.health.has_worked() || self.paths.any_is_up();
+        }
+        let has_dropped = |outbox: &Outbox| {
+            let oldest = outbox.oldest().and_then(|flight| flight.carrier);
+            oldest.is_some_and(|(on, stamp)| on == index && path.has_passed(stamp))
+        };
+        self.session.liveness.unanswered_rounds() > 0
+            && (carrier != index || self.session.outboxes.iter().any(has_dropped))
+    }
+
+    #[inline]
+    fn on_frames<'a>(
+        &mut self,
+        index: usize,
+        lane: Lane,
+        packet: &Packet<'a>,
+        shared: &mut Shared,
+    ) -> Inbound<'a> {
+        let (seq, body, now) = (Seq(packet.header.seq.get()), packet.body, shared.now);
+        self.paths.last_used = Some(index);
+        let lag = match self.paths.has_choice() {
+            true => 0,
+            false => (2 * shared.network.lag.settled_mean()).min(self.rtt.earliest_timeout() / 2),
+        };
+        let session = &mut self.session;
+        session.liveness.carry(lane, now);
+        session.acks.owe(
+            body.len(),
+            packet.header.flags.contains(Flags::ACK_NOW),
+            lag,
+            now,
+        );
+        match session.acks.due {
+            due if due <= now => shared.ready.push(session.id),
+            due => session.set_timer(Timer::Ack, due, shared),
+        }
+        let inbox = &mut session.inboxes[lane as usize];
+        match inbox.classify(seq, body.len()) {
+            _ if body.is_empty() => return Inbound::Nothing,
+            Arrival::Repeat | Arrival::OutOfWindow => return Inbound::Nothing,
+            Arrival::Next => inbox.advance(body.len()),
+            Arrival::Early if lane == Lane::Data && !shared.settings.is_ordered => {
+                inbox.park(seq, body.len(), Vec::new(), now)
+            }
+            Arrival::Early => {
+                inbox.park(seq, body.len(), shared.pool.copy(body), now);
+                let (stats, messages) = (&mut shared.stats, count_messages(body));
+                stats.reordered += messages;
+                stats.rails[self.paths[index].local.index()].messages_received += messages;
+                stats.deepest_reorder_bytes =
+                    stats.deepest_reorder_bytes.max(inbox.parked_bytes() as u64);
+                return Inbound::Nothing;
+            }
+        }
+        Inbound::Frames(lane, body)
+    }
+
+    fn on_ping(&mut self, index: usize, packet: &Packet, env: &mut Env<impl Io>) {
+        let (timeout, leads, now) = (
+            self.answer_timeout(env.shared),
+            self.paths.leads,
+            env.shared.now,
+        );
+        let path = &mut self.paths[index];
+        path.pong_owed = Some((packet.header.seq.get(), packet.has_hello()));
+        if !leads {
+            path.health.defer_trial(timeout, now);
+        }
+        // The peer may send at once, so this end takes a new path on trust as well.
+        if !path.health.has_worked() && path.health.answer(now, now, Need::Dire) {
+            self.path_came_up(index, env.shared);
+        }
+        env.shared.ready.push(self.session.id);
+        if packet.header.flags.contains(Flags::LOSSY) {
+            self.shed(index, env);
+        }
+        if packet.header.flags.contains(Flags::ALARM) {
+            self.on_alarm(env);
+        }
+    }
+
+    fn on_pong(&mut self, index: usize, ping_left: Nanos, env: &mut Env<impl Io>) {
+        // It answers no ping, and only brings a hello.
+        if ping_left == 0 {
+            return;
+        }
+        let now = env.shared.now;
+        self.session.liveness.reached(now);
+        self.has_ponged = true;
+        let need = self.paths.need(now);
+        for (other, path) in self.paths.iter_mut().enumerate() {
+            if let Some(since) = path
+                .silent_since()
+                .filter(|_| other != index && path.health.is_up())
+            {
+                path.health.corroborate(since, ping_left, now);
+            }
+        }
+        let path = &mut self.paths[index];
+        let patience = CHUNK_PATIENCE + 8 * path.expected_silence();
+        if path.pong_passes_chunk(ping_left, now) > patience {
+            self.fail_path(index, None, env);
+        } else if path.health.answer(ping_left, now, need) {
+            self.path_came_up(index, env.shared);
+        }
+        self.watch_paths_by(now, env.shared);
+    }
+
+    fn path_came_up(&mut self, index: usize, shared: &mut Shared) {
+        let path = &mut self.paths[index];
+        path.write_off();
+        tracing::info!(
+            "{} reaches {} on {}",
+            shared.me,
+            self.session.address,
+            shared.network[path.local].name
+        );
+        self.paths.reorder();
+        self.has_pinged = true;
+        self.rtt_probes.restart(shared.now);
+        shared.ready.push(self.session.id);
+    }
+}
+
+fn count_messages(mut frames: &[u8]) -> u64 {
+    let frames = std::iter::from_fn(|| Frame::decode(&mut frames).ok());
+    frames
+        .filter(|(frame, _)| frame.envelope().is_some())
+        .count() as u64
+}

@@ -1,0 +1,248 @@
+//! All paths to one peer, and what a policy is shown of them.
+//!
+//! Paths are only ever added, so an index stays good.
+
+use std::ops::{Deref, DerefMut};
+
+use plait_policies::RailState;
+
+use super::Path;
+use super::health::Need;
+use crate::ids::{MICROS, MILLIS, Nanos, RailId};
+use crate::limits::{MAX_CTS, MAX_PATHS};
+use crate::wire::hello::RailEntry;
+
+/// A path that was not used for this long is thought faster than measured, so that it gets
+/// the chance to show that it has recovered.
+const STALE_SPEED: Nanos = 100 * MILLIS;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// Packets that this end sends.
+    Out = 0,
+    /// Chunks that this end clears.
+    In = 1,
+}
+
+/// Which of the planned paths are opened without a doubt to settle.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Reach {
+    #[default]
+    Few,
+    /// All, to learn which rails work.
+    Scouting,
+    /// All, for their bandwidth.
+    All,
+}
+
+#[derive(Default)]
+pub struct Paths {
+    list: Vec<Path>,
+    /// The paths that a policy sees, in an order that both ends share.
+    order: Vec<usize>,
+    worked: usize,
+    pub remote_rails: Vec<RailEntry>,
+    /// Of two peers one leads: its rails give the order, and the other answers on its path.
+    pub leads: bool,
+    pub has_spares: bool,
+    pub reach: Reach,
+    /// What has left for the peer since its reach was last weighed, and the endpoint's count then.
+    pub demand: usize,
+    pub endpoint_demand: u64,
+    /// The path of the peer's latest frames.
+    pub last_used: Option<usize>,
+}
+
+impl Deref for Paths {
+    type Target = [Path];
+
+    fn deref(&self) -> &[Path] {
+        &self.list
+    }
+}
+
+impl DerefMut for Paths {
+    fn deref_mut(&mut self) -> &mut [Path] {
+        &mut self.list
+    }
+}
+
+impl Paths {
+    pub fn find(&self, local: RailId, remote: RailId) -> Option<usize> {
+        self.list
+            .iter()
+            .position(|path| path.local == local && path.remote == remote)
+    }
+
+    /// `None` when the peer has no such rail, or too many paths.
+    pub fn find_or_add(&mut self, local: RailId, remote: RailId, now: Nanos) -> Option<usize> {
+        self.find(local, remote).or_else(|| {
+            (remote.index() < self.remote_rails.len() && self.list.len() < MAX_PATHS).then(|| {
+                self.list.push(Path::new(local, remote, now));
+                self.list.len() - 1
+            })
+        })
+    }
+
+    pub fn order(&self) -> &[usize] {
+        &self.order
+    }
+
+    /// Must follow when a path is planned, or first comes up.
+    pub fn reorder(&mut self) {
+        let list = &self.list;
+        self.worked = list.iter().filter(|path| path.health.has_worked()).count();
+        self.order.clear();
+        self.order.extend(
+            (0..list.len())
+                .filter(|&index| list[index].is_planned || list[index].health.has_worked()),
+        );
+        self.order.sort_by_key(|&index| {
+            let Path { local, remote, .. } = list[index];
+            if self.leads {
+                (local, remote)
+            } else {
+                (remote, local)
+            }
+        });
+    }
+
+    pub fn any_is_up(&self) -> bool {
+        self.list.iter().any(|path| path.health.is_up())
+    }
+
+    /// Whether more than one has ever worked.
+    #[inline]
+    pub fn has_choice(&self) -> bool {
+        self.worked > 1
+    }
+
+    /// When a packet last began to wait for its report, on a path that is up.
+    pub fn last_question(&self) -> Nanos {
+        let up = self.iter().filter(|path| path.health.is_up());
+        up.filter_map(|path| path.out.waiting_since)
+            .max()
+            .unwrap_or(0)
+    }
+
+    pub fn has_clean_other(&self, index: usize, now: Nanos) -> bool {
+        let is_good = |path: &Path| path.health.is_up() && path.health.is_clean(now);
+        (0..self.len()).any(|other| other != index && is_good(&self[other]))
+    }
+
+    pub fn has_idle(&self) -> bool {
+        self.iter()
+            .any(|path| path.is_planned && path.health.is_idle())
+    }
+
+    /// How much the peer needs a path that is not up. A reopening takes all of a rail's paths away
+    /// for a moment, which must not end the hold-down of the faulty one that caused it.
+    pub fn need(&self, now: Nanos) -> Need {
+        let healths = self.iter().map(|path| &path.health);
+        let working = healths.filter(|health| health.is_up() || health.has_just_moved(now));
+        match working.map(|health| health.is_clean(now)).max() {
+            None => Need::Dire,
+            Some(false) => Need::Some,
+            Some(true) => Need::None,
+        }
+    }
+
+    /// A spare is given up once one of its rails has found a partner.
+    pub fn is_worth_probing(&self, index: usize) -> bool {
+        let path = &self[index];
+        let is_partnered = || {
+            self.iter().any(|other| {
+                other.health.has_worked()
+                    && (other.local == path.local || other.remote == path.remote)
+            })
+        };
+        !path.health.is_up()
+            && !path.health.is_idle()
+            && (path.is_planned || path.health.has_worked() || path.is_spare && !is_partnered())
+    }
+
+    /// For what is small and urgent: the path that the peer is listening to, unless it is busy.
+    pub fn quickest(&self, now: Nanos) -> Option<usize> {
+        let wait = |index: usize| self[index].out.speed.time_for(self[index].backlog(now));
+        let is_up = |index: &usize| self[*index].health.is_up();
+        let warm = self
+            .last_used
+            .filter(is_up)
+            .filter(|&index| wait(index) < 100 * MICROS);
+        warm.or_else(|| {
+            (0..self.len())
+                .filter(is_up)
+                .min_by_key(|&index| wait(index) + self[index].round_trip.rough())
+        })
+    }
+
+    /// Describes the paths of [`Self::order`]. `is_near` tells of this end's rails.
+    pub fn describe(
+        &self,
+        direction: Direction,
+        is_near: impl Fn(RailId) -> bool,
+        now: Nanos,
+        to: &mut Vec<RailState>,
+    ) {
+        let best = self
+            .list
+            .iter()
+            .filter(|path| path.health.is_up())
+            .filter_map(|path| path.round_trip.settled())
+            .min();
+        to.clear();
+        to.extend(self.order.iter().map(|&index| {
+            let (path, mut state) = (&self[index], RailState::default());
+            state.usable = path.health.is_up();
+            state.latency_ns =
+                path.round_trip.settled().or(best).unwrap_or(100 * MICROS) as f64 / 2.0;
+            match direction {
+                Direction::Out => {
+                    state.near = is_near(path.local);
+                    state.answers = !self.leads && self.last_used == Some(index);
+                    state.has_room = path.packet_bytes_in_flight() < path.window(direction);
+                    (state.in_flight, state.bytes_per_ns) =
+                        (path.backlog(now), path.out.speed.bytes_per_ns());
+                }
+                Direction::In => {
+                    let inbound = &path.inbound;
+                    state.near = self.remote_rails[path.remote.index()].near;
+                    state.has_room = inbound.expected_bytes < path.window(direction)
+                        && inbound.expected.len() < MAX_CTS;
+                    (state.in_flight, state.bytes_per_ns) = (
+                        path.chunk_bytes_in_flight(now),
+                        inbound.speed.bytes_per_ns(),
+                    );
+                }
+            }
+            state
+        }));
+    }
+
+    /// Raises the speeds of paths that are passed over while others are measured.
+    pub fn refresh_speeds(&mut self, now: Nanos) {
+        for direction in [Direction::Out, Direction::In] {
+            let fresh = self.list.iter_mut().map(|path| &*path.speed(direction));
+            let fresh =
+                fresh.filter(|speed| speed.is_measured && now < speed.last_sample + STALE_SPEED);
+            let Some(best) = fresh
+                .map(|speed| speed.bytes_per_ns())
+                .max_by(f64::total_cmp)
+            else {
+                continue;
+            };
+            for speed in self.list.iter_mut().map(|path| path.speed(direction)) {
+                if speed.bytes_per_ns() < best && now >= speed.last_sample + STALE_SPEED {
+                    speed.guess(
+                        if speed.is_measured {
+                            best.min(1.5 * speed.bytes_per_ns())
+                        } else {
+                            best
+                        },
+                        now,
+                    );
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Pings, pongs and the goodbye.
+//!
+//! There is no separate handshake to wait for. A ping on a path that does not answer carries a hello,
+//! and so does its pong; the first of them to arrive is enough.
+
+use super::NetLink;
+use super::emit::{Body, Unsent};
+use crate::budget::Urgency;
+use crate::connection::Flush;
+use crate::connection::session::Stub;
+use crate::io::Io;
+use crate::shared::Env;
+use crate::tuning::PONG_PATIENCE;
+use crate::wire::packet::{Flags, Kind};
+
+impl NetLink {
+    /// On every path, as a goodbye is never acknowledged.
+    pub fn say_goodbye(&mut self, env: &mut Env<impl Io>) -> Flush {
+        let mut flush = Flush::Done;
+        for index in 0..self.paths.len() {
+            if self.paths[index].health.is_up() && !self.paths[index].has_carried_bye {
+                let has_left = self
+                    .emit(index, Stub::bare(Kind::Bye), Body::Bytes(&[]), env)
+                    .is_ok();
+                self.paths[index].has_carried_bye = has_left;
+                flush |= Flush::again_if(!has_left);
+            }
+        }
+        flush
+    }
+
+    /// False when it has to wait for the budget.
+    pub(in crate::connection) fn ping_for_credit(&mut self, env: &mut Env<impl Io>) -> bool {
+        let Some(index) = self.paths.quickest(env.shared.now) else {
+            return true;
+        };
+        let is_allowed = env.shared.may_probe(self.session.id, Urgency::Routine);
+        if is_allowed {
+            self.ping(index, Flags::empty(), env);
+        }
+        is_allowed
+    }
+
+    /// True when the ping left.
+    pub(super) fn ping(&mut self, index: usize, flags: Flags, env: &mut Env<impl Io>) -> bool {
+        let is_answering = self.paths[index].health.is_answering();
+        let hello = if is_answering {
+            Vec::new()
+        } else {
+            self.session.hello(env.shared)
+        };
+        let stub = Stub {
+            kind: Kind::Ping,
+            flags,
+            seq: env.shared.now,
+            body_len: hello.len(),
+        };
+        let remote = &self.paths.remote_rails[self.paths[index].remote.index()];
+        // Both ends may have moved unknown to each other. Only the first address is sure.
+        if !is_answering
+            && remote.current != remote.home
+            && !self.paths.any_is_up()
+            && let Ok(route) = env.io.route(self.paths[index].local, &remote.home)
+        {
+            let news = Stub {
+                kind: Kind::Pong,
+                seq: 0,
+                ..stub
+            };
+            let _ = self.emit_on(route, index, news, Body::Bytes(&hello), env);
+        }
+        let has_left = self.emit(index, stub, Body::Bytes(&hello), env).is_ok();
+        if has_left && std::mem::replace(&mut self.has_pinged, true) {
+            env.shared.count_probe();
+        }
+        has_left
+    }
+
+    pub(super) fn ping_all(&mut self, env: &mut Env<impl Io>) {
+        for index in 0..self.paths.len() {
+            if self.paths[index].health.is_up() {
+                self.ping(index, Flags::empty(), env);
+            }
+        }
+    }
+
+    pub(super) fn send_pong(&mut self, index: usize, env: &mut Env<impl Io>) -> Flush {
+        if self.is_draining(index, env) {
+            return Flush::Done;
+        }
+        let Some((seq, wants_hello)) = self.paths[index].pong_owed.take() else {
+            return Flush::Done;
+        };
+        let hello = if wants_hello {
+            self.session.hello(env.shared)
+        } else {
+            Vec::new()
+        };
+        let stub = Stub {
+            seq,
+            body_len: hello.len(),
+            ..Stub::bare(Kind::Pong)
+        };
+        let outcome = self.emit(index, stub, Body::Bytes(&hello), env);
+        if outcome.is_ok() && std::mem::replace(&mut self.has_ponged, true) {
+            env.shared.stats.probes += 1;
+        }
+        let path = &mut self.paths[index];
+        let retries = outcome == Err(Unsent::Busy)
+            && env.shared.now < path.inbound.last_heard + PONG_PATIENCE;
+        path.pong_owed = retries.then_some((seq, wants_hello));
+        Flush::again_if(retries)
+    }
+}

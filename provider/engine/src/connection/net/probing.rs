@@ -1,0 +1,176 @@
+//! Paths that do not work: pings to bring them up, and connect probes to test their wire.
+
+use super::NetLink;
+use super::path::Path;
+use super::path::health::Need;
+use crate::budget::Urgency;
+use crate::ids::{MILLIS, NEVER, Nanos, PathToken};
+use crate::io::{Io, ProbeOutcome};
+use crate::shared::{Env, Shared};
+use crate::tuning::{
+    BUSY_RAIL_GRACE, BUSY_RAIL_MEMORY, DRAIN_CHECK, FOLLOWER_GRACE, LEADER_GRACE, NO_CONTACT,
+    NO_RAIL_PATIENCE, OUTAGE, QUICK_PEER,
+};
+use crate::wire::packet::Flags;
+
+impl NetLink {
+    pub fn on_connect_probe(
+        &mut self,
+        token: PathToken,
+        outcome: ProbeOutcome,
+        shared: &mut Shared,
+    ) {
+        let (timeout, now) = (self.answer_timeout(shared), shared.now);
+        let (path, liveness) = (&self.paths[token.path], &self.session.liveness);
+        let Some(since) = path.silent_since() else {
+            return;
+        };
+        let is_heard = now < liveness.last_reached + 2 * shared.settings.keepalive
+            && liveness
+                .unreached_since()
+                .is_none_or(|since| now < since + 5 * timeout);
+        let mut grace = stretched(
+            if self.paths.leads {
+                LEADER_GRACE
+            } else {
+                FOLLOWER_GRACE
+            },
+            timeout,
+        );
+        // TCP's back-off is about as long as the outage was. A reopening would upset the others.
+        if is_heard
+            && shared.network[path.local]
+                .has_carried_others(token.peer, now.saturating_sub(BUSY_RAIL_MEMORY))
+        {
+            grace += BUSY_RAIL_GRACE.min(now - since);
+        }
+        let health = &mut self.paths[token.path].health;
+        health.connect_probe_ended(outcome, is_heard && !health.is_up(), grace, now);
+        self.watch_paths_by(now, shared);
+    }
+
+    /// Pings a path that is not up. Returns when to look again.
+    pub(super) fn ping_if_out(&mut self, index: usize, env: &mut Env<impl Io>) -> Nanos {
+        let now = env.shared.now;
+        if !self.paths.is_worth_probing(index) {
+            return NEVER;
+        }
+        if self.is_draining(index, env) {
+            return now + DRAIN_CHECK;
+        }
+        let (timeout, need) = (self.answer_timeout(env.shared), self.paths.need(now));
+        let path = &mut self.paths[index];
+        if path.health.lapses(now) {
+            env.shared.network[path.local].note_lapse(self.session.address.network_stack, now);
+        }
+        let mut flags = Flags::empty();
+        flags.set(Flags::LOSSY, path.health.must_warn_peer(now));
+        let mut next_ping = path.health.ping_due(need, now);
+        if now >= next_ping {
+            next_ping = NEVER;
+            let urgency = if need == Need::Dire {
+                Urgency::Urgent
+            } else {
+                Urgency::Routine
+            };
+            // The first hello is part of a first message, and no probe.
+            if !self.has_pinged || env.shared.may_probe(self.session.id, urgency) {
+                let was_sent = self.ping(index, flags, env);
+                let health = &mut self.paths[index].health;
+                health.pinged(was_sent, timeout, now);
+                next_ping = health.ping_due(Need::None, now);
+            }
+        }
+        next_ping.min(self.watch_outage(index, env.shared))
+    }
+
+    /// Tests the wire under a silent path, and reopens the rail if only the connection is stuck.
+    /// Returns when to look again.
+    pub(super) fn test_wire(&mut self, index: usize, env: &mut Env<impl Io>) -> Nanos {
+        let now = env.shared.now;
+        // The news of a reopening renews the care for a peer, and must not lead to the next.
+        if now >= self.paths[index].health.reopen_at
+            && !self.session.is_needed(env)
+            && !self.session.liveness.is_in_use(now)
+        {
+            self.paths[index].health.reopen_at = NEVER;
+        }
+        let is_watched = self.paths[index].health.is_up() || self.paths.is_worth_probing(index);
+        let path = &mut self.paths[index];
+        let Some(since) = path.silent_since().filter(|_| is_watched) else {
+            return NEVER;
+        };
+        let (local, remote) = (path.local, path.remote);
+        if now >= path.health.reopen_at {
+            match env.shared.network[local].take_turn_to_reopen(now) {
+                Ok(()) => {
+                    path.health.spend_reopen();
+                    env.shared.reopen_by(local, now);
+                }
+                Err(turn) => path.health.reopen_at = turn,
+            }
+        }
+        let timeout = self.path_timeout(&self.paths[index], since, env.shared);
+        if now >= self.paths[index].health.connect_probe_due(since, timeout) {
+            if !env.shared.may_probe(self.session.id, Urgency::Routine) {
+                return NEVER;
+            }
+            if env.io.connect_probe(
+                local,
+                &self.paths.remote_rails[remote.index()].home,
+                self.token(index),
+            ) {
+                env.shared.count_probe();
+            }
+            self.paths[index].health.connect_probe_began(since, now);
+        }
+        let health = &self.paths[index].health;
+        health
+            .connect_probe_due(since, timeout)
+            .min(health.reopen_at)
+    }
+
+    /// Whether nothing listens at any of the peer's addresses that could be reached.
+    pub(super) fn is_refused(&self, now: Nanos) -> bool {
+        let any_worked = self.paths.iter().any(|path| path.health.has_worked());
+        let is_untried =
+            |path: &Path| path.health.is_idle() || now < path.health.since() + NO_CONTACT;
+        let mut relevant = self.paths.iter().filter(|path| {
+            path.health.has_worked() || path.is_planned && (!any_worked || is_untried(path))
+        });
+        let has_had_time = !self.paths.is_empty()
+            || self
+                .session
+                .liveness
+                .unreached_since()
+                .is_some_and(|since| now > since + NO_RAIL_PATIENCE);
+        has_had_time && relevant.all(|path| path.health.is_refused())
+    }
+
+    /// Tries the spares of a path that stays out, and tells the user. Returns when to look again.
+    fn watch_outage(&mut self, index: usize, shared: &mut Shared) -> Nanos {
+        let (path, now) = (&self.paths[index], shared.now);
+        let has_worked = path.health.has_worked();
+        if path.was_reported || path.is_spare && !has_worked {
+            return NEVER;
+        }
+        let patience = if has_worked { OUTAGE } else { NO_CONTACT };
+        let due = path.health.since() + stretched(patience, self.answer_timeout(shared));
+        if now < due {
+            return due;
+        }
+        shared.network[path.local].note_trouble(now);
+        if !has_worked && !std::mem::replace(&mut self.paths.has_spares, true) {
+            self.add_spares(shared);
+        }
+        // The spares get their chance first.
+        if has_worked || now >= due + OUTAGE {
+            self.report_path(index, shared);
+        }
+        now + OUTAGE
+    }
+}
+
+fn stretched(time: Nanos, timeout: Nanos) -> Nanos {
+    time.max(time / MILLIS * timeout / (QUICK_PEER / MILLIS))
+}

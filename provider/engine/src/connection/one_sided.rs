@@ -1,0 +1,268 @@
+//! Reads, writes and atomics. The target checks and carries out each, and answers each.
+//!
+//! Requests share the data lane with messages, which applies them once and in the order issued.
+
+use super::lane::Lane;
+use super::link::Link;
+use crate::atomic::{Atomic, Op};
+use crate::buffer::Buffer;
+use crate::completion::{Completion, Context, Operation, Violation};
+use crate::io::{Access, Io};
+use crate::limits::{HEADER_COST, MAX_ONE_SIDED, ORDERED_SIZE};
+use crate::request::OneSided;
+use crate::shared::Env;
+use crate::transfer::TxBuffer;
+use crate::wire::frame::{Envelope, Frame, Target};
+
+const READ: Access = Access {
+    read: true,
+    write: false,
+};
+const WRITE: Access = Access {
+    read: false,
+    write: true,
+};
+
+/// The fields that all of a peer's requests have.
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub op: u64,
+    pub target: Target,
+    /// Remote CQ data.
+    pub data: Option<u64>,
+}
+
+pub fn initiate(
+    link: &mut Link,
+    work: &OneSided,
+    target: Target,
+    data: Option<u64>,
+    context: Context,
+    env: &mut Env<impl Io>,
+) {
+    let (len, nothing) = (work.span(), Buffer::default());
+    let completion = Completion {
+        len,
+        ..Completion::new(context, work.operation(), Envelope::default())
+    };
+    // A lane that is out of credit is not held to its window.
+    let may_copy = len <= link.eager_limit(env.shared) && !link.session().tx_credit.is_overdrawn();
+    match *work {
+        OneSided::Write { from } if len <= ORDERED_SIZE || may_copy => {
+            let op = link.begin_tx(TxBuffer::Result(nothing), completion, env);
+            link.put(
+                Lane::Data,
+                Frame::Write { op, target, data },
+                &[],
+                &from,
+                env,
+            );
+            env.shared.stats.writes += 1;
+        }
+        OneSided::Write { from } => {
+            let op = link.begin_tx(TxBuffer::Source(from), completion, env);
+            link.put_extents(Lane::Data, Frame::WriteRts { op, target, data }, &from, env);
+            env.shared.stats.writes += 1;
+        }
+        OneSided::Read { into } => {
+            let op = link.begin_tx(TxBuffer::Result(into), completion, env);
+            link.put(
+                Lane::Data,
+                Frame::Read {
+                    op,
+                    target,
+                    len: len as u64,
+                },
+                &[],
+                &nothing,
+                env,
+            );
+            env.shared.stats.reads += 1;
+        }
+        OneSided::Atomic {
+            atomic,
+            operands,
+            compare,
+            results,
+        } => {
+            let results = if atomic.fetches { results } else { nothing };
+            let op = link.begin_tx(TxBuffer::Result(results), completion, env);
+            let mut payload = env.shared.pool.take(atomic.payload_len());
+            if atomic.op != Op::Read {
+                env.io.load(&operands, &mut payload);
+            }
+            if atomic.op.compares() {
+                env.io.load(&compare, &mut payload);
+            }
+            link.put(
+                Lane::Data,
+                Frame::Atomic {
+                    op,
+                    target,
+                    data,
+                    atomic,
+                },
+                &payload,
+                &nothing,
+                env,
+            );
+            env.shared.pool.give(payload);
+            env.shared.stats.atomics += 1;
+        }
+    }
+    let session = link.session_mut();
+    session.one_sided_until = session.outbox(Lane::Data).end();
+}
+
+impl Request {
+    pub(super) fn write(self, link: &mut Link, payload: &[u8], env: &mut Env<impl Io>) {
+        if let Some((region, event)) =
+            self.open(link, payload.len(), Operation::RemoteWrite, WRITE, env)
+        {
+            env.io.store(&region, payload);
+            link.put_fin(self.op, &[], env);
+            env.shared.completions.push_back(event);
+        }
+    }
+
+    pub(super) fn pull_write(
+        self,
+        link: &mut Link,
+        from: &Buffer,
+        env: &mut Env<impl Io>,
+    ) -> Result<(), Violation> {
+        check_served(link, env)?;
+        if let Some((region, event)) =
+            self.open(link, from.len(), Operation::RemoteWrite, WRITE, env)
+        {
+            link.begin_rx(self.op, [from, &region], event, env);
+        }
+        Ok(())
+    }
+
+    pub(super) fn read(
+        self,
+        link: &mut Link,
+        len: usize,
+        env: &mut Env<impl Io>,
+    ) -> Result<(), Violation> {
+        check_served(link, env)?;
+        let Some((region, event)) = self.open(link, len, Operation::RemoteRead, READ, env) else {
+            return Ok(());
+        };
+        if len <= ORDERED_SIZE {
+            link.put(
+                Lane::Control,
+                Frame::Fin {
+                    op: self.op,
+                    denied: false,
+                },
+                &[],
+                &region,
+                env,
+            );
+            env.shared.completions.push_back(event);
+        } else {
+            let source = link.begin_tx(TxBuffer::Source(region), event, env);
+            link.put_extents(
+                Lane::Control,
+                Frame::ReadRts {
+                    op: self.op,
+                    source,
+                },
+                &region,
+                env,
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn apply(
+        self,
+        link: &mut Link,
+        atomic: Atomic,
+        payload: &[u8],
+        env: &mut Env<impl Io>,
+    ) -> Result<(), Violation> {
+        if !atomic.is_valid() || payload.len() != atomic.payload_len() {
+            return Err("a malformed atomic operation");
+        }
+        let access = Access {
+            read: atomic.fetches,
+            write: atomic.op != Op::Read,
+        };
+        let operation = match (access.read, access.write) {
+            (true, true) => Operation::RemoteFetchingAtomic,
+            (true, false) => Operation::RemoteAtomicRead,
+            (false, _) => Operation::RemoteAtomic,
+        };
+        let Some((region, event)) = self.open(link, atomic.span(), operation, access, env) else {
+            return Ok(());
+        };
+        let (size, mut before) = (atomic.datatype.size(), env.shared.pool.take(atomic.span()));
+        for index in 0..atomic.count {
+            let element = region.slice(index * size, size).unwrap_or_default();
+            env.io.update(&element, &mut |bytes| {
+                before.truncate(index * size);
+                before.extend_from_slice(bytes);
+                atomic.apply(index, payload, bytes);
+            });
+        }
+        link.put_fin(self.op, if atomic.fetches { &before } else { &[] }, env);
+        env.shared.pool.give(before);
+        env.shared.completions.push_back(event);
+        Ok(())
+    }
+
+    /// The memory that it names, and the event that tells of its use. A request that may not
+    /// touch it is answered here.
+    fn open(
+        self,
+        link: &mut Link,
+        len: usize,
+        operation: Operation,
+        access: Access,
+        env: &mut Env<impl Io>,
+    ) -> Option<(Buffer, Completion)> {
+        let Self { op, target, data } = self;
+        if data.is_some() {
+            link.session_mut().consume(HEADER_COST, env.shared);
+        }
+        let Some(region) = env.io.region(target, len, access) else {
+            link.put(
+                Lane::Control,
+                Frame::Fin { op, denied: true },
+                &[],
+                &Buffer::default(),
+                env,
+            );
+            return None;
+        };
+        let context = Context {
+            token: target.key,
+            quiet: data.is_none(),
+        };
+        let event = Completion {
+            peer: Some(link.session().id),
+            address: region.address(),
+            len,
+            ..Completion::new(
+                context,
+                operation,
+                Envelope {
+                    data,
+                    ..Envelope::default()
+                },
+            )
+        };
+        Some((region, event))
+    }
+}
+
+/// Replies and requests take different lanes, so an honest peer may seem somewhat over.
+fn check_served<I>(link: &Link, env: &Env<I>) -> Result<(), Violation> {
+    let served = env.transfers.work(link.session().id).served as usize;
+    (served < 8 * MAX_ONE_SIDED)
+        .then_some(())
+        .ok_or("too many one-sided operations")
+}

@@ -1,0 +1,409 @@
+//! A link to a peer on the same node. A ring loses and reorders nothing, so frames go in bare, and
+//! nothing is kept for replay. Only credit, signs of life and the goodbye need packets.
+
+use std::collections::VecDeque;
+
+use super::acks::Acks;
+use super::lane::Lane;
+use super::session::{Carrier, Greeting, Session, Stub};
+use super::{Flush, Inbound};
+use crate::buffer::Buffer;
+use crate::completion::{Cause, Violation};
+use crate::ids::{MILLIS, NEVER, Nanos, TxOpId};
+use crate::io::{Io, Pull, RingOpening};
+use crate::limits::{MAX_CHUNK, SHM_EAGER};
+use crate::shared::Env;
+use crate::transfer::{Fin, Range};
+use crate::tuning::GONE_CHECK;
+use crate::wire::frame::Frame;
+use crate::wire::packet::{Flags, Kind, Packet};
+use crate::wire::{MAGIC, Malformed};
+
+const MAX_FETCHES: usize = 64;
+
+bitflags::bitflags! {
+    /// The packets that the peer is owed.
+    #[derive(Clone, Copy, Default)]
+    struct Owed: u8 {
+        const PING = 1;
+        const PONG = 2;
+        /// A send waits for the peer's acknowledgement, and the peer has not been asked.
+        const QUESTION = 4;
+        const BYE = 8;
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum TxRing {
+    Untried,
+    /// The peer's bootstrap socket was too busy to take it.
+    Offered,
+    Open,
+}
+
+/// The ring had no room.
+struct Full;
+
+pub(super) struct ShmLink {
+    pub session: Session,
+    ring: TxRing,
+    has_said_hello: bool,
+    owed: Owed,
+    /// Ranges that the peer was asked to write into the ring.
+    fetched: VecDeque<Range>,
+    /// What the peer has asked for: operation, offset and length.
+    serving: VecDeque<(TxOpId, usize, usize)>,
+}
+
+impl ShmLink {
+    pub fn new(session: Session) -> Self {
+        Self {
+            session,
+            ring: TxRing::Untried,
+            has_said_hello: false,
+            owed: Owed::empty(),
+            fetched: VecDeque::new(),
+            serving: VecDeque::new(),
+        }
+    }
+
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        self.ring == TxRing::Open
+    }
+
+    pub fn is_offered(&self) -> bool {
+        self.ring == TxRing::Offered
+    }
+
+    pub fn open(&mut self, env: &mut Env<impl Io>) -> RingOpening {
+        let (me, peer) = (&env.shared.me, &self.session.address);
+        let is_self = me.incarnation == peer.incarnation;
+        let may_share =
+            me.shares_memory && peer.shares_memory && me.network_stack == peer.network_stack;
+        let opening = match is_self || may_share {
+            true => env.io.open_ring(self.session.id, peer),
+            false => RingOpening::Absent,
+        };
+        match opening {
+            RingOpening::Open => {
+                self.ring = TxRing::Open;
+                self.owed |= Owed::PING;
+                if is_self {
+                    self.session.greeting = Some(Greeting {
+                        slot: self.session.id.0,
+                        rank_on_node: env.shared.settings.rank_on_node,
+                    });
+                }
+                if self.flush(env) == Flush::Again {
+                    env.shared.ready.push(self.session.id);
+                }
+            }
+            RingOpening::Busy => self.ring = TxRing::Offered,
+            RingOpening::Absent => {}
+        }
+        opening
+    }
+
+    /// Straight into the ring, if nothing waits before it.
+    #[inline(always)]
+    pub fn put(
+        &mut self,
+        lane: Lane,
+        frame: Frame,
+        bytes: &[u8],
+        buffer: &Buffer,
+        env: &mut Env<impl Io>,
+    ) {
+        let session = &mut self.session;
+        let payload_len = bytes.len() + buffer.len();
+        let (head, cost) = (frame.encode(payload_len), frame.cost(payload_len));
+        let is_next = self.ring == TxRing::Open
+            && session.greeting.is_some()
+            && session.outbox(lane).unacked() == 0
+            && cost <= session.tx_credit.available();
+        if !is_next || !env.io.write_ring(session.id, &head, bytes, buffer) {
+            return session.enqueue(lane, frame, bytes, buffer, env);
+        }
+        session.outbox_mut(lane).pass(head.len() + payload_len);
+        session.tx_credit.queue(cost);
+        session.tx_credit.spend(cost);
+        let stats = &mut env.shared.stats.shared_memory;
+        stats.bytes_sent += (head.len() + payload_len) as u64;
+        stats.messages_sent += u64::from(frame.envelope().is_some());
+    }
+
+    pub fn ping<I>(&mut self, env: &mut Env<I>) {
+        self.owe(Owed::PING, env);
+    }
+
+    pub fn ask_for_ack<I>(&mut self, env: &mut Env<I>) {
+        self.owe(Owed::QUESTION, env);
+    }
+
+    /// It follows the last frame into the ring.
+    pub fn say_goodbye<I>(&mut self, env: &mut Env<I>) {
+        if self.is_open() && self.session.address.incarnation != env.shared.me.incarnation {
+            self.owe(Owed::BYE, env);
+        }
+    }
+
+    pub fn owes_goodbye(&self) -> bool {
+        self.owed.contains(Owed::BYE)
+    }
+
+    #[inline]
+    pub fn on_record<'a, I>(
+        &mut self,
+        record: &'a [u8],
+        env: &mut Env<I>,
+    ) -> Result<Inbound<'a>, Malformed> {
+        let lane = match record.first() {
+            Some(&MAGIC) | None => return self.on_packet(record, env),
+            Some(&first) if Frame::is_control(first) => Lane::Control,
+            Some(_) => Lane::Data,
+        };
+        self.session.inboxes[lane as usize].advance(record.len());
+        env.shared.stats.shared_memory.bytes_received += record.len() as u64;
+        Ok(Inbound::Frames(lane, record))
+    }
+
+    pub fn flush(&mut self, env: &mut Env<impl Io>) -> Flush {
+        if !self.is_open() {
+            return Flush::Done;
+        }
+        let mut written = self.write_packets(env);
+        let mut pulled = Flush::Done;
+        // Until the peer answers by ring, it may yet come by rail.
+        if self.session.greeting.is_some() {
+            written = written.and_then(|()| {
+                Lane::BOTH
+                    .into_iter()
+                    .try_for_each(|lane| self.write_lane(lane, env))
+            });
+            pulled = self.pull(env);
+            written = written
+                .and_then(|()| self.serve_fetches(env))
+                .and_then(|()| self.write_packets(env));
+        }
+        written.map_or(Flush::Again, |()| pulled)
+    }
+
+    pub fn on_fetch<I>(
+        &mut self,
+        name: u64,
+        offset: usize,
+        len: usize,
+        env: &mut Env<I>,
+    ) -> Result<(), Violation> {
+        let op = env.transfers.find_tx(self.session.id, name)?;
+        if env.transfers.source(op, offset, len).is_none() || self.serving.len() >= MAX_FETCHES {
+            return Err("a fetch outside its message");
+        }
+        self.serving.push_back((op, offset, len));
+        env.shared.ready.push(self.session.id);
+        Ok(())
+    }
+
+    pub fn on_piece(&mut self, bytes: &[u8], env: &mut Env<impl Io>) -> Result<(), Violation> {
+        let oldest = self
+            .fetched
+            .front_mut()
+            .filter(|oldest| bytes.len() <= oldest.to.len);
+        let oldest = oldest.ok_or("bytes that nobody asked for")?;
+        let range = oldest.take(bytes.len());
+        if oldest.to.len == 0 {
+            self.fetched.pop_front();
+            env.shared.ready.push(self.session.id);
+        }
+        env.io
+            .store(&Buffer::single(range.to.address, range.to.len), bytes);
+        self.fill(range, env);
+        Ok(())
+    }
+
+    /// For a peer that has left a question open. Returns when to look again.
+    pub fn check_presence(&mut self, env: &mut Env<impl Io>) -> Result<Nanos, Cause> {
+        let now = env.shared.now;
+        match self.session.liveness.unreached_since() {
+            None => Ok(NEVER),
+            Some(since) if now >= since + GONE_CHECK && env.io.is_gone(self.session.id) => {
+                Err(Cause::Refused)
+            }
+            Some(_) => Ok(now + GONE_CHECK),
+        }
+    }
+
+    pub fn describe(&self, cause: Cause, now: Nanos) -> String {
+        let silence = self
+            .session
+            .liveness
+            .unreached_since()
+            .map_or(0, |since| now - since);
+        match cause {
+            Cause::TimedOut => format!("shm silent for {} ms", silence / MILLIS),
+            Cause::Refused => "shm connection refused".into(),
+            _ => "shm up".into(),
+        }
+    }
+
+    fn owe<I>(&mut self, packet: Owed, env: &mut Env<I>) {
+        self.owed |= packet;
+        env.shared.ready.push(self.session.id);
+    }
+
+    fn on_packet<I>(
+        &mut self,
+        record: &[u8],
+        env: &mut Env<I>,
+    ) -> Result<Inbound<'static>, Malformed> {
+        let packet = Packet::decode(record)?;
+        self.session.take_header(packet.kind, packet.header, env);
+        match packet.kind {
+            Kind::Ping => self.owe(Owed::PONG, env),
+            Kind::Ack if packet.header.flags.contains(Flags::ACK_NOW) => {
+                self.session.acks.due = 0;
+                env.shared.ready.push(self.session.id);
+            }
+            Kind::Ack | Kind::Pong => {}
+            Kind::Bye => return Ok(Inbound::Goodbye),
+            Kind::Data | Kind::Control => return Err(Malformed::Invalid("frames in a packet")),
+        }
+        Ok(Inbound::Nothing)
+    }
+
+    /// The next packet to write, and the debt that it pays.
+    fn next_packet(&self) -> Option<(Stub, Owed)> {
+        let is_drained = self
+            .session
+            .outboxes
+            .iter()
+            .all(|outbox| outbox.unsent() == 0);
+        let question = Stub {
+            flags: Flags::ACK_NOW,
+            ..Stub::bare(Kind::Ack)
+        };
+        match self.owed {
+            owed if owed.contains(Owed::PING) => Some((Stub::bare(Kind::Ping), Owed::PING)),
+            owed if owed.contains(Owed::PONG) => Some((Stub::bare(Kind::Pong), Owed::PONG)),
+            owed if owed.contains(Owed::QUESTION) => Some((question, Owed::QUESTION)),
+            owed if owed.contains(Owed::BYE) && is_drained => {
+                Some((Stub::bare(Kind::Bye), Owed::BYE))
+            }
+            _ => (self.session.acks.due != NEVER).then_some((Stub::bare(Kind::Ack), Owed::empty())),
+        }
+    }
+
+    fn write_packets(&mut self, env: &mut Env<impl Io>) -> Result<(), Full> {
+        while let Some((stub, paid)) = self.next_packet() {
+            let hello = match self.has_said_hello {
+                true => Vec::new(),
+                false => self.session.hello(env.shared),
+            };
+            let stub = Stub {
+                body_len: hello.len(),
+                ..stub
+            };
+            self.session.write_header(stub, Carrier::default(), env);
+            if !env.io.write_ring(
+                self.session.id,
+                &env.shared.head,
+                &hello,
+                &Buffer::default(),
+            ) {
+                return Err(Full);
+            }
+            self.session.acks = Acks::default();
+            self.has_said_hello = true;
+            self.owed -= paid;
+        }
+        Ok(())
+    }
+
+    fn write_lane(&mut self, lane: Lane, env: &mut Env<impl Io>) -> Result<(), Full> {
+        let session = &mut self.session;
+        let outbox = &mut session.outboxes[lane as usize];
+        while outbox.unsent() > 0 {
+            let cut = outbox.cut(SHM_EAGER, session.tx_credit.available(), None);
+            if cut.len == 0 {
+                break;
+            }
+            let frames = &outbox.frames_at(outbox.sent())[..cut.len];
+            if !env
+                .io
+                .write_ring(session.id, frames, &[], &Buffer::default())
+            {
+                return Err(Full);
+            }
+            outbox.hand_over(cut.len, &mut env.shared.pool);
+            session.tx_credit.spend(cut.cost);
+            if !session.awaiting.is_empty() {
+                self.owed |= Owed::QUESTION;
+            }
+            let stats = &mut env.shared.stats.shared_memory;
+            stats.bytes_sent += cut.len as u64;
+            stats.messages_sent += cut.messages;
+        }
+        Ok(())
+    }
+
+    /// Copies a bounded amount out of the peer's memory, or asks for it.
+    fn pull(&mut self, env: &mut Env<impl Io>) -> Flush {
+        let mut budget = MAX_CHUNK;
+        while budget > 0 && self.fetched.len() < MAX_FETCHES {
+            let Some(range) = self.session.wanted.take(MAX_CHUNK) else {
+                return Flush::Done;
+            };
+            budget = budget.saturating_sub(range.to.len);
+            if env.io.pull(self.session.id, range.from, range.to) == Pull::Copied {
+                env.shared.stats.shared_memory.bytes_received += range.to.len as u64;
+                self.fill(range, env);
+            } else {
+                self.fetched.push_back(range);
+                let fetch = Frame::Fetch {
+                    op: env.transfers.source_of(&range),
+                    offset: range.offset as u64,
+                    len: range.to.len as u64,
+                };
+                self.put(Lane::Control, fetch, &[], &Buffer::default(), env);
+            }
+        }
+        Flush::again_if(budget == 0 && self.session.wanted.bytes() > 0)
+    }
+
+    fn fill(&mut self, range: Range, env: &mut Env<impl Io>) {
+        if let Some(Fin(op)) = env.transfers.fill(range, &mut env.shared.completions) {
+            self.put(
+                Lane::Control,
+                Frame::Fin { op, denied: false },
+                &[],
+                &Buffer::default(),
+                env,
+            );
+        }
+    }
+
+    fn serve_fetches(&mut self, env: &mut Env<impl Io>) -> Result<(), Full> {
+        while let Some((op, offset, len)) = self.serving.front_mut() {
+            let piece = env.transfers.source(*op, *offset, SHM_EAGER.min(*len));
+            let Some(piece) = piece.filter(|piece| !piece.is_empty()) else {
+                self.serving.pop_front();
+                continue;
+            };
+            if !env.io.write_ring(
+                self.session.id,
+                &Frame::Piece.encode(piece.len()),
+                &[],
+                &piece,
+            ) {
+                return Err(Full);
+            }
+            *offset += piece.len();
+            *len -= piece.len();
+            if *len == 0 {
+                self.serving.pop_front();
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,141 @@
+//! What the engine needs from the world, one small trait for each job. The caller passes these in
+//! with each call. No method may block: slow work is handed back as an [`Action`].
+
+use crate::buffer::{Buffer, Extent};
+use crate::ids::{ChunkId, Nanos, PathToken, PeerId, RailId};
+use crate::notice::Notice;
+use crate::wire::address::{Address, RailAddress};
+use crate::wire::frame::Target;
+
+/// A destination, as one opening of a rail knows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Route {
+    pub rail: RailId,
+    pub handle: u64,
+}
+
+/// An error in a rail's own terms.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RailError {
+    pub code: i32,
+    pub text: String,
+    /// Nothing listens there, so waiting will not help.
+    pub refused: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RailRefusal {
+    Busy,
+    Failed(RailError),
+}
+
+/// The outcome of a connect probe.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ProbeOutcome {
+    Answered,
+    Silent,
+    Failed(RailError),
+}
+
+/// Whether a peer can be reached through shared memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RingOpening {
+    Open,
+    /// Ask again.
+    Busy,
+    Absent,
+}
+
+/// The outcome of a copy out of the memory of a peer on this node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pull {
+    Copied,
+    /// The bytes must be asked for instead.
+    Unavailable,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Access {
+    pub read: bool,
+    pub write: bool,
+}
+
+/// Work for the caller to do once the engine's call has returned.
+#[derive(Debug)]
+pub enum Action {
+    Notify(Notice),
+}
+
+pub trait Clock {
+    fn now(&mut self) -> Nanos;
+}
+
+/// The application's address vector.
+pub trait Directory {
+    fn known_ranks(&self) -> Vec<u32>;
+}
+
+/// The application's memory.
+pub trait Memory {
+    /// Appends the buffer's bytes.
+    fn load(&mut self, from: &Buffer, to: &mut Vec<u8>);
+    /// Copies as many of the bytes as fit.
+    fn store(&mut self, to: &Buffer, from: &[u8]);
+    /// The registered memory at `target`, if a peer may use `len` bytes of it in that way.
+    fn region(&mut self, target: Target, len: usize, access: Access) -> Option<Buffer>;
+    /// Atomically lets `change` rewrite one element. It may be called more than once.
+    fn update(&mut self, element: &Buffer, change: &mut dyn FnMut(&mut [u8]));
+}
+
+/// The sending half of the rails.
+pub trait Rails {
+    fn route(&mut self, rail: RailId, to: &RailAddress) -> Result<Route, RailRefusal>;
+    /// Sends a copy. A later failure comes back through `Engine::on_path_error`.
+    fn send_packet(
+        &mut self,
+        route: Route,
+        token: PathToken,
+        head: &[u8],
+        body: &[u8],
+    ) -> Result<(), RailRefusal>;
+    /// The rail holds the extent until `Engine::on_chunk`, or until it is reopened.
+    fn send_chunk(
+        &mut self,
+        route: Route,
+        tag: u64,
+        from: Extent,
+        chunk: ChunkId,
+    ) -> Result<(), RailRefusal>;
+    /// The rail holds the extent until `Engine::on_chunk`, or until it is reopened.
+    fn expect_chunk(
+        &mut self,
+        rail: RailId,
+        tag: u64,
+        to: Extent,
+        chunk: ChunkId,
+    ) -> Result<(), RailRefusal>;
+    /// Asks a rail to give up an expected chunk. It need not.
+    fn cancel_chunk(&mut self, rail: RailId, chunk: ChunkId);
+    /// Drops all work and routes of a rail, and opens it at a new address. Its first address
+    /// must still take packets. On an error the work is dropped all the same.
+    fn reopen(&mut self, rail: RailId) -> Result<RailAddress, RailError>;
+    /// Tests the wire on a fresh connection; `Engine::on_connect_probe` takes the outcome. False
+    /// when no test was started.
+    fn connect_probe(&mut self, rail: RailId, to: &RailAddress, token: PathToken) -> bool;
+}
+
+/// The sending half of shared memory.
+pub trait Rings {
+    fn open_ring(&mut self, peer: PeerId, address: &Address) -> RingOpening;
+    /// Writes one record of all three. False when there is no room.
+    fn write_ring(&mut self, peer: PeerId, head: &[u8], bytes: &[u8], buffer: &Buffer) -> bool;
+    fn pull(&mut self, peer: PeerId, from: u64, to: Extent) -> Pull;
+    /// True when the peer is gone and all that it wrote has been read.
+    fn is_gone(&mut self, peer: PeerId) -> bool;
+    /// From now on the peer's pulls must fail: the buffers go back to the application.
+    fn close_ring(&mut self, peer: PeerId);
+}
+
+pub trait Io: Clock + Directory + Memory + Rails + Rings {}
+
+impl<T: Clock + Directory + Memory + Rails + Rings> Io for T {}

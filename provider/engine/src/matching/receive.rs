@@ -1,0 +1,107 @@
+//! A posted receive. The usual kind fits one node of its queue.
+
+use crate::buffer::{Buffer, Extent};
+use crate::completion::Context;
+use crate::ids::{MILLIS, MultiReceiveId, Nanos};
+
+pub enum PostedReceive {
+    Single {
+        extent: Extent,
+        token: u64,
+        quiet: bool,
+        /// Wraps after 49 days.
+        since_ms: u32,
+        was_reported: bool,
+    },
+    Other(Box<Other>),
+}
+
+pub struct Other {
+    buffer: Buffer,
+    context: Context,
+    multi_receive: Option<MultiReceiveId>,
+    /// `None` once it has been reported, or if it never is.
+    since: Option<Nanos>,
+}
+
+impl PostedReceive {
+    #[inline]
+    pub fn new(buffer: &Buffer, context: Context, now: Nanos) -> Self {
+        let extent = match *buffer.extents() {
+            [] => Extent::default(),
+            [extent] => extent,
+            _ => {
+                return Self::Other(Box::new(Other {
+                    buffer: *buffer,
+                    context,
+                    multi_receive: None,
+                    since: Some(now),
+                }));
+            }
+        };
+        let Context { token, quiet } = context;
+        Self::Single {
+            extent,
+            token,
+            quiet,
+            since_ms: (now / MILLIS) as u32,
+            was_reported: false,
+        }
+    }
+
+    /// For a multi-receive buffer.
+    pub fn many(context: Context, multi_receive: MultiReceiveId) -> Self {
+        Self::Other(Box::new(Other {
+            buffer: Buffer::default(),
+            context,
+            multi_receive: Some(multi_receive),
+            since: None,
+        }))
+    }
+
+    #[inline]
+    pub fn buffer(&self) -> Buffer {
+        match self {
+            Self::Single { extent, .. } => Buffer::single(extent.address, extent.len),
+            Self::Other(other) => other.buffer,
+        }
+    }
+
+    #[inline]
+    pub fn context(&self) -> Context {
+        match *self {
+            Self::Single { token, quiet, .. } => Context { token, quiet },
+            Self::Other(ref other) => other.context,
+        }
+    }
+
+    #[inline]
+    pub fn multi_receive(&self) -> Option<MultiReceiveId> {
+        match self {
+            Self::Single { .. } => None,
+            Self::Other(other) => other.multi_receive,
+        }
+    }
+
+    /// How long it has waited, unless that has been reported.
+    pub fn age(&self, now: Nanos) -> Option<Nanos> {
+        match self {
+            Self::Single {
+                since_ms,
+                was_reported,
+                ..
+            } => {
+                let ms = ((now / MILLIS) as u32).wrapping_sub(*since_ms);
+                (!was_reported).then_some(Nanos::from(ms) * MILLIS)
+            }
+            Self::Other(other) => other.since.map(|since| now - since),
+        }
+    }
+
+    pub fn mark_reported(&mut self) {
+        match self {
+            Self::Single { was_reported, .. } => *was_reported = true,
+            Self::Other(other) => other.since = None,
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! What the connections of one endpoint share, and the small context in which each of them acts.
+
+use std::collections::VecDeque;
+
+use plait_policies::RailPolicy;
+
+use crate::budget::Urgency;
+use crate::completion::Completions;
+use crate::connection::CreditPool;
+use crate::ids::{Nanos, PeerId, RailId};
+use crate::io::{Action, Clock, Rails};
+use crate::limits::{INJECT_SIZE, MAX_EAGER};
+use crate::matching::Interest;
+use crate::notice::{Notice, Severity};
+use crate::pool::Pool;
+use crate::rail::{LocalRail, Network};
+use crate::stats::{RailStats, Stats};
+use crate::timer::{EndpointTimer, ReadyQueue, Timers};
+use crate::transfer::{Chunk, Transfers};
+use crate::tuning::{CANCEL_GRACE, KEEPALIVES, LATELY, LONGEST_KEEPALIVE};
+use crate::wire::address::Address;
+
+/// What follows when an operation fails with its peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnFailure {
+    /// It ends in an error.
+    Error,
+    /// The process ends.
+    Abort,
+    /// The process ends if the tag has one of these bits: the application would ignore that error.
+    AbortForTags(u64),
+}
+
+pub struct Config {
+    /// Its contacts are the addresses of `rails`.
+    pub address: Address,
+    pub rank_on_node: u32,
+    pub rails: Vec<LocalRail>,
+    pub policy: Box<dyn RailPolicy>,
+    /// Whether messages are matched in the order sent.
+    pub is_ordered: bool,
+    /// The largest message that a rail carries whole.
+    pub eager_limit: usize,
+    pub timeout: Option<Nanos>,
+    pub stall_warn: Option<Nanos>,
+    pub on_failure: OnFailure,
+}
+
+/// As in [`Config`].
+pub struct Settings {
+    pub rank_on_node: u32,
+    pub is_ordered: bool,
+    pub eager_limit: usize,
+    pub timeout: Option<Nanos>,
+    pub stall_warn: Option<Nanos>,
+    pub on_failure: OnFailure,
+    /// How long a peer that is needed may go unasked.
+    pub keepalive: Nanos,
+}
+
+pub struct Shared {
+    pub me: Address,
+    pub settings: Settings,
+    /// As of the last look at the clock.
+    pub now: Nanos,
+    pub is_closing: bool,
+    /// When the application was last told to try again.
+    pub last_refusal: Option<Nanos>,
+    pub network: Network,
+    pub credit: CreditPool,
+    pub timers: Timers,
+    pub ready: ReadyQueue,
+    pub pool: Pool,
+    /// Room for the head of the packet that is being sent.
+    pub head: Vec<u8>,
+    pub completions: Completions,
+    pub actions: VecDeque<Action>,
+    pub stats: Stats,
+}
+
+impl Shared {
+    pub fn new(config: Config, now: Nanos) -> Self {
+        let keepalive = config.timeout.map_or(LONGEST_KEEPALIVE, |timeout| {
+            LONGEST_KEEPALIVE.min(timeout / KEEPALIVES)
+        });
+        Self {
+            me: config.address,
+            settings: Settings {
+                rank_on_node: config.rank_on_node,
+                is_ordered: config.is_ordered,
+                eager_limit: config.eager_limit.clamp(INJECT_SIZE, MAX_EAGER),
+                timeout: config.timeout,
+                stall_warn: config.stall_warn,
+                on_failure: config.on_failure,
+                keepalive,
+            },
+            now,
+            is_closing: false,
+            last_refusal: None,
+            stats: Stats {
+                rails: vec![RailStats::default(); config.rails.len()],
+                ..Stats::default()
+            },
+            network: Network::new(config.rails, config.policy),
+            credit: CreditPool::default(),
+            timers: Timers::new(now),
+            ready: ReadyQueue::default(),
+            pool: Pool::default(),
+            head: Vec::new(),
+            completions: Completions::new(),
+            actions: VecDeque::new(),
+        }
+    }
+
+    #[inline]
+    pub fn tick(&mut self, clock: &mut impl Clock) -> Nanos {
+        self.now = clock.now();
+        self.now
+    }
+
+    #[inline]
+    pub fn is_recent(&self, time: Option<Nanos>) -> bool {
+        time.is_some_and(|time| self.now < time + LATELY)
+    }
+
+    pub fn notify(&mut self, severity: Severity, text: String) {
+        self.actions
+            .push_back(Action::Notify(Notice { severity, text }));
+    }
+
+    /// Whether the budget has room for a probe. If not, the peer's timers run when it has.
+    pub fn may_probe(&mut self, peer: PeerId, urgency: Urgency) -> bool {
+        let budget = &mut self.network.budget;
+        let is_allowed = budget.allows(peer, urgency, self.now);
+        self.timers
+            .set_endpoint(EndpointTimer::ProbeBudget, budget.next_turn());
+        is_allowed
+    }
+
+    pub fn count_probe(&mut self) {
+        self.network.budget.spend(self.now);
+        self.stats.probes += 1;
+    }
+
+    pub fn reopen_by(&mut self, rail: RailId, time: Nanos) {
+        let reopen_at = &mut self.network[rail].reopen_at;
+        *reopen_at = time.min(*reopen_at);
+        self.timers.set_endpoint(EndpointTimer::Reopen, time);
+    }
+}
+
+/// All that a connection sees beyond itself.
+pub struct Env<'a, I> {
+    pub io: &'a mut I,
+    pub shared: &'a mut Shared,
+    pub transfers: &'a mut Transfers,
+    pub interest: &'a Interest,
+}
+
+impl<I: Rails> Env<'_, I> {
+    /// A rail that still holds one of these chunks after `grace` is reopened.
+    pub fn recall_chunks(&mut self, grace: Nanos, is_meant: impl Fn(&Chunk) -> bool) {
+        let due = self.shared.now + grace;
+        self.transfers.chunks_mut().recall(due, is_meant);
+        self.shared.timers.set_endpoint(EndpointTimer::Recall, due);
+    }
+
+    /// Takes back chunks whose other end has let go.
+    pub fn cancel_chunks(&mut self, is_meant: impl Fn(&Chunk) -> bool) {
+        for (id, chunk) in self.transfers.chunks().iter() {
+            if chunk.is_incoming() && is_meant(chunk) {
+                self.io.cancel_chunk(chunk.rail, id);
+            }
+        }
+        self.recall_chunks(CANCEL_GRACE, is_meant);
+    }
+}

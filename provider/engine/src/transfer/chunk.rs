@@ -1,0 +1,111 @@
+//! Chunks: pieces of a large transfer that go from one user's buffer straight into another's.
+//!
+//! The receiver posts a chunk under a tag that is never used again, and then clears the sender to
+//! send it. A range is asked for anew only after the rail has let go of it, so no byte has two writers.
+
+use slotmap::SlotMap;
+
+use super::loans::Lease;
+use super::range::Range;
+use crate::ids::{ChunkId, NEVER, Nanos, PathToken, RailId, RxOpId, TxOpId};
+
+/// The tag bits that every rail has.
+pub const TAG_MASK: u64 = (1 << 47) - 1;
+
+/// A piece of a user's buffer that a rail holds.
+pub struct Chunk {
+    pub path: PathToken,
+    pub rail: RailId,
+    pub tag: u64,
+    pub(super) hold: Hold,
+}
+
+pub(super) enum Hold {
+    Sending(Lease<TxOpId>),
+    Receiving(Lease<RxOpId>, Range),
+}
+
+impl Chunk {
+    pub fn is_incoming(&self) -> bool {
+        matches!(self.hold, Hold::Receiving(..))
+    }
+
+    pub(super) fn is_from(&self, op: TxOpId) -> bool {
+        matches!(&self.hold, Hold::Sending(lease) if lease.key() == op)
+    }
+}
+
+pub struct Chunks {
+    held: SlotMap<ChunkId, Chunk>,
+    /// Those that their rail must let go of by that time, or be reopened.
+    recalled: Vec<(ChunkId, Nanos)>,
+    last_tag: u64,
+}
+
+impl Chunks {
+    pub(super) fn new(last_tag: u64) -> Self {
+        Self {
+            held: SlotMap::default(),
+            recalled: Vec::new(),
+            last_tag,
+        }
+    }
+
+    pub(super) fn next_tag(&mut self) -> u64 {
+        self.last_tag = (self.last_tag + 1) & TAG_MASK;
+        self.last_tag
+    }
+
+    pub(super) fn insert(&mut self, chunk: Chunk) -> ChunkId {
+        self.held.insert(chunk)
+    }
+
+    pub(super) fn remove(&mut self, id: ChunkId) -> Option<Chunk> {
+        self.held.remove(id)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (ChunkId, &Chunk)> {
+        self.held.iter()
+    }
+
+    /// A rail that still holds one of these at `due` is to be reopened.
+    pub fn recall(&mut self, due: Nanos, is_meant: impl Fn(&Chunk) -> bool) {
+        let meant = self.held.iter().filter(|(_, chunk)| is_meant(chunk));
+        self.recalled.extend(meant.map(|(id, _)| (id, due)));
+    }
+
+    pub fn has_recalled(&self, path: PathToken) -> bool {
+        let mut recalled = self
+            .recalled
+            .iter()
+            .filter_map(|(id, _)| self.held.get(*id));
+        recalled.any(|chunk| chunk.path == path)
+    }
+
+    /// Tells of each rail that has kept a recalled chunk too long. Returns when to ask again.
+    pub fn take_overdue(&mut self, now: Nanos, mut on_overdue: impl FnMut(RailId)) -> Nanos {
+        self.recalled.retain(|&(id, due)| match self.held.get(id) {
+            Some(chunk) if due <= now => {
+                on_overdue(chunk.rail);
+                false
+            }
+            chunk => chunk.is_some(),
+        });
+        self.recalled
+            .iter()
+            .map(|&(_, due)| due)
+            .min()
+            .unwrap_or(NEVER)
+    }
+
+    /// The newest first, so that the oldest ends up at the head of its queue when they are put back.
+    pub fn on_rail(&self, rail: RailId) -> Vec<ChunkId> {
+        let mut ids = Vec::from_iter(
+            self.iter()
+                .filter(|(_, chunk)| chunk.rail == rail)
+                .map(|(id, _)| id),
+        );
+        ids.sort_unstable_by_key(|&id| std::cmp::Reverse(self.held[id].tag));
+        ids
+    }
+}

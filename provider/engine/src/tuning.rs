@@ -1,0 +1,129 @@
+//! Times and sizes that one end may change alone. What both ends rely on is in `limits`; a path's
+//! health, trial and window keep theirs beside their state.
+
+use crate::ids::{MICROS, MILLIS, Nanos, SECONDS};
+
+// Sending.
+
+/// How soon to try again what a rail or a ring had no room for.
+pub const RETRY: Nanos = 200 * MICROS;
+/// Sends that follow each other more closely than this belong to one batch.
+pub const BATCH_GAP: Nanos = 10 * MICROS;
+/// Sends of a batch that leave one by one, and the length from which a batch counts as long.
+pub const LONE_SENDS: u32 = 2;
+pub const LONG_BATCH: u32 = 8;
+/// The most that may be sent on the fast path, or be on its path already.
+pub const FAST_PATH_BYTES: usize = 1024;
+/// How long the fast path goes on without asking the policy.
+pub const CACHED_PATH_TIME: Nanos = MILLIS;
+/// Less than this in the control lane is CTS frames and short replies, which must not queue.
+pub const BULK_CONTROL: usize = 4096;
+/// What may queue behind a full ring.
+pub const SHM_BACKLOG: usize = 256 << 10;
+/// A rest this small is not worth a CTS of its own. A larger one may be a slow rail's share.
+pub const SLIVER: usize = 8 << 10;
+
+// Acknowledgements and credit.
+
+pub const ACK_DELAY: Nanos = 250 * MICROS;
+pub const ACK_BYTES: usize = 64 << 10;
+pub const ACK_PACKETS: usize = 64;
+/// So many packets may always be on their way to a peer with one path, where no better one could
+/// take them. Fewer may wait longer for their acknowledgement, since their sender is not held up.
+pub const FEW_PACKETS: usize = 3;
+/// So an acknowledgement waits for at most 100 ms, and one pause of a peer counts for little.
+pub const LONGEST_LAG: Nanos = 50 * MILLIS;
+pub const LONGEST_CREDIT_REQUEST_PAUSE: Nanos = 16 * MILLIS;
+/// A peer that has left a question open for this long is not asked for credit.
+pub const CREDIT_REQUEST_PATIENCE: Nanos = 100 * MILLIS;
+/// An application that was peeking or refused this lately still is.
+pub const LATELY: Nanos = 250 * MILLIS;
+
+// Opening links and paths.
+
+/// How soon to call again at a bootstrap socket that was full.
+pub const RING_RETRY: Nanos = MILLIS;
+/// A transfer of this size gains from every rail. So much in packets is worth a look.
+pub const WORTH_SPREADING: usize = 128 << 10;
+/// What a small packet counts as, so that a long talk in them finds the quickest path too.
+pub const LEAST_PACKET_WEIGHT: usize = 4 << 10;
+/// So many busy peers for each rail keep the rails evenly busy with one path each.
+pub const PEERS_TO_FILL_A_RAIL: u64 = 4;
+/// The least that a first contact gets before another path is tried.
+pub const LEAST_CONTACT_TIME: Nanos = 100 * MILLIS;
+/// It gets this many times as long while its rail carries other peers' traffic.
+pub const BUSY_RAIL_CONTACT_FACTOR: Nanos = 16;
+/// How long a peer with no rail in common has to call on one that its address had no room for.
+pub const NO_RAIL_PATIENCE: Nanos = 2 * SECONDS;
+pub const FIRST_RTT_PROBE: Nanos = MILLIS;
+pub const LAST_RTT_PROBE_PAUSE: Nanos = 256 * MILLIS;
+/// Packets between two RTT probes, so that those cost little beside the traffic that they serve.
+pub const RTT_PROBE_PACKETS: u64 = 64;
+
+// Finding faults.
+
+/// The longest that a peer which is needed goes unasked.
+pub const LONGEST_KEEPALIVE: Nanos = SECONDS;
+/// Keepalives in each timeout, at least.
+pub const KEEPALIVES: u64 = 4;
+/// A peek shows interest in its source for this long.
+pub const PEEK_INTEREST: Nanos = 2 * SECONDS;
+/// Paths to a peer are looked after for this long after it was last needed.
+pub const AFTERCARE: Nanos = 10 * SECONDS;
+/// A timer this late means that this process was not running.
+pub const OVERSLEPT: Nanos = 250 * MILLIS;
+/// How often a silent peer on this node is checked for having gone.
+pub const GONE_CHECK: Nanos = 100 * MILLIS;
+/// How much longer a path may be silent while its rail carries other peers' traffic.
+pub const BUSY_RAIL_FACTOR: Nanos = 4;
+/// Between two rounds of pings to a peer that answers on other paths.
+pub const CORROBORATION_PAUSE: Nanos = 5 * MILLIS;
+/// Rounds that go unanswered before another path is opened.
+pub const ROUNDS_BEFORE_OPENING: u32 = 2;
+/// Answer timeouts between two tests that a peer's alarms bring about.
+pub const ALARM_PAUSE: Nanos = 4;
+/// How long a packet may lag behind later ones on its path before it counts as lost.
+pub const REORDER_PATIENCE: Nanos = 10 * MILLIS;
+/// How long a chunk may be missing on a path that carries pongs.
+pub const CHUNK_PATIENCE: Nanos = SECONDS;
+/// How long a pong is tried on a busy rail. The peer asks again.
+pub const PONG_PATIENCE: Nanos = 100 * MILLIS;
+/// How long a path may be out before the user is told, and a new one before spares are tried.
+/// Both grow with the peer's answer timeout, once that passes [`QUICK_PEER`].
+pub const OUTAGE: Nanos = 500 * MILLIS;
+pub const NO_CONTACT: Nanos = SECONDS;
+pub const QUICK_PEER: Nanos = 100 * MILLIS;
+pub const STALL_SCAN: Nanos = 100 * MILLIS;
+
+// Getting buffers back, and reopening rails.
+
+/// How long a rail has to give up a chunk that will not arrive.
+pub const CANCEL_GRACE: Nanos = 10 * MILLIS;
+/// How long a rail may hold a chunk that the peer has said it has.
+pub const SEND_COMPLETION_GRACE: Nanos = 100 * MILLIS;
+/// How long the chunks on a path that is shed may be overdue.
+pub const SHED_GRACE: Nanos = 50 * MILLIS;
+/// After an error the peer has this long to say what became of the chunks. To reopen at once
+/// would break this rail's other connections, and their peers would do the same.
+pub const NEWS_GRACE: Nanos = 50 * MILLIS;
+/// How often a path is looked at while it waits for its rail to give chunks back.
+pub const DRAIN_CHECK: Nanos = MILLIS;
+/// How long an old connection has to recover once the wire works. The leader reopens first,
+/// which mends the path for both.
+pub const LEADER_GRACE: Nanos = 200 * MILLIS;
+pub const FOLLOWER_GRACE: Nanos = 600 * MILLIS;
+/// The most that is added to that for the sake of a rail's other peers, if it has had any lately.
+pub const BUSY_RAIL_GRACE: Nanos = 3 * SECONDS;
+pub const BUSY_RAIL_MEMORY: Nanos = SECONDS;
+/// From an error of a whole rail to its reopening, and from a reopening that failed to the next.
+pub const BROKEN_RAIL_PAUSE: Nanos = 100 * MILLIS;
+pub const REOPEN_RETRY: Nanos = SECONDS;
+
+// Closing.
+
+/// After this long a close says for whom it waits, and gives up silent peers to which nothing was
+/// reported sent.
+pub const LINGER: Nanos = 3 * SECONDS;
+/// A path that has had this long to answer, and eight answer timeouts, is worth a warning even if
+/// the job was short.
+pub const FAIR_TRIAL: Nanos = 100 * MILLIS;
