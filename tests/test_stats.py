@@ -68,7 +68,8 @@ def test_a_rank_with_a_slow_port_is_pointed_at(make_bed, tmp_path):
 
 def test_a_rank_that_posts_its_receives_late_is_pointed_at(make_bed, tmp_path):
     early = f"size={8 * KIB} tag=1 count=256"
-    story = [f"0 isend to=1 {early}", "0 send to=1 tag=2", "1 recv from=0 tag=2"]
+    # Before the ranks have met, the sender has credit for only a few.
+    story = ["0-1 barrier", f"0 isend to=1 {early}", "0 send to=1 tag=2", "1 recv from=0 tag=2"]
     story += [f"1 recv from=0 {early}", "0 waitall"]
     start(make_bed(rails(1)), "steps", *story, stats=tmp_path).wait().check()
     assert findings(tmp_path, "late-receiver") == [(None, ["rank 1 (node-b)"])]

@@ -1,15 +1,19 @@
-//! The plait provider: libfabric's objects (`abi`) over a domain's state (`domain`), which joins
-//! the engine to rails (`rails`) and to shared memory (`shm`).
+//! The plait provider. libfabric's objects (`abi`) stand on a `domain` and its `worker`s, one for
+//! each endpoint. A worker joins an engine to its rails (`rail`) and to shared memory (`shm`), and
+//! reports to queues and counters (`sink`).
 
 mod abi;
 mod clock;
+mod crowding;
 mod domain;
 mod failure;
+mod handover;
 mod limits;
 mod log;
 mod memory;
 mod process;
-mod rails;
+mod rail;
 mod setup;
 mod shm;
-mod transport;
+mod sink;
+mod worker;

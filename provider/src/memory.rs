@@ -1,10 +1,7 @@
-//! The application's memory.
-//!
-//! Every [`Buffer`] that reaches these functions was made by an entry point from a caller's
-//! pointer, or cut from such a one, and libfabric's rules keep it valid until its operation
-//! completes or its region is closed. The engine uses none after that.
+//! The application's memory. A [`Buffer`] is only numbers, so all that follows one is unsafe.
 
 use std::ptr;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering};
 
 use plait_engine::atomic::MAX_ELEMENT;
@@ -21,11 +18,11 @@ pub fn address_of<T>(pointer: *const T) -> u64 {
 }
 
 /// # Safety
-/// `to` has room for the buffer's bytes.
+/// The buffer may be read, and `to` has room for its bytes.
 #[inline]
 pub unsafe fn gather(from: &Buffer, mut to: *mut u8) {
     for extent in from.extents().iter().filter(|extent| extent.len > 0) {
-        // SAFETY: the extent is valid, as the module says, and the room is the caller's promise.
+        // SAFETY: the caller's promise.
         unsafe {
             to.copy_from_nonoverlapping(pointer(extent.address), extent.len);
             to = to.add(extent.len);
@@ -33,8 +30,10 @@ pub unsafe fn gather(from: &Buffer, mut to: *mut u8) {
     }
 }
 
+/// # Safety
+/// The buffer may be read.
 #[inline]
-pub fn load(from: &Buffer, to: &mut Vec<u8>) {
+pub unsafe fn load(from: &Buffer, to: &mut Vec<u8>) {
     to.reserve(from.len());
     // SAFETY: the room was just reserved, and is filled before it is counted.
     unsafe {
@@ -43,30 +42,38 @@ pub fn load(from: &Buffer, to: &mut Vec<u8>) {
     }
 }
 
+/// # Safety
+/// The buffer may be written.
 #[inline]
-pub fn store(to: &Buffer, mut from: &[u8]) {
+pub unsafe fn store(to: &Buffer, mut from: &[u8]) {
     for extent in to.extents() {
         let part;
         (part, from) = from.split_at(extent.len.min(from.len()));
         if !part.is_empty() {
-            // SAFETY: the extent is valid, as the module says, and no shorter than the part.
+            // SAFETY: the extent is valid by the caller's promise, and no shorter than the part.
             unsafe { pointer(extent.address).copy_from_nonoverlapping(part.as_ptr(), part.len()) };
         }
     }
 }
 
 /// For a message that a process sends to itself.
-pub fn copy(from: u64, to: Extent) {
-    // SAFETY: both are valid for that length, as the module says. They may overlap.
+///
+/// # Safety
+/// `to` may be written, and `from` read for as long.
+pub unsafe fn copy(from: u64, to: Extent) {
+    // SAFETY: the caller's promise. They may overlap.
     unsafe { pointer(to.address).copy_from(pointer(from), to.len) };
 }
 
-/// Rewrites one element. One that the processor can swap is also safe from other domains, and
+/// Rewrites one element. One that the processor can swap is also safe from other processes, and
 /// from the application's own atomic instructions.
-pub fn update(element: &Buffer, change: &mut dyn FnMut(&mut [u8])) {
+///
+/// # Safety
+/// The element may be read, and written if `change` changes it.
+pub unsafe fn update(element: &Buffer, change: &mut dyn FnMut(&mut [u8])) {
     macro_rules! swap {
         ($atomic:ty, $number:ty, $address:expr) => {{
-            // SAFETY: the element is valid, as the module says, and aligned for its size.
+            // SAFETY: the element is valid by the caller's promise, and aligned for its size.
             let cell = unsafe { <$atomic>::from_ptr(pointer($address).cast()) };
             let _ = cell.fetch_update(Ordering::AcqRel, Ordering::Acquire, |old| {
                 let mut bytes = old.to_ne_bytes();
@@ -82,6 +89,9 @@ pub fn update(element: &Buffer, change: &mut dyn FnMut(&mut [u8])) {
         [Extent { address, len: 4 }] if address % 4 == 0 => swap!(AtomicU32, u32, address),
         [Extent { address, len: 8 }] if address % 8 == 0 => swap!(AtomicU64, u64, address),
         _ => {
+            // Two workers may come to the same element.
+            static WIDE_ELEMENTS: Mutex<()> = Mutex::new(());
+            let _alone = WIDE_ELEMENTS.lock();
             let mut room = [0; MAX_ELEMENT];
             let bytes = &mut room[..element.len()];
             // SAFETY: `bytes` is as long as the element.
@@ -90,7 +100,8 @@ pub fn update(element: &Buffer, change: &mut dyn FnMut(&mut [u8])) {
             old[..bytes.len()].copy_from_slice(bytes);
             change(bytes);
             if !old.starts_with(bytes) {
-                store(element, bytes);
+                // SAFETY: the caller's promise.
+                unsafe { store(element, bytes) };
             }
         }
     }

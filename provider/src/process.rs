@@ -1,11 +1,16 @@
 //! All that plait does to the process that loads it: its environment, its limit on open files,
-//! who may read its memory, and how it ends.
+//! its threads, who may read its memory, and how it ends.
+
+use std::io;
+use std::thread::JoinHandle;
 
 use nix::errno::Errno;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use plait_config::launcher;
 use plait_config::profile::{LARGEST_SAFE_MESSAGE, Variable};
+use plait_engine::MICROS;
 use plait_engine::limits::MAX_CHUNK;
 
 use crate::setup;
@@ -77,4 +82,43 @@ pub fn end() -> ! {
     // SAFETY: the default action is no function of this process.
     unsafe { libc::signal(libc::SIGABRT, libc::SIG_DFL) };
     std::process::abort()
+}
+
+/// Starts a thread of plait's own. The application's signals are not for it, but its faults must
+/// still reach the application's handlers.
+pub fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
+    let mut blocked = SigSet::all();
+    [
+        Signal::SIGSEGV,
+        Signal::SIGBUS,
+        Signal::SIGFPE,
+        Signal::SIGILL,
+    ]
+    .into_iter()
+    .for_each(|fault| blocked.remove(fault));
+    let mask = blocked.thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    let thread = std::thread::Builder::new().name(name.into()).spawn(|| {
+        ask_for_short_slices();
+        work()
+    });
+    let _ = mask.thread_set_mask();
+    thread
+}
+
+/// Such a thread shares its core with a rank that seldom yields. Since Linux 6.12 a short slice is
+/// what lets it run as soon as it wakes; earlier kernels ignore the request.
+fn ask_for_short_slices() {
+    let size = size_of::<libc::sched_attr>() as u32;
+    // SAFETY: the struct is plain numbers, and both calls get its true size.
+    unsafe {
+        let mut attributes: libc::sched_attr = std::mem::zeroed();
+        let is_known = libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size, 0) == 0;
+        if is_known && attributes.sched_policy == libc::SCHED_OTHER as u32 {
+            attributes.sched_runtime = 100 * MICROS;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
+        }
+    }
 }

@@ -55,6 +55,8 @@ pub struct Profile {
     /// Its addresses are plain TCP listeners, so a connection shows whether the wire works.
     pub connect_probes: bool,
 
+    /// An address may be removed while its peer lives, and inserted again.
+    pub removes_addresses: bool,
     /// It crashes if it closes with a message unread.
     pub drain_before_close: bool,
     /// As it closes, it forgets the sockets that it has accepted and not heard from.
@@ -180,6 +182,7 @@ const UNKNOWN: Profile = Profile {
     separate_wait_queue: false,
     longest_sleep: Some(Duration::from_millis(10)),
     connect_probes: false,
+    removes_addresses: false,
     drain_before_close: false,
     leaks_accepted_sockets: false,
 };
@@ -197,6 +200,7 @@ const OVER_TCP: Profile = Profile {
     polled_only_while_busy: true,
     longest_sleep: None,
     connect_probes: true,
+    removes_addresses: true,
     leaks_accepted_sockets: true,
     ..UNKNOWN
 };

@@ -45,6 +45,11 @@ impl ProbeBudget {
         is_allowed
     }
 
+    /// For a probe that need not be made, and takes no place in line.
+    pub fn has_room(&self, now: Nanos) -> bool {
+        self.waiting.is_empty() && self.spent_until < now + BURST[Urgency::Routine as usize]
+    }
+
     pub fn spend(&mut self, now: Nanos) {
         self.spent_until = self.spent_until.max(now) + INTERVAL;
     }

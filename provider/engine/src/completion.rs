@@ -107,6 +107,8 @@ pub enum Cause {
     Refused,
     /// It closed its endpoint.
     Closed,
+    /// It has given this endpoint up, and begun a new session.
+    Reset,
     /// It broke the protocol in the way named.
     Protocol(Violation),
 }

@@ -7,14 +7,48 @@ pub const MILLIS: Nanos = 1_000_000;
 pub const SECONDS: Nanos = 1_000_000_000;
 pub const NEVER: Nanos = Nanos::MAX;
 
-/// An endpoint that this one has dealt with. Never reused.
+/// An endpoint that this one deals with: an index in the low 24 bits, and its generation above.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PeerId(pub u32);
 
 impl PeerId {
-    pub fn index(self) -> usize {
-        self.0 as usize
+    const INDEX_BITS: u32 = 24;
+
+    pub(crate) fn new(index: usize, generation: u8) -> Self {
+        assert!(
+            index + 1 < 1 << Self::INDEX_BITS,
+            "more peers than addresses have numbers"
+        );
+        Self(u32::from(generation) << Self::INDEX_BITS | index as u32)
     }
+
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize & ((1 << Self::INDEX_BITS) - 1)
+    }
+}
+
+/// Numbers the sessions of an endpoint, with all its peers together. It wraps, past zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Epoch(pub u32);
+
+impl Epoch {
+    pub const NONE: Self = Self(0);
+
+    pub(crate) fn next(self) -> Self {
+        Self(self.0.wrapping_add(1).max(1))
+    }
+
+    pub(crate) fn is_after(self, other: Self) -> bool {
+        self != Self::NONE && (other == Self::NONE || self.0.wrapping_sub(other.0) as i32 > 0)
+    }
+}
+
+/// One session with one peer. What belongs to an earlier one is told apart by this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SessionId {
+    pub peer: PeerId,
+    pub(crate) epoch: Epoch,
 }
 
 impl<T> std::ops::Index<PeerId> for Vec<T> {
@@ -46,8 +80,19 @@ impl RailId {
 /// One path to one peer. The I/O hands it back with the outcome of what it was asked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PathToken {
-    pub(crate) peer: PeerId,
+    pub(crate) session: SessionId,
     pub(crate) path: usize,
+}
+
+impl PathToken {
+    /// For a packet that belongs to no session.
+    pub(crate) const NONE: Self = Self {
+        session: SessionId {
+            peer: PeerId(u32::MAX),
+            epoch: Epoch::NONE,
+        },
+        path: 0,
+    };
 }
 
 slotmap::new_key_type! {

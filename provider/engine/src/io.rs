@@ -2,7 +2,7 @@
 //! with each call. No method may block: slow work is handed back as an [`Action`].
 
 use crate::buffer::{Buffer, Extent};
-use crate::ids::{ChunkId, Nanos, PathToken, PeerId, RailId};
+use crate::ids::{ChunkId, Nanos, PathToken, RailId, SessionId};
 use crate::notice::Notice;
 use crate::wire::address::{Address, RailAddress};
 use crate::wire::frame::Target;
@@ -26,6 +26,8 @@ pub struct RailError {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RailRefusal {
     Busy,
+    /// It cannot register that buffer. That is no fault of the path.
+    Unregistered,
     Failed(RailError),
 }
 
@@ -35,6 +37,17 @@ pub enum ProbeOutcome {
     Answered,
     Silent,
     Failed(RailError),
+    /// There was no room to make it.
+    Skipped,
+}
+
+impl ProbeOutcome {
+    pub(crate) fn error(&self) -> Option<RailError> {
+        match self {
+            Self::Failed(error) => Some(error.clone()),
+            _ => None,
+        }
+    }
 }
 
 /// Whether a peer can be reached through shared memory.
@@ -64,6 +77,17 @@ pub struct Access {
 #[derive(Debug)]
 pub enum Action {
     Notify(Notice),
+    /// Drops all work and routes of the rail, and opens it at a new address. Its first address must
+    /// still take packets. Until `Engine::on_reopened` the rail is busy, and holds its chunks.
+    Reopen(RailId),
+    /// Tests the wire on a fresh connection, for `Engine::on_connect_probe`.
+    ConnectProbe {
+        rail: RailId,
+        to: RailAddress,
+        token: PathToken,
+    },
+    /// Calls `Engine::on_ring_abandoned` if the peer is gone, and all that it wrote has been read.
+    CheckRing(SessionId),
 }
 
 pub trait Clock {
@@ -90,6 +114,8 @@ pub trait Memory {
 /// The sending half of the rails.
 pub trait Rails {
     fn route(&mut self, rail: RailId, to: &RailAddress) -> Result<Route, RailRefusal>;
+    /// Once for each route, unless its rail has been reopened. What was sent on it still leaves.
+    fn release_route(&mut self, route: Route);
     /// Sends a copy. A later failure comes back through `Engine::on_path_error`.
     fn send_packet(
         &mut self,
@@ -116,24 +142,23 @@ pub trait Rails {
     ) -> Result<(), RailRefusal>;
     /// Asks a rail to give up an expected chunk. It need not.
     fn cancel_chunk(&mut self, rail: RailId, chunk: ChunkId);
-    /// Drops all work and routes of a rail, and opens it at a new address. Its first address
-    /// must still take packets. On an error the work is dropped all the same.
-    fn reopen(&mut self, rail: RailId) -> Result<RailAddress, RailError>;
-    /// Tests the wire on a fresh connection; `Engine::on_connect_probe` takes the outcome. False
-    /// when no test was started.
-    fn connect_probe(&mut self, rail: RailId, to: &RailAddress, token: PathToken) -> bool;
 }
 
 /// The sending half of shared memory.
 pub trait Rings {
-    fn open_ring(&mut self, peer: PeerId, address: &Address) -> RingOpening;
+    fn open_ring(&mut self, session: SessionId, address: &Address) -> RingOpening;
     /// Writes one record of all three. False when there is no room.
-    fn write_ring(&mut self, peer: PeerId, head: &[u8], bytes: &[u8], buffer: &Buffer) -> bool;
-    fn pull(&mut self, peer: PeerId, from: u64, to: Extent) -> Pull;
-    /// True when the peer is gone and all that it wrote has been read.
-    fn is_gone(&mut self, peer: PeerId) -> bool;
-    /// From now on the peer's pulls must fail: the buffers go back to the application.
-    fn close_ring(&mut self, peer: PeerId);
+    fn write_ring(
+        &mut self,
+        session: SessionId,
+        head: &[u8],
+        bytes: &[u8],
+        buffer: &Buffer,
+    ) -> bool;
+    fn pull(&mut self, session: SessionId, from: u64, to: Extent) -> Pull;
+    /// Drops both rings, if there are any. From now on the peer's pulls must fail: the buffers go
+    /// back to the application.
+    fn close_ring(&mut self, session: SessionId);
 }
 
 pub trait Io: Clock + Directory + Memory + Rails + Rings {}

@@ -18,6 +18,7 @@ mod matching;
 mod notice;
 pub mod pairing;
 mod pool;
+mod progress;
 mod rail;
 mod request;
 mod rtt;
@@ -31,13 +32,16 @@ pub mod wire;
 pub use buffer::{Buffer, Extent, MAX_EXTENTS};
 pub use completion::{Cause, Completion, Context, Fault, Operation, PeerFailure, Refusal};
 pub use engine::Engine;
-pub use ids::{ChunkId, MICROS, MILLIS, NEVER, Nanos, PathToken, PeerId, RailId, SECONDS};
+pub use ids::{
+    ChunkId, Epoch, MICROS, MILLIS, NEVER, Nanos, PathToken, PeerId, RailId, SECONDS, SessionId,
+};
 pub use io::{
     Access, Action, Clock, Directory, Io, Memory, ProbeOutcome, Pull, RailError, RailRefusal,
     Rails, RingOpening, Rings, Route,
 };
 pub use matching::MatchPattern;
 pub use notice::{Notice, Severity};
+pub use progress::{Pace, ProgressLoop, Transport};
 pub use rail::LocalRail;
 pub use request::{Level, OneSided, Peek, Receive, Send};
 pub use shared::{Config, OnFailure};

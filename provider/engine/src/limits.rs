@@ -28,6 +28,9 @@ pub const MAX_CONTROL_BACKLOG: usize = 64 << 20;
 /// Chunks that one path may have cleared at a time.
 pub const MAX_CTS: usize = 96;
 
+/// Fetches that may be open towards one peer.
+pub const MAX_FETCHES: usize = 64;
+
 /// What an unexpected message costs the receiver, besides its payload.
 pub const HEADER_COST: u64 = 128;
 /// Unexpected payload that an endpoint shares among its peers, and the bounds of a share.

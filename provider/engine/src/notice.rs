@@ -68,6 +68,7 @@ pub fn failure(
     let reason = match cause {
         Cause::TimedOut | Cause::Refused => String::new(),
         Cause::Closed => "it closed its endpoint; ".to_owned(),
+        Cause::Reset => "it has given this endpoint up, and begun anew; ".to_owned(),
         Cause::Protocol(what) => format!("it broke the protocol with {what}; "),
     };
     let (ms, tag) = (elapsed / MILLIS, op.tag);

@@ -24,7 +24,10 @@ pub struct LocalRail {
     pub address: RailAddress,
     /// The length of its subnet's prefix, if it runs over IP.
     pub prefix_len: u8,
+    /// On the NUMA node that the process runs on.
     pub near: bool,
+    /// Whether it can make connect probes.
+    pub can_probe: bool,
 }
 
 pub struct Network {
@@ -85,7 +88,9 @@ pub struct Rail {
     pub is_tried: bool,
     /// How long its packets wait for their reports.
     pub delay: SharedRtt,
+    pub can_probe: bool,
     pub reopen_at: Nanos,
+    pub is_reopening: bool,
     /// Between reopenings that no buffer of the user's waits for.
     turns: Backoff,
     /// The latest packet, and the latest of any other peer.
@@ -107,7 +112,9 @@ impl Rail {
             was_reported: false,
             is_tried: false,
             delay: SharedRtt::default(),
+            can_probe: rail.can_probe,
             reopen_at: NEVER,
+            is_reopening: false,
             turns: Backoff::default(),
             last_heard: (None, 0),
             heard_before: 0,

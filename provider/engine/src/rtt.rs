@@ -43,6 +43,15 @@ impl<const MEMORY: u32> RttEstimator<MEMORY> {
         self.samples = self.samples.saturating_add(1);
     }
 
+    /// For an endpoint that was called, and has had no answer of its own: the caller's first frames
+    /// followed this end's hello within that time. They may have had other reasons to be late.
+    #[cold]
+    pub fn seed(&mut self, time: Nanos) {
+        if self.samples == 0 && 3 * time < FIRST_TIMEOUT {
+            self.sample(time);
+        }
+    }
+
     /// Zero while a few unlucky samples could be all that there is.
     #[inline]
     pub fn settled_mean(&self) -> Nanos {

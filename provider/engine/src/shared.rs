@@ -1,14 +1,15 @@
 //! What the connections of one endpoint share, and the small context in which each of them acts.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use plait_policies::RailPolicy;
 
 use crate::budget::Urgency;
 use crate::completion::Completions;
 use crate::connection::CreditPool;
-use crate::ids::{Nanos, PeerId, RailId};
-use crate::io::{Action, Clock, Rails};
+use crate::ids::{Epoch, Nanos, PathToken, PeerId, RailId, SessionId};
+use crate::io::{Action, Clock, RailRefusal, Rails, Route};
 use crate::limits::{INJECT_SIZE, MAX_EAGER};
 use crate::matching::Interest;
 use crate::notice::{Notice, Severity};
@@ -17,8 +18,8 @@ use crate::rail::{LocalRail, Network};
 use crate::stats::{RailStats, Stats};
 use crate::timer::{EndpointTimer, ReadyQueue, Timers};
 use crate::transfer::{Chunk, Transfers};
-use crate::tuning::{CANCEL_GRACE, KEEPALIVES, LATELY, LONGEST_KEEPALIVE};
-use crate::wire::address::Address;
+use crate::tuning::{CANCEL_GRACE, KEEPALIVES, LATELY, LONGEST_KEEPALIVE, SWEEP_PAUSE};
+use crate::wire::address::{Address, RailAddress};
 
 /// What follows when an operation fails with its peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +71,11 @@ pub struct Shared {
     pub credit: CreditPool,
     pub timers: Timers,
     pub ready: ReadyQueue,
+    /// Peers for the next sweep to take on.
+    pub newly_watched: Vec<PeerId>,
+    last_epoch: Epoch,
+    /// Peers that are lost together mostly have the same to say of their rails, and share the text.
+    last_rail_states: Arc<str>,
     pub pool: Pool,
     /// Room for the head of the packet that is being sent.
     pub head: Vec<u8>,
@@ -105,6 +111,9 @@ impl Shared {
             credit: CreditPool::default(),
             timers: Timers::new(now),
             ready: ReadyQueue::default(),
+            newly_watched: Vec::new(),
+            last_epoch: Epoch::NONE,
+            last_rail_states: Arc::default(),
             pool: Pool::default(),
             head: Vec::new(),
             completions: Completions::new(),
@@ -137,6 +146,37 @@ impl Shared {
         is_allowed
     }
 
+    pub fn new_session(&mut self, peer: PeerId) -> SessionId {
+        self.watch_idleness(peer);
+        self.last_epoch = self.last_epoch.next();
+        SessionId {
+            peer,
+            epoch: self.last_epoch,
+        }
+    }
+
+    pub fn watch_idleness(&mut self, peer: PeerId) {
+        self.newly_watched.push(peer);
+        self.timers
+            .set_endpoint(EndpointTimer::Sweep, self.now + SWEEP_PAUSE);
+    }
+
+    pub fn share_rail_states(&mut self, text: String) -> Arc<str> {
+        if *self.last_rail_states != text {
+            self.last_rail_states = text.into();
+        }
+        self.last_rail_states.clone()
+    }
+
+    pub fn connect_probe(&mut self, rail: RailId, to: &RailAddress, token: PathToken) {
+        self.count_probe();
+        self.actions.push_back(Action::ConnectProbe {
+            rail,
+            to: to.clone(),
+            token,
+        });
+    }
+
     pub fn count_probe(&mut self) {
         self.network.budget.spend(self.now);
         self.stats.probes += 1;
@@ -158,6 +198,14 @@ pub struct Env<'a, I> {
 }
 
 impl<I: Rails> Env<'_, I> {
+    /// A rail that is about to be reopened gives none: it would outlive its rail.
+    pub fn route(&mut self, rail: RailId, to: &RailAddress) -> Result<Route, RailRefusal> {
+        match self.shared.network[rail].is_reopening {
+            true => Err(RailRefusal::Busy),
+            false => self.io.route(rail, to),
+        }
+    }
+
     /// A rail that still holds one of these chunks after `grace` is reopened.
     pub fn recall_chunks(&mut self, grace: Nanos, is_meant: impl Fn(&Chunk) -> bool) {
         let due = self.shared.now + grace;

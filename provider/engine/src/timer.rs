@@ -19,6 +19,8 @@ pub enum Timer {
     CreditRequest,
     /// Doubts about paths, probes, and lost packets.
     Paths,
+    /// Asks again to end the session.
+    Release,
 }
 
 /// The timers of the endpoint as a whole.
@@ -32,21 +34,23 @@ pub enum EndpointTimer {
     /// It is the turn of a peer that waits to send a probe.
     ProbeBudget,
     StallScan,
+    /// Looks at idle peers, and frees those that have gone.
+    Sweep,
 }
 
 /// When each timer of one connection is due. An entry in the heap counts only while this agrees.
-pub struct TimerTable([Nanos; 4]);
+pub struct TimerTable([Nanos; 5]);
 
 impl Default for TimerTable {
     fn default() -> Self {
-        Self([NEVER; 4])
+        Self([NEVER; 5])
     }
 }
 
 impl TimerTable {
     #[inline]
-    pub fn due(&mut self, _timer: Timer) -> &mut Nanos {
-        &mut self.0[0]
+    pub fn due(&mut self, timer: Timer) -> &mut Nanos {
+        &mut self.0[timer as usize]
     }
 }
 
@@ -61,7 +65,7 @@ pub struct Timers {
     heap: BinaryHeap<Reverse<Expiry>>,
     /// The heap is cleared of stale entries when it is longer.
     longest: usize,
-    endpoint: [Nanos; 5],
+    endpoint: [Nanos; 6],
     /// No timer is due before.
     next: Nanos,
 }
@@ -71,7 +75,7 @@ impl Timers {
         Self {
             heap: BinaryHeap::with_capacity(64),
             longest: 32,
-            endpoint: [NEVER; 5],
+            endpoint: [NEVER; 6],
             next: now,
         }
     }
@@ -112,8 +116,14 @@ impl Timers {
         is_due
     }
 
-    pub fn begin_round(&mut self) {
-        self.next = NEVER;
+    /// Whether no other timer is set, as of the last round.
+    pub fn is_only(&self, timer: EndpointTimer) -> bool {
+        let mut others = self
+            .endpoint
+            .iter()
+            .enumerate()
+            .filter(|other| other.0 != timer as usize);
+        self.heap.is_empty() && others.all(|other| *other.1 == NEVER)
     }
 
     /// Takes an entry that is due. It may be stale.
@@ -132,10 +142,7 @@ impl Timers {
             self.heap.pop();
         }
         let first = self.heap.peek().map_or(NEVER, |first| first.0.time);
-        self.next = self
-            .endpoint
-            .into_iter()
-            .fold(first.min(self.next), Nanos::min);
+        self.next = self.endpoint.into_iter().fold(first, Nanos::min);
     }
 
     #[inline(never)]
@@ -211,5 +218,77 @@ impl Backoff {
             self.pause = longest.min(2 * self.pause);
         }
         is_over
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn expiry(peer: u32, timer: Timer, time: Nanos) -> Expiry {
+        Expiry {
+            time,
+            peer: PeerId(peer),
+            timer,
+        }
+    }
+
+    /// Runs a round. Returns the timers that were due.
+    fn round(timers: &mut Timers, tables: &mut [TimerTable], now: Nanos) -> Vec<Expiry> {
+        let mut due = Vec::from_iter(std::iter::from_fn(|| timers.pop(now)));
+        due.retain(|entry| {
+            let due = tables[entry.peer.index()].due(entry.timer);
+            *due == entry.time && std::mem::replace(due, NEVER) != NEVER
+        });
+        timers.settle(|entry| *tables[entry.peer.index()].due(entry.timer) == entry.time);
+        due
+    }
+
+    #[test]
+    fn each_timer_of_each_peer_is_due_once_at_its_earliest_time() {
+        let (mut timers, mut tables) = (Timers::new(0), [(); 2].map(|()| TimerTable::default()));
+        let wanted = [
+            expiry(1, Timer::Ack, 100),
+            expiry(0, Timer::Ack, 200),
+            expiry(1, Timer::Paths, 300),
+        ];
+        for entry in [expiry(1, Timer::Ack, 250)]
+            .into_iter()
+            .chain(wanted)
+            .chain([expiry(0, Timer::Ack, 400)])
+        {
+            timers.set(tables[entry.peer.index()].due(entry.timer), entry);
+        }
+        assert_eq!(round(&mut timers, &mut tables, 99), []);
+        assert_eq!(timers.next(), 100);
+        assert_eq!(round(&mut timers, &mut tables, 200), wanted[..2]);
+        assert_eq!(timers.next(), 300, "a stale entry wakes nobody");
+        assert_eq!(round(&mut timers, &mut tables, 1000), wanted[2..]);
+        assert_eq!(timers.next(), NEVER);
+    }
+
+    #[test]
+    fn a_timer_that_is_brought_forward_again_and_again_leaves_the_heap_small() {
+        let (mut timers, mut tables) = (Timers::new(0), [TimerTable::default()]);
+        for time in (100..10_000).rev() {
+            timers.set(tables[0].due(Timer::Paths), expiry(0, Timer::Paths, time));
+            round(&mut timers, &mut tables, 0);
+        }
+        assert!(timers.heap.len() < 40, "{}", timers.heap.len());
+    }
+
+    #[test]
+    fn the_endpoints_timers_count_towards_the_next_wake() {
+        let mut timers = Timers::new(0);
+        timers.set_endpoint(EndpointTimer::Sweep, 500);
+        timers.set_endpoint(EndpointTimer::Recall, 300);
+        assert!(
+            !timers.take_endpoint(EndpointTimer::Recall, 299)
+                && !timers.is_only(EndpointTimer::Sweep)
+        );
+        assert!(timers.take_endpoint(EndpointTimer::Recall, 300));
+        round(&mut timers, &mut [], 300);
+        assert_eq!(timers.next(), 500);
+        assert!(timers.is_only(EndpointTimer::Sweep));
     }
 }

@@ -3,6 +3,15 @@
 
 use crate::ids::{MICROS, MILLIS, Nanos, SECONDS};
 
+// Polling.
+
+/// While all traffic is within the node, this many polls in a row look at neither the clock nor the
+/// rails, provided that the last such run took no longer than [`SPINNING`].
+pub const QUICK_POLLS: u32 = 16;
+pub const SPINNING: Nanos = 10 * MICROS;
+/// A program that only sends still makes progress this often.
+pub const SENDERS_PROGRESS: Nanos = 200 * MICROS;
+
 // Sending.
 
 /// How soon to try again what a rail or a ring had no room for.
@@ -20,6 +29,8 @@ pub const CACHED_PATH_TIME: Nanos = MILLIS;
 pub const BULK_CONTROL: usize = 4096;
 /// What may queue behind a full ring.
 pub const SHM_BACKLOG: usize = 256 << 10;
+/// What a fetch may keep in the control lane of a link over rails.
+pub const PIECE_BACKLOG: usize = 1 << 20;
 /// A rest this small is not worth a CTS of its own. A larger one may be a slow rail's share.
 pub const SLIVER: usize = 8 << 10;
 
@@ -33,6 +44,7 @@ pub const ACK_PACKETS: usize = 64;
 pub const FEW_PACKETS: usize = 3;
 /// So an acknowledgement waits for at most 100 ms, and one pause of a peer counts for little.
 pub const LONGEST_LAG: Nanos = 50 * MILLIS;
+pub const FIRST_CREDIT_REQUEST: Nanos = MILLIS;
 pub const LONGEST_CREDIT_REQUEST_PAUSE: Nanos = 16 * MILLIS;
 /// A peer that has left a question open for this long is not asked for credit.
 pub const CREDIT_REQUEST_PATIENCE: Nanos = 100 * MILLIS;
@@ -119,7 +131,31 @@ pub const BUSY_RAIL_MEMORY: Nanos = SECONDS;
 pub const BROKEN_RAIL_PAUSE: Nanos = 100 * MILLIS;
 pub const REOPEN_RETRY: Nanos = SECONDS;
 
+// Peers that go.
+
+/// A session is idle once nothing has moved for this long. The looks at it then thin out.
+pub const IDLE_TIME: Nanos = SECONDS;
+pub const LONGEST_IDLE_PAUSE: Nanos = 64 * SECONDS;
+/// Between two sweeps: usually, and while they find peers dead.
+pub const SWEEP_PAUSE: Nanos = SECONDS;
+pub const HURRIED_SWEEP: Nanos = 5 * MILLIS;
+/// The probes of one sweep, those that each dead peer adds, and the most.
+pub const SWEEP_PROBES: usize = 4;
+pub const SWEEP_BONUS: usize = 8;
+pub const MOST_SWEEP_PROBES: usize = 32;
+pub const SWEEP_VISITS: usize = 1024;
+/// Strangers that are kept after they have failed.
+pub const MOST_DEPARTED: usize = 4096;
+/// The pause between two requests to end a session doubles from this. They stop once it is longer
+/// than a keepalive, unless a call waits for the answer.
+pub const FIRST_RELEASE_PAUSE: Nanos = 10 * MILLIS;
+/// With more unexpected messages than this from a peer, it cannot begin anew and get new credit.
+pub const MOST_LEFT_OVER: u32 = 1024;
+
 // Closing.
+
+/// How long the rails get to send the goodbyes.
+pub const GOODBYE_TIME: Nanos = 20 * MILLIS;
 
 /// After this long a close says for whom it waits, and gives up silent peers to which nothing was
 /// reported sent.

@@ -150,6 +150,8 @@ fn a_hello_brings_all_rails_and_the_whole_host_name() {
     let sent = Hello {
         address: address(&"long-name.".repeat(20), Vec::new()),
         slot: 70_000,
+        epoch: plait_engine::Epoch(7),
+        peer_epoch: plait_engine::Epoch(u32::MAX),
         rank_on_node: 300,
         rails: (0..32).map(rail).collect(),
     };

@@ -126,15 +126,15 @@ unsafe extern "C" fn remove(
         // SAFETY: the arguments are libfabric's.
         let (vector, indexes) = unsafe { (body::<Vector>(av), array(indexes, count)?) };
         require(flags == 0, BAD_FLAGS)?;
-        let mut state = vector.parent.domain.lock()?;
-        state
-            .endpoints
-            .iter_mut()
-            .for_each(|(_, endpoint)| endpoint.forget_addresses());
-        let removed = indexes
-            .iter()
-            .filter(|&&index| vector.addresses.remove(index))
-            .count();
+        let mut removed = 0;
+        for &index in indexes {
+            removed += usize::from(
+                vector
+                    .parent
+                    .domain
+                    .remove_address(&vector.addresses, index)?,
+            );
+        }
         require(removed == count, Error::INVALID)
     })
 }

@@ -1,6 +1,7 @@
 //! Endpoints: opening, binding, options, names and cancellation.
 
 use std::ffi::{c_int, c_void};
+use std::sync::Arc;
 
 use plait_ffi::{Error, InfoRef, sys};
 
@@ -14,15 +15,17 @@ use super::unsupported::{COLLECTIVE, none};
 use super::{
     BAD_FLAGS, atomic, copy_out, getinfo, given, guarded, msg, posting, require, rma, tagged,
 };
-use crate::domain::{COUNTED, Endpoint, Name, QueueBinding, State};
+use crate::domain::Name;
 use crate::memory;
+use crate::sink::{Counter, Queue};
+use crate::worker::{Bindings, Call, Counted, Endpoint, QueueBinding, Worker};
 
 const BAD_STATE: Error = Error(sys::FI_EOPBADSTATE);
 const NO_OPTION: Error = Error(sys::FI_ENOPROTOOPT);
 
 pub struct EndpointObject {
     parent: Parent,
-    index: usize,
+    worker: Arc<Worker>,
     name: Name,
 }
 
@@ -55,15 +58,15 @@ static CM: sys::fi_ops_cm = sys::fi_ops_cm {
 /// Runs a data transfer call.
 ///
 /// # Safety
-/// `ep` is an endpoint.
+/// `ep` is an endpoint, and the buffers that `call` gives the engine are the application's, which
+/// libfabric's rules keep valid until their operations complete.
 #[inline(always)]
 pub unsafe fn operate(
     ep: *mut sys::fid_ep,
-    call: impl FnOnce(&mut Endpoint) -> Result<(), Error>,
+    call: impl FnOnce(&mut Call) -> Result<(), Error>,
 ) -> isize {
     // SAFETY: the caller's promise.
-    let object = unsafe { body::<EndpointObject>(ep) };
-    posting(|| object.parent.domain.lock()?.operate(object.index, call))
+    posting(|| unsafe { body::<EndpointObject>(ep).worker.operate(call) })
 }
 
 pub unsafe extern "C" fn open(
@@ -88,8 +91,8 @@ pub unsafe extern "C" fn open(
                 auth_key.as_deref(),
                 parent.domain.regions.clone(),
             )?;
-            let name = endpoint.engine.core.address().encode();
-            let index = parent.domain.lock()?.endpoints.insert(Box::new(endpoint));
+            let name = endpoint.name();
+            let worker = parent.domain.add_worker(endpoint);
             let tables = sys::fid_ep {
                 fid,
                 ops: table(&OPS),
@@ -104,7 +107,7 @@ pub unsafe extern "C" fn open(
                 tables,
                 EndpointObject {
                     parent: parent.clone(),
-                    index,
+                    worker,
                     name,
                 },
             ))
@@ -114,10 +117,8 @@ pub unsafe extern "C" fn open(
 
 unsafe extern "C" fn close(fid: *mut sys::fid) -> c_int {
     let release = |object: &EndpointObject| {
-        object.parent.domain.wind_down(object.index)?;
-        let endpoint = object.parent.domain.lock()?.endpoints.remove(object.index);
-        drop(endpoint);
-        Ok(())
+        object.worker.wind_down()?;
+        object.worker.close()
     };
     // SAFETY: the object is an endpoint.
     unsafe { object::close(fid, release) }
@@ -126,34 +127,45 @@ unsafe extern "C" fn close(fid: *mut sys::fid) -> c_int {
 unsafe extern "C" fn bind(fid: *mut sys::fid, other: *mut sys::fid, flags: u64) -> c_int {
     // SAFETY: the first object is an endpoint, and the other is open.
     guarded(|| unsafe {
-        let EndpointObject { parent, index, .. } = body(fid);
+        let EndpointObject { parent, worker, .. } = body(fid);
         let own = |other: &Parent| require(other.is(parent), Error(sys::FI_EDOMAIN));
-        let state = &mut *parent.domain.lock()?;
-        require(!state.endpoints[*index].is_enabled, BAD_STATE)?;
-        if let Some(queue) = downcast::<QueueObject>(other) {
-            own(&queue.parent).and_then(|()| bind_queue(state, *index, queue.index, flags))
-        } else if let Some(counter) = downcast::<CounterObject>(other) {
-            own(&counter.parent).and_then(|()| bind_counter(state, *index, counter.index, flags))
-        } else if let Some(vector) = downcast::<Vector>(other) {
-            let bound = &mut state.endpoints[*index].engine.io.addresses;
-            own(&vector.parent)
-                .and(require(bound.is_none(), Error::INVALID))
-                .map(|()| *bound = Some(vector.addresses.clone()))
+        let mut locked = worker.lock()?;
+        let endpoint = locked.endpoint()?;
+        require(!endpoint.is_enabled(), BAD_STATE)?;
+        let (workers, slot) = if let Some(QueueObject { parent, queue, .. }) = downcast(other) {
+            own(parent)?;
+            (
+                &queue.workers,
+                bind_queue(&mut endpoint.bindings, queue, flags)?,
+            )
+        } else if let Some(CounterObject { parent, counter }) = downcast(other) {
+            own(parent).and_then(|()| bind_counter(endpoint, counter, flags))?;
+            (&counter.workers, 0)
+        } else if let Some(Vector { parent, addresses }) = downcast(other) {
+            return own(parent).and_then(|()| endpoint.bind_addresses(addresses));
         } else {
-            downcast::<EventQueue>(other)
+            return downcast::<EventQueue>(other)
                 .map(drop)
-                .ok_or(Error::INVALID)
-        }
+                .ok_or(Error::INVALID);
+        };
+        drop(locked);
+        workers.add(worker, slot);
+        Ok(())
     })
 }
 
-fn bind_queue(state: &mut State, endpoint: usize, queue: usize, flags: u64) -> Result<(), Error> {
+/// Returns which of the worker's lists has the queue's entries.
+fn bind_queue(bindings: &mut Bindings, queue: &Arc<Queue>, flags: u64) -> Result<usize, Error> {
     const SIDES: u64 = sys::FI_TRANSMIT | sys::FI_RECV;
     require(
         flags & SIDES != 0 && flags & !(SIDES | sys::FI_SELECTIVE_COMPLETION) == 0,
         BAD_FLAGS,
     )?;
-    let bindings = &mut state.endpoints[endpoint].bindings;
+    let slot = usize::from(
+        bindings
+            .queues()
+            .any(|other| !Arc::ptr_eq(&other.queue, queue)),
+    );
     let sides = [
         (sys::FI_TRANSMIT, &mut bindings.transmit),
         (sys::FI_RECV, &mut bindings.receive),
@@ -166,70 +178,46 @@ fn bind_queue(state: &mut State, endpoint: usize, queue: usize, flags: u64) -> R
     )?;
     for (_, side) in sides.into_iter().filter(|(flag, _)| flags & flag != 0) {
         *side = Some(QueueBinding {
-            queue,
+            queue: queue.clone(),
+            slot,
             is_selective: flags & sys::FI_SELECTIVE_COMPLETION != 0,
         });
-        state.outlets.queues[queue].users += 1;
     }
-    Ok(())
+    Ok(slot)
 }
 
-fn bind_counter(
-    state: &mut State,
-    endpoint: usize,
-    counter: usize,
-    flags: u64,
-) -> Result<(), Error> {
-    require(flags & !COUNTED.iter().sum::<u64>() == 0, BAD_FLAGS)?;
-    let endpoint = &mut state.endpoints[endpoint];
+fn bind_counter(endpoint: &mut Endpoint, counter: &Arc<Counter>, flags: u64) -> Result<(), Error> {
+    require(flags & !Counted::FLAGS.iter().sum::<u64>() == 0, BAD_FLAGS)?;
     // Programs bind these without the capability too, and then expect no counts.
     let flags = match endpoint.caps & sys::FI_RMA_EVENT {
         0 => flags & !(sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE),
         _ => flags,
     };
-    let counters = &mut endpoint.bindings.counters;
-    require(
-        COUNTED
-            .iter()
-            .zip(&*counters)
-            .all(|(flag, bound)| flags & flag == 0 || bound.is_none()),
-        Error::INVALID,
-    )?;
-    for (_, bound) in COUNTED
-        .iter()
-        .zip(counters)
-        .filter(|(flag, _)| flags & **flag != 0)
-    {
-        *bound = Some(counter);
-        state.outlets.counters[counter].users += 1;
-    }
+    let counters = Counted::FLAGS.iter().zip(&mut endpoint.bindings.counters);
+    let meant = Vec::from_iter(
+        counters
+            .filter(|(flag, _)| flags & **flag != 0)
+            .map(|(_, bound)| bound),
+    );
+    require(meant.iter().all(|bound| bound.is_none()), Error::INVALID)?;
+    meant
+        .into_iter()
+        .for_each(|bound| *bound = Some(counter.clone()));
     Ok(())
 }
 
 unsafe extern "C" fn control(fid: *mut sys::fid, command: c_int, argument: *mut c_void) -> c_int {
     guarded(|| {
         // SAFETY: the object is an endpoint.
-        let EndpointObject { parent, index, .. } = unsafe { body(fid) };
-        let endpoint = &mut parent.domain.lock()?.endpoints[*index];
+        let EndpointObject { parent, worker, .. } = unsafe { body(fid) };
         match command {
-            sys::FI_ENABLE => {
-                require(endpoint.engine.io.addresses.is_some(), Error(sys::FI_ENOAV))?;
-                let bindings = &endpoint.bindings;
-                let is_heard = bindings
-                    .queues()
-                    .chain(bindings.counters.into_iter().flatten())
-                    .next()
-                    .is_some();
-                require(is_heard, Error(sys::FI_ENOCQ))?;
-                parent
-                    .domain
-                    .start_thread()
-                    .map(|()| endpoint.is_enabled = true)
-            }
+            sys::FI_ENABLE => parent.domain.enable(worker),
             sys::FI_GETOPSFLAG | sys::FI_SETOPSFLAG => {
                 const SIDES: u64 = sys::FI_TRANSMIT | sys::FI_RECV;
                 // SAFETY: both commands take a pointer to flags.
                 let flags = unsafe { argument.cast::<u64>().as_mut() }.ok_or(Error::INVALID)?;
+                let mut locked = worker.lock()?;
+                let endpoint = locked.endpoint()?;
                 let defaults = match *flags & SIDES {
                     sys::FI_TRANSMIT => &mut endpoint.transmit_flags,
                     sys::FI_RECV => &mut endpoint.receive_flags,
@@ -249,8 +237,8 @@ unsafe extern "C" fn control(fid: *mut sys::fid, command: c_int, argument: *mut 
 
 /// Only receives can be cancelled. As in other providers, finding none is no error.
 unsafe extern "C" fn cancel(fid: *mut sys::fid, context: *mut c_void) -> isize {
-    let call = |endpoint: &mut Endpoint| {
-        endpoint.engine.core.cancel(memory::address_of(context));
+    let call = |endpoint: &mut Call| {
+        endpoint.run(|engine, _| engine.cancel(memory::address_of(context)));
         Ok(())
     };
     // SAFETY: the object is an endpoint.
@@ -270,11 +258,8 @@ unsafe extern "C" fn getopt(
             (level, name) == (sys::FI_OPT_ENDPOINT, sys::FI_OPT_MIN_MULTI_RECV),
             NO_OPTION,
         )?;
-        let (EndpointObject { parent, index, .. }, len) =
-            (body(fid), len.as_mut().ok_or(Error::INVALID)?);
-        let bytes = parent.domain.lock()?.endpoints[*index]
-            .min_multi_recv
-            .to_ne_bytes();
+        let (EndpointObject { worker, .. }, len) = (body(fid), len.as_mut().ok_or(Error::INVALID)?);
+        let bytes = worker.lock()?.endpoint()?.min_multi_recv.to_ne_bytes();
         let copied = copy_out(&bytes, value, std::mem::replace(len, bytes.len()));
         require(copied == bytes.len(), Error(sys::FI_ETOOSMALL))
     })
@@ -297,9 +282,8 @@ unsafe extern "C" fn setopt(
             len == size_of::<usize>() && !value.is_null(),
             Error::INVALID,
         )?;
-        let EndpointObject { parent, index, .. } = body(fid);
-        parent.domain.lock()?.endpoints[*index].min_multi_recv =
-            value.cast::<usize>().read_unaligned();
+        let EndpointObject { worker, .. } = body(fid);
+        worker.lock()?.endpoint()?.min_multi_recv = value.cast::<usize>().read_unaligned();
         Ok(())
     })
 }

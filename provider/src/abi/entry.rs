@@ -50,7 +50,7 @@ pub extern "C" fn fi_prov_ini() -> *mut sys::fi_provider {
         Provider::new(raw)
     };
     guarded(|| {
-        log::start(provider);
+        log::load(provider);
         // libfabric loads plait into programs that will never use it, too.
         if getinfo::is_asked_for(None) {
             process::set_defaults(plait_config::profile::variables_at_load());
@@ -81,6 +81,7 @@ unsafe extern "C" fn getinfo(
         if !getinfo::is_asked_for(hints) {
             return Err(Error::NO_DATA);
         }
+        log::start();
         let [node, service] =
             [node, service].map(|text| (!text.is_null()).then(|| CStr::from_ptr(text)));
         let offer = getinfo::offer(version, node, service, flags, hints)?;

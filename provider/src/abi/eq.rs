@@ -14,11 +14,11 @@ use super::{
     BAD_FLAGS, array, copy_out, counting, given, guarded, require, tell_wait_object,
     wants_descriptor,
 };
-use crate::domain::Bell;
+use crate::sink::Doorbell;
 
 struct Events {
     list: VecDeque<(u32, Vec<u8>)>,
-    bell: Option<Bell>,
+    doorbell: Option<Doorbell>,
 }
 
 pub struct EventQueue {
@@ -44,9 +44,13 @@ impl EventQueue {
     }
 
     pub fn trywait(&self) -> Result<(), Error> {
-        let mut events = self.events();
+        let events = self.events();
         require(events.list.is_empty(), Error::AGAIN)?;
-        events.bell.as_mut().map(Bell::arm).ok_or(Error::INVALID)
+        events
+            .doorbell
+            .as_ref()
+            .map(Doorbell::arm)
+            .ok_or(Error::INVALID)
     }
 }
 
@@ -65,8 +69,8 @@ pub unsafe extern "C" fn open(
         )?;
         let events = Events {
             list: VecDeque::new(),
-            bell: wants_descriptor(attr.wait_obj)?
-                .then(Bell::new)
+            doorbell: wants_descriptor(attr.wait_obj)?
+                .then(Doorbell::new)
                 .transpose()?,
         };
         let queue = EventQueue {
@@ -99,9 +103,9 @@ unsafe extern "C" fn control(fid: *mut sys::fid, command: c_int, argument: *mut 
             argument,
             body::<EventQueue>(fid)
                 .events()
-                .bell
+                .doorbell
                 .as_ref()
-                .map(Bell::descriptor),
+                .map(Doorbell::descriptor),
         )
     })
 }
@@ -160,7 +164,7 @@ unsafe extern "C" fn write(
         let (queue, bytes) = unsafe { (body::<EventQueue>(eq), array(buf.cast::<u8>(), len)?) };
         let mut events = queue.events();
         events.list.push_back((event, bytes.to_vec()));
-        events.bell.iter_mut().for_each(Bell::ring);
+        events.doorbell.iter().for_each(Doorbell::ring);
         queue.written.notify_all();
         Ok(len)
     })

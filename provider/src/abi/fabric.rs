@@ -73,9 +73,11 @@ unsafe extern "C" fn trywait(
         array(fids, count.try_into().map_err(|_| Error::INVALID)?)?
             .iter()
             .try_for_each(|&fid| {
-                let queue = downcast(fid).map(QueueObject::trywait);
+                let queue = downcast(fid).map(|object: &QueueObject| object.queue.trywait());
                 let outcome = queue
-                    .or_else(|| downcast(fid).map(CounterObject::trywait))
+                    .or_else(|| {
+                        downcast(fid).map(|object: &CounterObject| object.counter.trywait())
+                    })
                     .or_else(|| downcast(fid).map(EventQueue::trywait));
                 outcome.unwrap_or(Err(Error::INVALID))
             })

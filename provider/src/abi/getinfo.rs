@@ -65,11 +65,11 @@ pub fn offer(
     hints: Option<&InfoRef>,
 ) -> Result<Info, Error> {
     if flags & sys::FI_SOURCE == 0 && node.or(service).is_some() {
-        crate::log::info!("node and service give no dest_addr: exchange addresses from fi_getname");
+        tracing::info!("node and service give no dest_addr: exchange addresses from fi_getname");
     }
     let anything = Info::new();
     fit(version, hints.unwrap_or(&anything)).map_err(|hint| {
-        crate::log::info!("cannot meet the hint {hint}");
+        tracing::info!("cannot meet the hint {hint}");
         Error::NO_DATA
     })
 }
@@ -78,7 +78,7 @@ pub fn offer(
 /// changed since plait offered it.
 pub fn check(info: &InfoRef) -> Result<(), Error> {
     hints::check(info, &everything()).map_err(|attribute| {
-        crate::log::info!("cannot open with {attribute}");
+        tracing::info!("cannot open with {attribute}");
         Error::INVALID
     })
 }

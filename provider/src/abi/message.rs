@@ -6,9 +6,9 @@ use plait_engine::{Buffer, Context, Envelope, Level, MatchPattern, Peek, PeerId,
 use plait_ffi::{Error, sys};
 
 use super::{BAD_FLAGS, require};
-use crate::domain::{Endpoint, QueueBinding, refusal_error};
 use crate::limits::INJECT_SIZE;
 use crate::memory;
+use crate::worker::{Call, Counted, QueueBinding, refusal_error};
 
 const DELIVERED: u64 = sys::FI_TRANSMIT_COMPLETE | sys::FI_DELIVERY_COMPLETE;
 const TRANSMIT_FLAGS: u64 = sys::FI_COMPLETION
@@ -47,7 +47,7 @@ pub struct Transmit {
 }
 
 #[inline(always)]
-fn context_of(token: *mut c_void, binding: Option<QueueBinding>, flags: u64) -> Context {
+fn context_of(token: *mut c_void, binding: Option<&QueueBinding>, flags: u64) -> Context {
     Context {
         token: memory::address_of(token),
         quiet: binding
@@ -65,13 +65,13 @@ impl Transmit {
     /// `len` is what FI_INJECT would have to copy.
     #[inline(always)]
     pub fn check(
-        endpoint: &mut Endpoint,
+        endpoint: &mut Call,
         to: sys::fi_addr_t,
         form: Form,
         len: usize,
         own_flags: u64,
     ) -> Result<Self, Error> {
-        let binding = endpoint.bindings.transmit;
+        let binding = endpoint.bindings.transmit.as_ref();
         let (flags, context) = match form {
             Form::Plain(token) => (
                 endpoint.transmit_flags,
@@ -97,7 +97,7 @@ impl Transmit {
         let peer = endpoint.peer(to)?;
         // A fence is taken once nothing stands before it.
         require(
-            flags & sys::FI_FENCE == 0 || endpoint.engine.core.is_quiet(peer),
+            flags & sys::FI_FENCE == 0 || endpoint.is_quiet(peer),
             Error::AGAIN,
         )?;
         Ok(Self {
@@ -110,7 +110,7 @@ impl Transmit {
 
 #[inline(always)]
 pub fn send(
-    endpoint: &mut Endpoint,
+    endpoint: &mut Call,
     buffer: &Buffer,
     to: sys::fi_addr_t,
     envelope: Envelope,
@@ -129,7 +129,8 @@ pub fn send(
         _ if flags & DELIVERED != 0 => Level::Delivered,
         _ => Level::Copied,
     };
-    let is_unheard = matches!(form, Form::Inject) && endpoint.bindings.counters[0].is_none();
+    let is_unheard =
+        matches!(form, Form::Inject) && endpoint.bindings.counter(Counted::Sends).is_none();
     let send = Send {
         peer,
         buffer,
@@ -140,23 +141,21 @@ pub fn send(
         has_more: flags & sys::FI_MORE != 0,
     };
     endpoint
-        .engine
-        .core
-        .send(&mut endpoint.engine.io, &send)
+        .run(|engine, tx| engine.send(tx, &send))
         .map_err(refusal_error)
 }
 
 /// Which messages a receive takes.
 #[derive(Clone, Copy)]
-pub struct Wish {
+pub struct Wanted {
     pub from: sys::fi_addr_t,
     /// The tag, and the bits of it to ignore.
     pub tag: Option<(u64, u64)>,
 }
 
-impl Wish {
+impl Wanted {
     #[inline(always)]
-    fn pattern(self, endpoint: &mut Endpoint) -> Result<MatchPattern, Error> {
+    fn pattern(self, endpoint: &mut Call) -> Result<MatchPattern, Error> {
         let is_directed =
             self.from != sys::FI_ADDR_UNSPEC && endpoint.caps & sys::FI_DIRECTED_RECV != 0;
         let (tag, ignore) = self.tag.unwrap_or_default();
@@ -171,44 +170,44 @@ impl Wish {
 /// Without `flags` the endpoint's defaults hold.
 #[inline(always)]
 pub fn receive(
-    endpoint: &mut Endpoint,
+    endpoint: &mut Call,
     buffer: &Buffer,
-    wish: Wish,
+    wanted: Wanted,
     token: *mut c_void,
     flags: Option<u64>,
 ) -> Result<(), Error> {
-    let tagged = wish.tag.is_some();
+    let tagged = wanted.tag.is_some();
     let flags =
         flags.unwrap_or(endpoint.receive_flags & !if tagged { sys::FI_MULTI_RECV } else { 0 });
-    let context = context_of(token, endpoint.bindings.receive, flags);
+    let context = context_of(token, endpoint.bindings.receive.as_ref(), flags);
     if flags & !RECEIVE_FLAGS != 0 {
-        return receive_otherwise(endpoint, buffer, wish, context, flags & !RECEIVE_FLAGS);
+        return receive_otherwise(endpoint, buffer, wanted, context, flags & !RECEIVE_FLAGS);
     }
-    let pattern = wish.pattern(endpoint)?;
+    let pattern = wanted.pattern(endpoint)?;
     endpoint
-        .engine
-        .core
-        .receive(
-            &mut endpoint.engine.io,
-            &Receive {
-                tagged,
-                pattern,
-                buffer,
-                context,
-            },
-        )
+        .run(|engine, tx| {
+            engine.receive(
+                tx,
+                &Receive {
+                    tagged,
+                    pattern,
+                    buffer,
+                    context,
+                },
+            )
+        })
         .map_err(refusal_error)
 }
 
 fn receive_otherwise(
-    endpoint: &mut Endpoint,
+    endpoint: &mut Call,
     buffer: &Buffer,
-    wish: Wish,
+    wanted: Wanted,
     context: Context,
     flags: u64,
 ) -> Result<(), Error> {
     const CLAIM_AND_DISCARD: u64 = sys::FI_CLAIM | sys::FI_DISCARD;
-    let tagged = wish.tag.is_some();
+    let tagged = wanted.tag.is_some();
     require(
         flags & sys::FI_CLAIM == 0 || context.token != 0,
         Error::INVALID,
@@ -216,29 +215,26 @@ fn receive_otherwise(
     let outcome = match flags {
         sys::FI_MULTI_RECV if !tagged => {
             require(buffer.extents().len() == 1, Error::INVALID)?;
-            let pattern = wish.pattern(endpoint)?;
-            endpoint.engine.core.receive_many(
-                &mut endpoint.engine.io,
-                &Receive {
-                    tagged,
-                    pattern,
-                    buffer,
-                    context,
-                },
-                endpoint.min_multi_recv,
-            )
+            let least = endpoint.min_multi_recv;
+            let pattern = wanted.pattern(endpoint)?;
+            endpoint.run(|engine, tx| {
+                engine.receive_many(
+                    tx,
+                    &Receive {
+                        tagged,
+                        pattern,
+                        buffer,
+                        context,
+                    },
+                    least,
+                )
+            })
         }
         sys::FI_CLAIM if tagged => {
-            endpoint
-                .engine
-                .core
-                .receive_claimed(&mut endpoint.engine.io, context, Some(buffer))
+            endpoint.run(|engine, tx| engine.receive_claimed(tx, context, Some(buffer)))
         }
         CLAIM_AND_DISCARD if tagged => {
-            endpoint
-                .engine
-                .core
-                .receive_claimed(&mut endpoint.engine.io, context, None)
+            endpoint.run(|engine, tx| engine.receive_claimed(tx, context, None))
         }
         _ if tagged && flags & !CLAIM_AND_DISCARD == sys::FI_PEEK => {
             // Its completion is its whole point, whatever the binding.
@@ -247,16 +243,18 @@ fn receive_otherwise(
                 ..context
             };
             let (claims, discards) = (flags & sys::FI_CLAIM != 0, flags & sys::FI_DISCARD != 0);
-            let pattern = wish.pattern(endpoint)?;
-            endpoint.engine.core.peek(
-                &mut endpoint.engine.io,
-                &Peek {
-                    pattern,
-                    context,
-                    claims,
-                    discards,
-                },
-            )
+            let pattern = wanted.pattern(endpoint)?;
+            endpoint.run(|engine, tx| {
+                engine.peek(
+                    tx,
+                    &Peek {
+                        pattern,
+                        context,
+                        claims,
+                        discards,
+                    },
+                )
+            })
         }
         _ => return Err(BAD_FLAGS),
     };

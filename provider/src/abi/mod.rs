@@ -52,7 +52,9 @@ fn posting(body: impl FnOnce() -> Result<(), Error>) -> isize {
 }
 
 fn guarded(body: impl FnOnce() -> Result<(), Error>) -> c_int {
-    posting(body) as c_int
+    let returned = posting(body);
+    log::flush();
+    returned as c_int
 }
 
 #[inline]

@@ -58,7 +58,8 @@ unsafe fn register(
         0
     };
     let build = |fid| {
-        let add = || {
+        // SAFETY: libfabric's rules keep the memory valid until the region is closed.
+        let add = || unsafe {
             parent.domain.regions.add(
                 request.key,
                 has_mode(sys::FI_MR_PROV_KEY),
@@ -218,15 +219,13 @@ unsafe extern "C" fn bind(fid: *mut sys::fid, other: *mut sys::fid, flags: u64) 
             .ok_or(Error::INVALID)?;
         require(flags == sys::FI_REMOTE_WRITE, BAD_FLAGS)?;
         let domain = &region.parent.domain;
-        let outlets = &mut domain.lock()?.outlets;
         require(
             region
                 .key
-                .is_some_and(|key| domain.regions.set_counter(key, counter.index)),
+                .is_some_and(|key| domain.regions.set_counter(key, &counter.counter)),
             Error::INVALID,
         )?;
-        outlets.counters[counter.index].users += 1;
-        outlets.counts_regions = true;
+        counter.counter.drive_all(&domain.workers);
         Ok(())
     })
 }

@@ -6,7 +6,7 @@ use plait_engine::Envelope;
 use plait_ffi::sys;
 
 use super::endpoint::operate;
-use super::message::{self, Form, Wish, data_if};
+use super::message::{self, Form, Wanted, data_if};
 use super::{given, single, vectored};
 
 pub static OPS: sys::fi_ops_msg = sys::fi_ops_msg {
@@ -44,7 +44,7 @@ unsafe extern "C" fn recv(
             message::receive(
                 endpoint,
                 &single(buf, len)?,
-                Wish { from, tag: None },
+                Wanted { from, tag: None },
                 context,
                 None,
             )
@@ -66,7 +66,7 @@ unsafe extern "C" fn recvv(
             message::receive(
                 endpoint,
                 &vectored(iov, count)?,
-                Wish { from, tag: None },
+                Wanted { from, tag: None },
                 context,
                 None,
             )
@@ -79,14 +79,14 @@ unsafe extern "C" fn recvmsg(ep: *mut sys::fid_ep, msg: *const sys::fi_msg, flag
     unsafe {
         operate(ep, |endpoint| {
             let msg = given(msg)?;
-            let wish = Wish {
+            let wanted = Wanted {
                 from: msg.addr,
                 tag: None,
             };
             message::receive(
                 endpoint,
                 &vectored(msg.msg_iov, msg.iov_count)?,
-                wish,
+                wanted,
                 msg.context,
                 Some(flags),
             )

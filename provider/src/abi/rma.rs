@@ -8,7 +8,7 @@ use plait_ffi::{Error, sys};
 use super::endpoint::operate;
 use super::message::{Form, Transmit, data_if};
 use super::{given, require, single, vectored};
-use crate::domain::{Endpoint, refusal_error};
+use crate::worker::{Call, refusal_error};
 
 pub static OPS: sys::fi_ops_rma = sys::fi_ops_rma {
     size: size_of::<sys::fi_ops_rma>(),
@@ -31,7 +31,7 @@ pub struct Place {
 }
 
 pub fn start(
-    endpoint: &mut Endpoint,
+    endpoint: &mut Call,
     work: &OneSided,
     place: Place,
     data: Option<u64>,
@@ -49,18 +49,16 @@ pub fn start(
         address: place.address,
     };
     endpoint
-        .engine
-        .core
-        .one_sided(&mut endpoint.engine.io, peer, work, target, data, context)
+        .run(|engine, tx| engine.one_sided(tx, peer, work, target, data, context))
         .map_err(refusal_error)
 }
 
-fn get(endpoint: &mut Endpoint, into: Buffer, place: Place, form: Form) -> Result<(), Error> {
+fn get(endpoint: &mut Call, into: Buffer, place: Place, form: Form) -> Result<(), Error> {
     start(endpoint, &OneSided::Read { into }, place, None, form)
 }
 
 fn put(
-    endpoint: &mut Endpoint,
+    endpoint: &mut Call,
     from: Buffer,
     place: Place,
     data: Option<u64>,

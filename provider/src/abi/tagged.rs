@@ -6,7 +6,7 @@ use plait_engine::Envelope;
 use plait_ffi::sys;
 
 use super::endpoint::operate;
-use super::message::{self, Form, Wish, data_if};
+use super::message::{self, Form, Wanted, data_if};
 use super::{given, single, vectored};
 
 pub static OPS: sys::fi_ops_tagged = sys::fi_ops_tagged {
@@ -46,7 +46,7 @@ unsafe extern "C" fn recv(
             message::receive(
                 endpoint,
                 &single(buf, len)?,
-                Wish {
+                Wanted {
                     from,
                     tag: Some((tag, ignore)),
                 },
@@ -73,7 +73,7 @@ unsafe extern "C" fn recvv(
             message::receive(
                 endpoint,
                 &vectored(iov, count)?,
-                Wish {
+                Wanted {
                     from,
                     tag: Some((tag, ignore)),
                 },
@@ -93,14 +93,14 @@ unsafe extern "C" fn recvmsg(
     unsafe {
         operate(ep, |endpoint| {
             let msg = given(msg)?;
-            let wish = Wish {
+            let wanted = Wanted {
                 from: msg.addr,
                 tag: Some((msg.tag, msg.ignore)),
             };
             message::receive(
                 endpoint,
                 &vectored(msg.msg_iov, msg.iov_count)?,
-                wish,
+                wanted,
                 msg.context,
                 Some(flags),
             )

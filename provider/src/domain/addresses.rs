@@ -58,17 +58,23 @@ impl Table {
 }
 
 #[derive(Default)]
-pub struct Addresses(Mutex<Table>);
+pub struct Addresses {
+    table: Mutex<Table>,
+    /// Held over a whole insertion or removal, so that no index is used again while an endpoint
+    /// still has it cached. Workers never take it.
+    changes: Mutex<()>,
+}
 
 impl Addresses {
     fn table(&self) -> MutexGuard<'_, Table> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.table.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Takes the lowest free index. A name that is there already keeps its own. Peers are
     /// known by their incarnation, so another name with the same one is refused.
     pub fn insert(&self, name: &Name) -> Result<u64, Malformed> {
         let incarnation = Address::decode(name)?.incarnation;
+        let _alone = self.changes.lock();
         let table = &mut *self.table();
         let index = table.find(incarnation).unwrap_or_else(|| table.add(name));
         if table.names[index as usize] != *name {
@@ -80,17 +86,25 @@ impl Addresses {
         Ok(index.into())
     }
 
-    /// False when there is no such entry.
-    pub fn remove(&self, index: u64) -> bool {
-        let table = &mut *self.table();
+    /// False when there is no such entry. `forget` is told the incarnation of a name that is gone.
+    pub fn remove<E>(
+        &self,
+        index: u64,
+        forget: impl FnOnce(u64) -> Result<(), E>,
+    ) -> Result<bool, E> {
+        let _alone = self.changes.lock();
+        let mut table = self.table();
         let Some(uses) = table.uses.get_mut(index as usize).filter(|uses| **uses > 0) else {
-            return false;
+            return Ok(false);
         };
         *uses -= 1;
         if *uses == 0 {
             table.release(index as u32);
+            let incarnation = Address::incarnation_of(&table.names[index as usize]);
+            drop(table);
+            forget(incarnation)?;
         }
-        true
+        Ok(true)
     }
 
     pub fn name(&self, index: u64) -> Option<Name> {
@@ -136,7 +150,7 @@ mod tests {
         assert!(vector.insert(&second).is_err());
         assert_eq!(vector.name(0), Some(first));
 
-        assert!(vector.remove(0));
+        assert_eq!(vector.remove(0, Err), Err(7));
         assert_eq!(vector.index_of(7), None);
         assert_eq!(vector.insert(&second), Ok(0));
     }

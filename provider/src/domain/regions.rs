@@ -1,12 +1,18 @@
 //! Registered memory. It is registered with no rail: the target's engine checks and carries out
-//! each operation, so one key is good everywhere.
+//! each operation, so one key is good everywhere. All workers of a domain read the table.
 
-use std::collections::hash_map::Entry;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use dashmap::{DashMap, Entry};
 use plait_engine::{Access, Buffer, Target};
 use plait_ffi::{Error, sys};
-use rustc_hash::FxHashMap;
+use rustc_hash::FxBuildHasher;
+
+use crate::sink::Counter;
+
+/// dashmap's own choice grows with the cores of the node, and not with the threads of the rank.
+const SHARDS: usize = 16;
 
 pub struct Region {
     pub memory: Buffer,
@@ -14,18 +20,15 @@ pub struct Region {
     pub base: u64,
     pub access: Access,
     /// Counts peers' writes.
-    pub counter: Option<usize>,
+    pub counter: Option<Arc<Counter>>,
 }
 
-#[derive(Default)]
-struct Table {
-    by_key: FxHashMap<u64, Region>,
-    issued: u64,
-    last_kept: u64,
+pub struct Regions {
+    by_key: DashMap<u64, Region, FxBuildHasher>,
+    issued: AtomicU64,
+    last_kept: AtomicU64,
+    has_counters: AtomicBool,
 }
-
-#[derive(Default)]
-pub struct Regions(Mutex<Table>);
 
 pub fn allows(granted: Access, wanted: Access) -> bool {
     (granted.read || !wanted.read) && (granted.write || !wanted.write)
@@ -38,39 +41,45 @@ pub fn remote_access(bits: u64) -> Access {
     }
 }
 
-impl Regions {
-    fn table(&self) -> MutexGuard<'_, Table> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+impl Default for Regions {
+    fn default() -> Self {
+        Self {
+            by_key: DashMap::with_hasher_and_shard_amount(FxBuildHasher, SHARDS),
+            issued: AtomicU64::new(0),
+            last_kept: AtomicU64::new(0),
+            has_counters: AtomicBool::new(false),
+        }
     }
+}
 
+impl Regions {
     /// If plait `may_pick` the key, it is one that no earlier region had, so that a stale key names
     /// nothing. Small keys that count up are kept: some programs go on using those they asked for.
-    pub fn add(&self, asked: u64, may_pick: bool, region: Region) -> Result<u64, Error> {
+    ///
+    /// # Safety
+    /// Peers may use the memory in the ways that the region allows, until the domain has closed it.
+    pub unsafe fn add(&self, asked: u64, may_pick: bool, region: Region) -> Result<u64, Error> {
         const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
-        let table = &mut *self.table();
-        let key = if !may_pick {
-            asked
-        } else if (table.last_kept + 1..1 << 32).contains(&asked) {
-            table.last_kept = asked;
+        let is_kept = !may_pick
+            || asked < 1 << 32 && self.last_kept.fetch_max(asked, Ordering::Relaxed) < asked;
+        let key = if is_kept {
             asked
         } else {
-            table.issued += 1;
-            table.issued.wrapping_mul(ODD)
+            (self.issued.fetch_add(1, Ordering::Relaxed) + 1).wrapping_mul(ODD)
         };
-        match table.by_key.entry(key) {
+        match self.by_key.entry(key) {
             Entry::Occupied(_) => return Err(Error(sys::FI_ENOKEY)),
             Entry::Vacant(place) => place.insert(region),
         };
         Ok(key)
     }
 
-    pub fn remove(&self, key: u64) -> Option<Region> {
-        self.table().by_key.remove(&key)
+    pub(super) fn remove(&self, key: u64) {
+        self.by_key.remove(&key);
     }
 
     pub fn find(&self, target: Target, len: usize, access: Access) -> Option<Buffer> {
-        let table = self.table();
-        let region = table
+        let region = self
             .by_key
             .get(&target.key)
             .filter(|region| allows(region.access, access))?;
@@ -79,17 +88,25 @@ impl Regions {
             .slice(target.address.checked_sub(region.base)? as usize, len)
     }
 
-    pub fn counter(&self, key: u64) -> Option<usize> {
-        self.table().by_key.get(&key)?.counter
+    #[inline]
+    pub fn count_write(&self, key: u64, has_failed: bool) {
+        if self.has_counters.load(Ordering::Relaxed)
+            && let Some(region) = self.by_key.get(&key)
+            && let Some(counter) = &region.counter
+        {
+            counter.count(has_failed);
+        }
     }
 
     /// False when the region has one already.
-    pub fn set_counter(&self, key: u64, counter: usize) -> bool {
-        self.table()
+    pub fn set_counter(&self, key: u64, counter: &Arc<Counter>) -> bool {
+        self.has_counters.store(true, Ordering::Relaxed);
+        let region = self
             .by_key
             .get_mut(&key)
-            .filter(|region| region.counter.is_none())
-            .map(|region| region.counter = Some(counter))
+            .filter(|region| region.counter.is_none());
+        region
+            .map(|mut region| region.counter = Some(counter.clone()))
             .is_some()
     }
 }

@@ -75,7 +75,7 @@ pub trait Memory {
     /// Puts all three after the first word at `position`.
     ///
     /// # Safety
-    /// They fit before the end of the ring, in a part that the reader has left.
+    /// They fit before the end of the ring, in a part that the reader has left. The buffer may be read.
     unsafe fn fill(&self, position: u64, head: &[u8], bytes: &[u8], buffer: &Buffer);
 
     /// The `len` bytes after the first word at `position`.
@@ -135,9 +135,18 @@ impl<M: Memory> Writer<M> {
         }
     }
 
+    #[cfg(test)]
+    fn write_bytes(&mut self, head: &[u8], bytes: &[u8]) -> bool {
+        // SAFETY: an empty buffer names no memory.
+        unsafe { self.write(head, bytes, &Buffer::default()) }
+    }
+
     /// One record of all three. False when there is no room.
+    ///
+    /// # Safety
+    /// The buffer may be read.
     #[inline]
-    pub fn write(&mut self, head: &[u8], bytes: &[u8], buffer: &Buffer) -> bool {
+    pub unsafe fn write(&mut self, head: &[u8], bytes: &[u8], buffer: &Buffer) -> bool {
         let len = head.len() + bytes.len() + buffer.len();
         assert!(len <= MAX_RECORD, "the engine keeps records short");
         let (span, left) = (

@@ -31,8 +31,16 @@ impl Default for CreditPool {
 
 impl CreditPool {
     pub fn join(&mut self) {
-        self.links += 1;
-        self.share = (UNEXPECTED_BUDGET / self.links).clamp(MIN_SHARE, MAX_SHARE);
+        self.divide(self.links + 1);
+    }
+
+    pub fn leave(&mut self) {
+        self.divide(self.links - 1);
+    }
+
+    fn divide(&mut self, links: u64) {
+        self.links = links;
+        self.share = (UNEXPECTED_BUDGET / links.max(1)).clamp(MIN_SHARE, MAX_SHARE);
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::session::is_awaited;
 use crate::completion::{Cause, PeerFailure};
-use crate::ids::{Nanos, PeerId};
+use crate::ids::{NEVER, Nanos, PeerId};
 use crate::notice::{self, FailedOp, Severity};
 use crate::shared::{Env, OnFailure, Shared};
 use crate::timer::{Expiry, Timer};
@@ -13,7 +13,10 @@ use crate::tuning::OVERSLEPT;
 use crate::wire::address::Address;
 
 pub(super) struct Failure {
+    /// Without its contacts.
     pub address: Address,
+    /// Whether its hello had come.
+    pub had_answered: bool,
     pub cause: Cause,
     pub elapsed: Nanos,
     /// The state and the last error of each rail.
@@ -31,6 +34,23 @@ pub(super) struct Failure {
 }
 
 impl Failure {
+    /// For an operation that has outlived its session, though the peer has a new one.
+    pub fn of_earlier_session(address: &Address) -> Self {
+        Self {
+            address: address.clone(),
+            had_answered: true,
+            cause: Cause::Reset,
+            elapsed: 0,
+            rails: "the message was of the earlier session".into(),
+            rail_code: 0,
+            ends_receives: true,
+            announced: None,
+            awaited_since: None,
+            last_peek: None,
+            timer: NEVER,
+        }
+    }
+
     /// The error for an operation with the peer.
     #[cold]
     pub fn report(&mut self, op: FailedOp, shared: &mut Shared) -> Arc<PeerFailure> {

@@ -1,5 +1,6 @@
 //! Carries out the frames that are no messages: those of transfers, and those of the link itself.
 
+use super::fetch;
 use super::lane::Lane;
 use super::link::Link;
 use super::one_sided::Request;
@@ -29,7 +30,7 @@ pub fn carry_out(
     match (frame, link) {
         (Frame::Rts { envelope, op }, link) => {
             return Ok(Some(Message {
-                peer: link.session().id,
+                peer: link.session().id.peer,
                 envelope,
                 len: extents()?.len(),
                 rts: Some(op),
@@ -58,10 +59,16 @@ pub fn carry_out(
         ) => Request { op, target, data }.apply(link, atomic, payload, env)?,
         (Frame::Fin { op, denied }, link) => on_fin(link, op, denied, payload, env)?,
         (Frame::ReadRts { op, source }, link) => on_read_rts(link, op, source, &extents()?, env)?,
-        (Frame::Fetch { op, offset, len }, Link::Shm(link)) => {
-            link.on_fetch(op, offset as usize, len as usize, env)?
+        (Frame::Fetch { op, offset, len }, link) => {
+            fetch::on_fetch(link, op, offset as usize, len as usize, env)?
         }
-        (Frame::Piece, Link::Shm(link)) => link.on_piece(payload, env)?,
+        (Frame::Piece, link) => fetch::on_piece(link, payload, env)?,
+        // Were it to count as traffic, the two ends would ask and decline without ever slowing down.
+        (Frame::Stay, link) => link
+            .session_mut()
+            .idleness
+            .disregard(Frame::Stay.encode(0).len()),
+        (Frame::Unregistered { tag }, Link::Net(link)) => link.on_unregistered(tag, env),
         (Frame::Cts(cts), Link::Net(link)) => link.on_cts(cts, env)?,
         (Frame::Lost { tag }, Link::Net(link)) => link.on_lost(tag, env),
         (Frame::Moved { rail }, Link::Net(link)) => link.learn_rail(
@@ -81,7 +88,7 @@ fn on_fin(
     result: &[u8],
     env: &mut Env<impl Io>,
 ) -> Result<(), Violation> {
-    let op = env.transfers.find_tx(link.session().id, name)?;
+    let op = env.transfers.find_tx(link.session().id.peer, name)?;
     if let Some(buffer) = env.transfers.result_buffer(op).filter(|_| !denied) {
         if result.len() != buffer.len() {
             return Err("a result of the wrong length");
@@ -108,7 +115,7 @@ fn on_read_rts(
     from: &Buffer,
     env: &mut Env<impl Io>,
 ) -> Result<(), Violation> {
-    let op = env.transfers.find_tx(link.session().id, name)?;
+    let op = env.transfers.find_tx(link.session().id.peer, name)?;
     let (into, completion) = env
         .transfers
         .take_read(op, from.len())

@@ -2,6 +2,7 @@
 
 use super::Flush;
 use super::failure::Failure;
+use super::fetch;
 use super::lane::Lane;
 use super::net::NetLink;
 use super::session::Session;
@@ -16,6 +17,7 @@ use crate::request::{Level, Send};
 use crate::shared::{Env, Shared};
 use crate::transfer::{Fin, TxBuffer};
 use crate::tuning::{LONGEST_CREDIT_REQUEST_PAUSE, SHM_BACKLOG};
+use crate::wire::address::Address;
 use crate::wire::frame::{Frame, encode_extents};
 
 pub(super) enum Link {
@@ -127,7 +129,9 @@ impl Link {
         };
         let mut queued = Queued::WithOthers;
         if send.is_injected || has_credit && len <= eager_limit && send.level != Level::Matched {
-            if !env.shared.ready.contains(session.id) && session.outbox(Lane::Data).unsent() == 0 {
+            if !env.shared.ready.contains(session.id.peer)
+                && session.outbox(Lane::Data).unsent() == 0
+            {
                 queued = Queued::Alone(cost);
             }
             self.put(
@@ -164,7 +168,7 @@ impl Link {
         let session = self.session_mut();
         session.need(env.shared);
         env.transfers
-            .begin_tx(session.id, buffer, completion, env.shared.now)
+            .begin_tx(session.id.peer, buffer, completion, env.shared.now)
     }
 
     /// Pulls from the peer's operation `source`, as much as fits.
@@ -178,7 +182,7 @@ impl Link {
         let session = self.session_mut();
         let completions = &mut env.shared.completions;
         let fin = env.transfers.begin_rx(
-            session.id,
+            session.id.peer,
             source,
             buffers,
             completion,
@@ -186,7 +190,7 @@ impl Link {
             completions,
         );
         session.need(env.shared);
-        env.shared.ready.push(session.id);
+        env.shared.ready.push(session.id.peer);
         if let Some(Fin(op)) = fin {
             self.put_fin(op, &[], env);
         }
@@ -211,8 +215,9 @@ impl Link {
     #[inline]
     pub fn flush(&mut self, env: &mut Env<impl Io>) -> Result<Flush, Violation> {
         match self {
-            Self::Net(link) => link.flush(env),
-            Self::Shm(link) => Ok(link.flush(env)),
+            Self::Net(link) if !link.session.fetches.is_serving() => link.flush(env),
+            Self::Shm(link) if !link.session.fetches.is_serving() => Ok(link.flush(env)),
+            _ => self.flush_with_pieces(env),
         }
     }
 
@@ -222,6 +227,7 @@ impl Link {
         if now < due {
             return due;
         }
+        self.session_mut().observe(false, 0, env);
         let is_answering = self.session().is_answering(now);
         match self {
             Self::Shm(link) if is_answering => link.ping(env),
@@ -237,28 +243,52 @@ impl Link {
         requests.next
     }
 
-    /// Ends the session, and all that is open in it. Posted receives are the caller's to end.
-    pub fn into_failure(mut self, cause: Cause, env: &mut Env<impl Io>) -> Failure {
+    /// Gives back what the session has held outside itself.
+    pub fn close(&mut self, env: &mut Env<impl Io>) {
+        if self.is_chosen() {
+            env.shared.credit.leave();
+        }
+        if let Self::Net(link) = self {
+            link.note_speeds(&mut env.shared.stats);
+            link.release_routes(env.io);
+        }
+        env.io.close_ring(self.session().id);
+        let outboxes = &mut self.session_mut().outboxes;
+        outboxes
+            .iter_mut()
+            .for_each(|outbox| outbox.abandon(&mut env.shared.pool));
+    }
+
+    /// Ends the session, and all that is open in it. Posted receives are the caller's to end. Also
+    /// returns a send that was reported complete, and never acknowledged.
+    pub fn into_failure(
+        mut self,
+        cause: Cause,
+        env: &mut Env<impl Io>,
+    ) -> (Failure, Option<FailedOp>) {
         let now = env.shared.now;
         let (rails, rail_code) = match &self {
-            Self::Net(link) => {
-                link.note_speeds(&mut env.shared.stats);
-                (link.describe(env.shared), link.last_rail_code())
-            }
-            Self::Shm(link) => {
-                if link.is_open() {
-                    env.io.close_ring(link.session.id);
-                }
-                (link.describe(cause, now), 0)
-            }
+            Self::Net(link) => (link.describe(env.shared), link.last_rail_code()),
+            Self::Shm(link) => (link.describe(cause, now), 0),
         };
+        let (peer, outbox) = (self.session().id.peer, self.session().outbox(Lane::Data));
+        let unacknowledged = (outbox.unacked() > 0 && env.transfers.work(peer).one_sided == 0)
+            .then(|| FailedOp {
+                operation: Operation::Send,
+                tag: outbox.outline(outbox.acked()).1,
+            });
+        self.close(env);
         let session = self.session_mut();
-        let (id, awaited_since) = (session.id, session.liveness.in_trouble_since());
+        let awaited_since = session.liveness.in_trouble_since();
         let mut failure = Failure {
-            address: std::mem::take(&mut session.address),
+            address: Address {
+                contacts: Vec::new(),
+                ..std::mem::take(&mut session.address)
+            },
+            had_answered: session.greeting.is_some(),
             cause,
             elapsed: awaited_since.map_or(0, |since| now - since),
-            rails: rails.into(),
+            rails: env.shared.share_rail_states(rails),
             rail_code,
             ends_receives: cause != Cause::Closed,
             announced: None,
@@ -266,26 +296,14 @@ impl Link {
             last_peek: session.liveness.last_peek,
             timer: NEVER,
         };
-        // Sends that were reported complete, or that the application is still trying.
-        let outbox = session.outbox(Lane::Data);
-        let unacknowledged =
-            (outbox.unacked() > 0 && env.transfers.work(id).one_sided == 0).then(|| FailedOp {
-                operation: Operation::Send,
-                tag: outbox.outline(outbox.acked()).1,
-            });
-        match (session.liveness.attempt, unacknowledged) {
-            (Some(op), _) if failure.ends_receives => _ = failure.report(op, env.shared),
-            // No error is left for the application to ignore, so the tag decides nothing.
-            (None, Some(op)) if failure.ends_receives => {
-                failure.announce(op, env.shared);
-                failure.abort_if_told(0, env.shared);
-            }
-            _ => {}
+        // A call that the application is still trying. After a reset it will succeed.
+        if let Some(op) = session
+            .liveness
+            .attempt
+            .filter(|_| !matches!(cause, Cause::Closed | Cause::Reset))
+        {
+            failure.report(op, env.shared);
         }
-        session
-            .outboxes
-            .iter_mut()
-            .for_each(|outbox| outbox.abandon(&mut env.shared.pool));
         for (_, completion) in session.awaiting.drain(..) {
             let report = failure.report(FailedOp::of(&completion), env.shared);
             env.shared
@@ -294,10 +312,26 @@ impl Link {
         }
         let failed = env
             .transfers
-            .fail(id, |op| Fault::Peer(failure.report(op, env.shared)));
+            .fail(peer, |op| Fault::Peer(failure.report(op, env.shared)));
         env.shared.completions.extend(failed);
-        env.cancel_chunks(|chunk| chunk.path.peer == id);
-        failure
+        env.cancel_chunks(|chunk| chunk.path.session.peer == peer);
+        (failure, unacknowledged.filter(|_| cause != Cause::Closed))
+    }
+
+    /// Over rails the pieces go into the lane first. Into a ring they go last, so that they hold
+    /// nothing else up.
+    #[cold]
+    fn flush_with_pieces(&mut self, env: &mut Env<impl Io>) -> Result<Flush, Violation> {
+        let mut flush = Flush::Done;
+        if let Self::Shm(link) = self {
+            flush = link.flush(env);
+        }
+        fetch::serve(self, env);
+        match self {
+            Self::Net(link) => flush = link.flush(env)?,
+            Self::Shm(link) => flush |= Flush::again_if(link.session.fetches.is_serving()),
+        }
+        Ok(flush)
     }
 
     fn send_rts(&mut self, send: &Send, completion: Completion, env: &mut Env<impl Io>) {

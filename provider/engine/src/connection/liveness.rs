@@ -109,7 +109,7 @@ impl Liveness {
         self.starved_since[traffic.index()] = None;
     }
 
-    /// Comes first when a timer runs. `late` is how long after its time that is.
+    /// The clocks run only while the peer is needed, and not for the time that this process was `late`.
     pub fn observe(&mut self, is_needed: bool, late: Nanos, now: Nanos) {
         let clocks = self
             .starved_since

@@ -243,7 +243,7 @@ impl Request {
             quiet: data.is_none(),
         };
         let event = Completion {
-            peer: Some(link.session().id),
+            peer: Some(link.session().id.peer),
             address: region.address(),
             len,
             ..Completion::new(
@@ -261,7 +261,7 @@ impl Request {
 
 /// Replies and requests take different lanes, so an honest peer may seem somewhat over.
 fn check_served<I>(link: &Link, env: &Env<I>) -> Result<(), Violation> {
-    let served = env.transfers.work(link.session().id).served as usize;
+    let served = env.transfers.work(link.session().id.peer).served as usize;
     (served < 8 * MAX_ONE_SIDED)
         .then_some(())
         .ok_or("too many one-sided operations")

@@ -9,16 +9,18 @@ use zerocopy::IntoBytes;
 
 use super::acks::Acks;
 use super::credit::{RxCredit, TxCredit};
+use super::fetch::Fetches;
+use super::idle::Idleness;
 use super::lane::{Inbox, Lane, Outbox};
 use super::liveness::{Liveness, Traffic};
 use crate::buffer::Buffer;
 use crate::completion::Completion;
-use crate::ids::{MILLIS, NEVER, Nanos, PeerId, Seq};
+use crate::ids::{Epoch, NEVER, Nanos, PeerId, Seq, SessionId};
 use crate::io::Io;
 use crate::shared::{Env, Shared};
 use crate::timer::{Backoff, Expiry, Timer, TimerTable};
 use crate::transfer::RangeQueue;
-use crate::tuning::{CREDIT_REQUEST_PATIENCE, PEEK_INTEREST};
+use crate::tuning::{CREDIT_REQUEST_PATIENCE, FIRST_CREDIT_REQUEST, PEEK_INTEREST};
 use crate::wire::address::Address;
 use crate::wire::frame::Frame;
 use crate::wire::hello::Hello;
@@ -29,6 +31,7 @@ use crate::wire::{MAGIC, VERSION};
 #[derive(Clone, Copy, Debug)]
 pub struct Greeting {
     pub slot: u32,
+    pub epoch: Epoch,
     pub rank_on_node: u32,
 }
 
@@ -61,7 +64,7 @@ pub struct Carrier {
 }
 
 pub(super) struct Session {
-    pub id: PeerId,
+    pub id: SessionId,
     pub greeting: Option<Greeting>,
     pub outboxes: [Outbox; 2],
     pub inboxes: [Inbox; 2],
@@ -76,7 +79,11 @@ pub(super) struct Session {
     pub acks: Acks,
     /// What has yet to be asked of the peer's buffers.
     pub wanted: RangeQueue,
+    pub fetches: Fetches,
     pub liveness: Liveness,
+    pub idleness: Idleness,
+    /// Requests to end it.
+    pub releases: Backoff,
     pub timers: TimerTable,
     /// How far the lanes must be acknowledged before this endpoint closes.
     last_words: [Seq; 2],
@@ -84,7 +91,7 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub fn new(id: PeerId, address: Address) -> Self {
+    pub fn new(id: SessionId, address: Address) -> Self {
         Self {
             id,
             greeting: None,
@@ -98,7 +105,10 @@ impl Session {
             awaiting: VecDeque::new(),
             acks: Acks::default(),
             wanted: RangeQueue::default(),
+            fetches: Fetches::default(),
             liveness: Liveness::default(),
+            idleness: Idleness::default(),
+            releases: Backoff::default(),
             timers: TimerTable::default(),
             last_words: [Seq::FIRST; 2],
             address,
@@ -121,7 +131,7 @@ impl Session {
             self.timers.due(timer),
             Expiry {
                 time,
-                peer: self.id,
+                peer: self.id.peer,
                 timer,
             },
         );
@@ -139,10 +149,53 @@ impl Session {
 
     /// Whether anything would hang if the peer never answered again.
     pub fn is_needed<I>(&self, env: &Env<I>) -> bool {
-        is_awaited(self.id, self.liveness.last_peek, env)
+        is_awaited(self.id.peer, self.liveness.last_peek, env)
             || self.outboxes.iter().any(|outbox| outbox.unacked() > 0)
             || !self.awaiting.is_empty()
             || self.liveness.attempt.is_some()
+    }
+
+    /// Whether it could end now, and nobody lose anything by that.
+    pub fn is_quiescent<I>(&self, env: &Env<I>) -> bool {
+        !self.is_needed(env)
+            && env.interest.unexpected_messages(self.id.peer) == 0
+            && self.inboxes.iter().all(|inbox| inbox.parked_bytes() == 0)
+    }
+
+    /// Whether the header's sender had all that this end has ever queued.
+    pub fn is_all_acknowledged_by(&self, header: &Header) -> bool {
+        self.outboxes
+            .iter()
+            .zip(header.acked)
+            .all(|(outbox, acked)| outbox.end() == Seq(acked.get()))
+    }
+
+    /// Changes whenever a frame is queued or carried out.
+    pub fn activity(&self) -> u64 {
+        let sent = self.outboxes.iter().map(Outbox::end);
+        sent.chain(self.inboxes.iter().map(Inbox::next))
+            .fold(0, |sum, seq| sum.wrapping_add(seq.0))
+    }
+
+    #[inline]
+    pub fn peer_epoch(&self) -> Epoch {
+        self.greeting.map_or(Epoch::NONE, |greeting| greeting.epoch)
+    }
+
+    /// Comes first when a timer runs. `late` is how long after its time that is. True when the peer is needed.
+    pub fn observe<I>(&mut self, is_dialling: bool, late: Nanos, env: &Env<I>) -> bool {
+        if std::mem::take(&mut self.liveness.was_heard) {
+            self.liveness.reached(env.shared.now);
+        }
+        let is_needed = is_dialling || self.is_needed(env);
+        self.liveness.observe(is_needed, late, env.shared.now);
+        is_needed
+    }
+
+    /// For a peer that is needed: whether it is time to ask.
+    pub fn wants_sign(&self, shared: &Shared) -> bool {
+        self.greeting.is_none()
+            || shared.now >= self.liveness.last_reached + shared.settings.keepalive
     }
 
     /// Adds a frame to a lane. Its payload is `bytes` and then the contents of `buffer`.
@@ -165,10 +218,14 @@ impl Session {
         block.extend_from_slice(bytes);
         env.io.load(buffer, block);
         if self.tx_credit.is_overdrawn() {
-            self.set_timer(Timer::CreditRequest, env.shared.now + MILLIS, env.shared);
+            self.set_timer(
+                Timer::CreditRequest,
+                env.shared.now + FIRST_CREDIT_REQUEST,
+                env.shared,
+            );
         }
         self.need(env.shared);
-        env.shared.ready.push(self.id);
+        env.shared.ready.push(self.id.peer);
     }
 
     pub fn enqueue_control(&mut self, frame: Frame, bytes: &[u8], env: &mut Env<impl Io>) {
@@ -178,7 +235,9 @@ impl Session {
     pub fn hello(&self, shared: &Shared) -> Vec<u8> {
         Hello {
             address: shared.me.clone(),
-            slot: self.id.0,
+            slot: self.id.peer.0,
+            epoch: self.id.epoch,
+            peer_epoch: self.peer_epoch(),
             rank_on_node: shared.settings.rank_on_node,
             rails: shared
                 .network
@@ -196,6 +255,7 @@ impl Session {
         if is_first {
             self.greeting = Some(Greeting {
                 slot: hello.slot,
+                epoch: hello.epoch,
                 rank_on_node: hello.rank_on_node,
             });
             self.liveness.met(now);
@@ -220,7 +280,11 @@ impl Session {
                 .map_or(NO_SLOT, |greeting| greeting.slot)
                 .into(),
             stamp: carrier.stamp.into(),
-            session: packet::session(env.shared.me.incarnation, self.address.incarnation).into(),
+            session: packet::session(
+                (env.shared.me.incarnation, self.id.epoch),
+                (self.address.incarnation, self.peer_epoch()),
+            )
+            .into(),
             seq: stub.seq.into(),
             acked: self.inboxes.each_ref().map(|inbox| inbox.next().0.into()),
             credit: self.rx_credit.advertise(&env.shared.credit).into(),
@@ -258,8 +322,8 @@ impl Session {
         {
             self.tx_credit.refill_trickle();
         }
-        if self.outboxes.iter().any(|outbox| outbox.unsent() > 0) {
-            env.shared.ready.push(self.id);
+        if self.outboxes.iter().any(|outbox| outbox.unsent() > 0) || self.fetches.is_serving() {
+            env.shared.ready.push(self.id.peer);
         }
         if kind == Kind::Ping
             && header.flags.contains(Flags::BLOCKED)
@@ -275,7 +339,7 @@ impl Session {
         self.rx_credit.consume(cost);
         if self.rx_credit.update_is_due(&shared.credit) {
             self.acks.due = 0;
-            shared.ready.push(self.id);
+            shared.ready.push(self.id.peer);
         }
     }
 
@@ -337,7 +401,7 @@ impl Session {
         let Env {
             interest, shared, ..
         } = env;
-        let is_wanted = interest.directed_receives(self.id) > 0
+        let is_wanted = interest.directed_receives(self.id.peer) > 0
             || interest.has_wildcard_receives()
             || shared.is_recent(interest.last_wildcard_peek())
             || shared.is_recent(self.liveness.last_peek)

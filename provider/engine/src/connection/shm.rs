@@ -1,25 +1,21 @@
 //! A link to a peer on the same node. A ring loses and reorders nothing, so frames go in bare, and
 //! nothing is kept for replay. Only credit, signs of life and the goodbye need packets.
 
-use std::collections::VecDeque;
-
 use super::acks::Acks;
 use super::lane::Lane;
 use super::session::{Carrier, Greeting, Session, Stub};
 use super::{Flush, Inbound};
 use crate::buffer::Buffer;
-use crate::completion::{Cause, Violation};
-use crate::ids::{MILLIS, NEVER, Nanos, TxOpId};
-use crate::io::{Io, Pull, RingOpening};
+use crate::completion::Cause;
+use crate::ids::{MILLIS, NEVER, Nanos};
+use crate::io::{Action, Io, Pull, RingOpening};
 use crate::limits::{MAX_CHUNK, SHM_EAGER};
-use crate::shared::Env;
+use crate::shared::{Env, Shared};
 use crate::transfer::{Fin, Range};
 use crate::tuning::GONE_CHECK;
 use crate::wire::frame::Frame;
 use crate::wire::packet::{Flags, Kind, Packet};
 use crate::wire::{MAGIC, Malformed};
-
-const MAX_FETCHES: usize = 64;
 
 bitflags::bitflags! {
     /// The packets that the peer is owed.
@@ -30,6 +26,7 @@ bitflags::bitflags! {
         /// A send waits for the peer's acknowledgement, and the peer has not been asked.
         const QUESTION = 4;
         const BYE = 8;
+        const RELEASE = 16;
     }
 }
 
@@ -49,10 +46,6 @@ pub(super) struct ShmLink {
     ring: TxRing,
     has_said_hello: bool,
     owed: Owed,
-    /// Ranges that the peer was asked to write into the ring.
-    fetched: VecDeque<Range>,
-    /// What the peer has asked for: operation, offset and length.
-    serving: VecDeque<(TxOpId, usize, usize)>,
 }
 
 impl ShmLink {
@@ -62,8 +55,6 @@ impl ShmLink {
             ring: TxRing::Untried,
             has_said_hello: false,
             owed: Owed::empty(),
-            fetched: VecDeque::new(),
-            serving: VecDeque::new(),
         }
     }
 
@@ -91,12 +82,13 @@ impl ShmLink {
                 self.owed |= Owed::PING;
                 if is_self {
                     self.session.greeting = Some(Greeting {
-                        slot: self.session.id.0,
+                        slot: self.session.id.peer.0,
+                        epoch: self.session.id.epoch,
                         rank_on_node: env.shared.settings.rank_on_node,
                     });
                 }
                 if self.flush(env) == Flush::Again {
-                    env.shared.ready.push(self.session.id);
+                    env.shared.ready.push(self.session.id.peer);
                 }
             }
             RingOpening::Busy => self.ring = TxRing::Offered,
@@ -182,56 +174,41 @@ impl ShmLink {
                     .try_for_each(|lane| self.write_lane(lane, env))
             });
             pulled = self.pull(env);
-            written = written
-                .and_then(|()| self.serve_fetches(env))
-                .and_then(|()| self.write_packets(env));
+            written = written.and_then(|()| self.write_packets(env));
         }
         written.map_or(Flush::Again, |()| pulled)
     }
 
-    pub fn on_fetch<I>(
-        &mut self,
-        name: u64,
-        offset: usize,
-        len: usize,
-        env: &mut Env<I>,
-    ) -> Result<(), Violation> {
-        let op = env.transfers.find_tx(self.session.id, name)?;
-        if env.transfers.source(op, offset, len).is_none() || self.serving.len() >= MAX_FETCHES {
-            return Err("a fetch outside its message");
-        }
-        self.serving.push_back((op, offset, len));
-        env.shared.ready.push(self.session.id);
-        Ok(())
+    pub fn ask_for_release<I>(&mut self, env: &mut Env<I>) {
+        self.owe(Owed::RELEASE, env);
     }
 
-    pub fn on_piece(&mut self, bytes: &[u8], env: &mut Env<impl Io>) -> Result<(), Violation> {
-        let oldest = self
-            .fetched
-            .front_mut()
-            .filter(|oldest| bytes.len() <= oldest.to.len);
-        let oldest = oldest.ok_or("bytes that nobody asked for")?;
-        let range = oldest.take(bytes.len());
-        if oldest.to.len == 0 {
-            self.fetched.pop_front();
-            env.shared.ready.push(self.session.id);
-        }
+    /// A request that has not left must not follow frames that were queued after it.
+    pub fn withdraw_release(&mut self) {
+        self.owed -= Owed::RELEASE;
+    }
+
+    /// False when the ring is full.
+    pub fn confirm_release(&mut self, env: &mut Env<impl Io>) -> bool {
+        self.session
+            .write_header(Stub::bare(Kind::Released), Carrier::default(), env);
         env.io
-            .store(&Buffer::single(range.to.address, range.to.len), bytes);
-        self.fill(range, env);
-        Ok(())
+            .write_ring(self.session.id, &env.shared.head, &[], &Buffer::default())
     }
 
     /// For a peer that has left a question open. Returns when to look again.
-    pub fn check_presence(&mut self, env: &mut Env<impl Io>) -> Result<Nanos, Cause> {
-        let now = env.shared.now;
-        match self.session.liveness.unreached_since() {
-            None => Ok(NEVER),
-            Some(since) if now >= since + GONE_CHECK && env.io.is_gone(self.session.id) => {
-                Err(Cause::Refused)
-            }
-            Some(_) => Ok(now + GONE_CHECK),
+    pub fn watch_silence(&self, shared: &mut Shared) -> Nanos {
+        let Some(since) = self.session.liveness.unreached_since() else {
+            return NEVER;
+        };
+        if shared.now >= since + GONE_CHECK {
+            self.check_presence(shared);
         }
+        shared.now + GONE_CHECK
+    }
+
+    pub fn check_presence(&self, shared: &mut Shared) {
+        shared.actions.push_back(Action::CheckRing(self.session.id));
     }
 
     pub fn describe(&self, cause: Cause, now: Nanos) -> String {
@@ -249,24 +226,26 @@ impl ShmLink {
 
     fn owe<I>(&mut self, packet: Owed, env: &mut Env<I>) {
         self.owed |= packet;
-        env.shared.ready.push(self.session.id);
+        env.shared.ready.push(self.session.id.peer);
     }
 
-    fn on_packet<I>(
+    fn on_packet<'a, I>(
         &mut self,
-        record: &[u8],
+        record: &'a [u8],
         env: &mut Env<I>,
-    ) -> Result<Inbound<'static>, Malformed> {
+    ) -> Result<Inbound<'a>, Malformed> {
         let packet = Packet::decode(record)?;
         self.session.take_header(packet.kind, packet.header, env);
         match packet.kind {
             Kind::Ping => self.owe(Owed::PONG, env),
             Kind::Ack if packet.header.flags.contains(Flags::ACK_NOW) => {
                 self.session.acks.due = 0;
-                env.shared.ready.push(self.session.id);
+                env.shared.ready.push(self.session.id.peer);
             }
             Kind::Ack | Kind::Pong => {}
             Kind::Bye => return Ok(Inbound::Goodbye),
+            Kind::Release => return Ok(Inbound::Release(packet.header)),
+            Kind::Released => return Ok(Inbound::Released),
             Kind::Data | Kind::Control => return Err(Malformed::Invalid("frames in a packet")),
         }
         Ok(Inbound::Nothing)
@@ -287,6 +266,9 @@ impl ShmLink {
             owed if owed.contains(Owed::PING) => Some((Stub::bare(Kind::Ping), Owed::PING)),
             owed if owed.contains(Owed::PONG) => Some((Stub::bare(Kind::Pong), Owed::PONG)),
             owed if owed.contains(Owed::QUESTION) => Some((question, Owed::QUESTION)),
+            owed if owed.contains(Owed::RELEASE) => {
+                Some((Stub::bare(Kind::Release), Owed::RELEASE))
+            }
             owed if owed.contains(Owed::BYE) && is_drained => {
                 Some((Stub::bare(Kind::Bye), Owed::BYE))
             }
@@ -350,7 +332,7 @@ impl ShmLink {
     /// Copies a bounded amount out of the peer's memory, or asks for it.
     fn pull(&mut self, env: &mut Env<impl Io>) -> Flush {
         let mut budget = MAX_CHUNK;
-        while budget > 0 && self.fetched.len() < MAX_FETCHES {
+        while budget > 0 && self.session.fetches.has_room() {
             let Some(range) = self.session.wanted.take(MAX_CHUNK) else {
                 return Flush::Done;
             };
@@ -359,12 +341,7 @@ impl ShmLink {
                 env.shared.stats.shared_memory.bytes_received += range.to.len as u64;
                 self.fill(range, env);
             } else {
-                self.fetched.push_back(range);
-                let fetch = Frame::Fetch {
-                    op: env.transfers.source_of(&range),
-                    offset: range.offset as u64,
-                    len: range.to.len as u64,
-                };
+                let fetch = self.session.fetches.ask(range, env.transfers);
                 self.put(Lane::Control, fetch, &[], &Buffer::default(), env);
             }
         }
@@ -381,29 +358,5 @@ impl ShmLink {
                 env,
             );
         }
-    }
-
-    fn serve_fetches(&mut self, env: &mut Env<impl Io>) -> Result<(), Full> {
-        while let Some((op, offset, len)) = self.serving.front_mut() {
-            let piece = env.transfers.source(*op, *offset, SHM_EAGER.min(*len));
-            let Some(piece) = piece.filter(|piece| !piece.is_empty()) else {
-                self.serving.pop_front();
-                continue;
-            };
-            if !env.io.write_ring(
-                self.session.id,
-                &Frame::Piece.encode(piece.len()),
-                &[],
-                &piece,
-            ) {
-                return Err(Full);
-            }
-            *offset += piece.len();
-            *len -= piece.len();
-            if *len == 0 {
-                self.serving.pop_front();
-            }
-        }
-        Ok(())
     }
 }

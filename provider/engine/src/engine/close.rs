@@ -41,7 +41,7 @@ impl Engine {
         };
         closing
             .awaited
-            .retain(|&peer| connections[peer].debt().is_some());
+            .retain(|&peer| connections.get(peer).and_then(Connection::debt).is_some());
         if closing.awaited.is_empty() || shared.now <= closing.began + LINGER {
             return closing.awaited.is_empty();
         }
@@ -65,7 +65,7 @@ impl Engine {
         let mut flush = Flush::Done;
         for link in connections
             .iter_mut()
-            .filter(|connection| connection.is_open())
+            .filter(|connection| connection.is_open() || connection.is_closing())
             .filter_map(Connection::net)
         {
             flush |= link.say_goodbye(&mut env);

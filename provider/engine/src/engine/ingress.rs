@@ -5,16 +5,13 @@
 
 use super::Engine;
 use crate::completion::Cause;
-use crate::connection::{Inbound, Lane};
-use crate::ids::{ChunkId, PathToken, PeerId, RailId};
+use crate::connection::{Finding, Inbound, Lane};
+use crate::ids::{ChunkId, PathToken, PeerId, RailId, SessionId};
 use crate::io::{Io, ProbeOutcome, RailError};
 use crate::notice::Severity;
 use crate::wire::Malformed;
 use crate::wire::frame::Frame;
-use crate::wire::hello::Hello;
-use crate::wire::packet::{Kind, Packet, session};
-
-const STRANGE: Malformed = Malformed::Invalid("the marks of another endpoint's session");
+use crate::wire::packet::{Kind, Packet};
 
 impl Engine {
     /// True when the packet held frames: more is then likely to come on that rail.
@@ -26,30 +23,39 @@ impl Engine {
             })
     }
 
-    /// Takes the first record of a ring, and returns whose ring it is.
-    pub fn on_first_record(&mut self, io: &mut impl Io, record: &[u8]) -> Option<PeerId> {
-        let identified = Packet::decode(record).and_then(|packet| self.identify(&packet));
-        let (peer, hello) = identified
+    /// Takes the first record of a ring. Returns the session that the ring belongs to, if any.
+    pub fn on_first_record(&mut self, io: &mut impl Io, record: &[u8]) -> Option<SessionId> {
+        let welcomed = Packet::decode(record).and_then(|packet| self.welcome(io, &packet, None));
+        let (peer, hello) = welcomed
             .inspect_err(|&malformed| self.refuse_packet(None, malformed))
-            .ok()?;
+            .ok()??;
         let (connection, mut env) = self.enter(io, peer);
-        connection.on_ring_hello(&hello, &mut env).then(|| {
-            self.on_record(io, peer, record);
-            peer
-        })
+        let is_used = connection.on_ring_hello(&hello, &mut env);
+        let session = connection.session().filter(|_| is_used)?;
+        self.on_record(io, session, record);
+        Some(session)
     }
 
     #[inline]
-    pub fn on_record(&mut self, io: &mut impl Io, peer: PeerId, record: &[u8]) {
-        let (connection, mut env) = self.enter(io, peer);
+    pub fn on_record(&mut self, io: &mut impl Io, session: SessionId, record: &[u8]) {
+        let Some((connection, mut env)) = self.enter_session(io, session) else {
+            return;
+        };
         match connection.on_record(record, &mut env) {
             Ok(Inbound::Frames(lane, frames)) => {
                 self.shared.stats.shared_memory.messages_received +=
-                    self.carry_out(io, peer, lane, frames);
+                    self.carry_out(io, session.peer, lane, frames);
             }
-            Ok(Inbound::Goodbye) => self.fail_peer(io, peer, Cause::Closed),
-            Ok(Inbound::Nothing) => {}
+            Ok(other) => self.on_signal(io, session.peer, other),
             Err(malformed) => self.refuse_packet(None, malformed),
+        }
+    }
+
+    /// The peer of that session has gone without a goodbye.
+    pub fn on_ring_abandoned(&mut self, io: &mut impl Io, session: SessionId) {
+        if self.enter_session(io, session).is_some() {
+            self.fail_peer(io, session.peer, Cause::Refused);
+            self.hurry_sweep();
         }
     }
 
@@ -67,23 +73,36 @@ impl Engine {
         else {
             return;
         };
-        let (connection, mut env) = self.enter(io, chunk.path.peer);
-        if let Some(link) = connection.net() {
+        if let Some((connection, mut env)) = self.enter_session(io, chunk.path.session)
+            && let Some(link) = connection.net()
+        {
             link.on_chunk(chunk, outcome.err().flatten(), &mut env);
         }
     }
 
     /// A packet that a rail had taken could not be sent.
     pub fn on_path_error(&mut self, io: &mut impl Io, token: PathToken, error: RailError) {
-        let (connection, mut env) = self.enter(io, token.peer);
-        if let Some(link) = connection.net() {
+        if let Some((connection, mut env)) = self.enter_session(io, token.session)
+            && let Some(link) = connection.net()
+        {
             link.on_path_error(token, error, &mut env);
         }
     }
 
-    pub fn on_connect_probe(&mut self, token: PathToken, outcome: ProbeOutcome) {
-        if let Some(link) = self.connections[token.peer].net() {
-            link.on_connect_probe(token, outcome, &mut self.shared);
+    pub fn on_connect_probe(&mut self, io: &mut impl Io, token: PathToken, outcome: ProbeOutcome) {
+        let Some((connection, env)) = self.enter_session(io, token.session) else {
+            return;
+        };
+        match connection
+            .net()
+            .map(|link| link.on_connect_probe(token, outcome, env.shared))
+        {
+            Some(Finding::Gone) => {
+                self.fail_peer(io, token.session.peer, Cause::Refused);
+                self.hurry_sweep();
+            }
+            Some(Finding::Suspect) => self.hurry_sweep(),
+            _ => {}
         }
     }
 
@@ -91,14 +110,14 @@ impl Engine {
     #[cold]
     pub fn refuse_packet(&mut self, rail: Option<RailId>, malformed: Malformed) {
         self.bad_packets += 1;
-        if self.bad_packets <= 16 || self.bad_packets.is_power_of_two() {
+        let is_news = matches!(malformed, Malformed::Version(_))
+            && !std::mem::replace(&mut self.has_told_of_version, true);
+        if is_news || self.bad_packets <= 16 || self.bad_packets.is_power_of_two() {
             let rail = rail.map_or("shm", |rail| &self.shared.network[rail].name);
             let text = format!("{} dropped a packet on {rail}: {malformed}", self.shared.me);
-            match malformed {
-                Malformed::Version(_) if self.bad_packets == 1 => {
-                    self.shared.notify(Severity::Alert, text)
-                }
-                _ => tracing::warn!("{text}"),
+            match is_news {
+                true => self.shared.notify(Severity::Alert, text),
+                false => tracing::warn!("{text}"),
             }
         }
     }
@@ -112,21 +131,15 @@ impl Engine {
         let packet = Packet::decode(bytes)?;
         let mut peer = PeerId(packet.header.slot.get());
         if packet.has_hello() {
-            let hello;
-            (peer, hello) = self.identify(&packet)?;
+            let Some((sender, hello)) = self.welcome(io, &packet, Some(rail))? else {
+                return Ok(false);
+            };
+            peer = sender;
             let (connection, mut env) = self.enter(io, peer);
             connection.on_rail_hello(hello, &mut env);
         }
-        let source = self
-            .connections
-            .get(peer)
-            .ok_or(STRANGE)?
-            .address()
-            .incarnation;
-        if packet.header.session.get() != session(source, self.shared.me.incarnation) {
-            return Err(STRANGE);
-        }
-        let (connection, mut env) = self.enter(io, peer);
+        let (connections, mut env) = self.split(io);
+        let connection = connections.get_mut(peer).ok_or(Malformed::STRANGE)?;
         match connection.on_packet(rail, &packet, bytes.len(), &mut env)? {
             Inbound::Frames(lane, frames) => {
                 self.shared.stats.rails[rail.index()].messages_received +=
@@ -139,25 +152,19 @@ impl Engine {
                     self.shared.pool.give(parked);
                 }
             }
-            Inbound::Goodbye => self.fail_peer(io, peer, Cause::Closed),
-            Inbound::Nothing => {}
+            other => self.on_signal(io, peer, other),
         }
         Ok(matches!(packet.kind, Kind::Data | Kind::Control))
     }
 
-    /// The hello in a packet, and the peer that it comes from.
-    fn identify(&mut self, packet: &Packet) -> Result<(PeerId, Hello), Malformed> {
-        let hello = Hello::decode(packet.body)?;
-        if packet.header.session.get()
-            != session(hello.address.incarnation, self.shared.me.incarnation)
-        {
-            return Err(STRANGE);
+    fn on_signal(&mut self, io: &mut impl Io, peer: PeerId, signal: Inbound) {
+        let (connection, mut env) = self.enter(io, peer);
+        match signal {
+            Inbound::Goodbye => self.fail_peer(io, peer, Cause::Closed),
+            Inbound::Release(header) => connection.on_release(header, &mut env),
+            Inbound::Released => connection.on_released(&mut env),
+            Inbound::Nothing | Inbound::Frames(..) => {}
         }
-        let peer = self.connections.admit(&hello.address);
-        Ok((
-            peer.ok_or(Malformed::Invalid("a sender for which there is no room"))?,
-            hello,
-        ))
     }
 
     /// Acts on frames whose turn has come. Returns the number of messages among them.

@@ -10,20 +10,23 @@ mod receive;
 mod reopen;
 mod send;
 mod stalls;
+mod sweep;
 mod timers;
+mod welcome;
 
 use self::close::Closing;
 use self::connections::Connections;
 use self::send::Batch;
+use self::sweep::Sweep;
 use crate::completion::{Cause, Completion, Fault, Violation};
 use crate::connection::Connection;
-use crate::ids::{Nanos, PeerId};
+use crate::ids::{Nanos, PeerId, SessionId};
 use crate::io::{Action, Clock, Io};
 use crate::matching::Matcher;
 use crate::notice::FailedOp;
 use crate::shared::{Config, Env, Shared};
 use crate::stats::Stats;
-use crate::timer::EndpointTimer;
+use crate::timer::{EndpointTimer, Expiry};
 use crate::transfer::Transfers;
 use crate::tuning::RETRY;
 use crate::wire::address::Address;
@@ -34,10 +37,12 @@ pub struct Engine {
     transfers: Transfers,
     shared: Shared,
     batch: Batch,
+    sweep: Sweep,
     closing: Option<Closing>,
     /// Room for the timers that are due.
-    expired: Vec<crate::timer::Expiry>,
+    expired: Vec<Expiry>,
     bad_packets: u64,
+    has_told_of_version: bool,
 }
 
 impl Engine {
@@ -52,9 +57,11 @@ impl Engine {
             transfers: Transfers::new(shared.me.incarnation),
             shared,
             batch: Batch::default(),
+            sweep: Sweep::default(),
             closing: None,
             expired: Vec::new(),
             bad_packets: 0,
+            has_told_of_version: false,
         }
     }
 
@@ -62,13 +69,16 @@ impl Engine {
         &self.shared.me
     }
 
-    pub fn address_of(&self, peer: PeerId) -> &Address {
-        self.connections[peer].address()
+    /// `None` for a peer that has been freed.
+    pub fn address_of(&self, peer: PeerId) -> Option<&Address> {
+        self.connections.get(peer).map(Connection::address)
     }
 
-    /// The peer at that address. Nothing is sent until it is needed.
-    pub fn peer(&mut self, address: &Address) -> PeerId {
-        self.connections.find_or_add(address)
+    /// The peer at that address, until [`Self::remove_peer`]. Nothing is sent until it is needed.
+    pub fn insert_peer(&mut self, address: &Address) -> PeerId {
+        let peer = self.connections.find_or_add(address);
+        self.connections[peer].insert(address, &mut self.shared);
+        peer
     }
 
     #[inline]
@@ -165,6 +175,21 @@ impl Engine {
         (&mut connections[peer], env)
     }
 
+    /// The connection, unless that session is over.
+    #[inline]
+    fn enter_session<'a, I>(
+        &'a mut self,
+        io: &'a mut I,
+        session: SessionId,
+    ) -> Option<(&'a mut Connection, Env<'a, I>)> {
+        let (connections, env) = self.split(io);
+        let connection = connections.get_mut(session.peer);
+        Some((
+            connection.filter(|connection| connection.session() == Some(session))?,
+            env,
+        ))
+    }
+
     fn flush_ready(&mut self, io: &mut impl Io) {
         let was_holding = std::mem::take(&mut self.batch.is_held);
         for _ in 0..self.shared.ready.len() {
@@ -188,8 +213,13 @@ impl Engine {
     #[cold]
     fn fail_peer(&mut self, io: &mut impl Io, peer: PeerId, cause: Cause) {
         let (connection, mut env) = self.enter(io, peer);
-        if connection.fail(cause, &mut env) {
+        let loss = connection.fail(cause, &mut env);
+        self.matcher.orphan_rts(peer);
+        if loss.ends_receives {
             self.fail_receives(peer);
+        }
+        if let Some(op) = loss.unacknowledged {
+            self.connections[peer].report_lost_send(op, &mut self.shared);
         }
     }
 

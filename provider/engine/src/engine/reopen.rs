@@ -6,7 +6,7 @@
 use super::Engine;
 use crate::connection::Connection;
 use crate::ids::{NEVER, RailId};
-use crate::io::{Io, RailError};
+use crate::io::{Action, Io, RailError};
 use crate::timer::EndpointTimer;
 use crate::tuning::{BROKEN_RAIL_PAUSE, REOPEN_RETRY};
 use crate::wire::address::RailAddress;
@@ -33,23 +33,32 @@ impl Engine {
         let next = self
             .transfers
             .chunks_mut()
-            .take_overdue(now, |rail| shared.network[rail].reopen_at = now);
+            .take_overdue(now, |rail| shared.reopen_by(rail, now));
         shared.timers.set_endpoint(EndpointTimer::Recall, next);
     }
 
-    pub(super) fn reopen_due_rails(&mut self, io: &mut impl Io) {
-        for rail in self.shared.network.ids() {
-            if self.shared.network[rail].reopen_at <= self.shared.now {
-                let outcome = io.reopen(rail);
-                self.on_reopened(io, rail, outcome);
+    pub(super) fn reopen_due_rails(&mut self) {
+        let shared = &mut self.shared;
+        for id in shared.network.ids() {
+            let rail = &mut shared.network[id];
+            if rail.is_reopening {
+                continue;
             }
-            self.shared
-                .timers
-                .set_endpoint(EndpointTimer::Reopen, self.shared.network[rail].reopen_at);
+            if rail.reopen_at > shared.now {
+                shared
+                    .timers
+                    .set_endpoint(EndpointTimer::Reopen, rail.reopen_at);
+                continue;
+            }
+            rail.is_reopening = true;
+            shared.actions.push_back(Action::Reopen(id));
+            let links = self.connections.iter_mut().filter_map(Connection::net);
+            links.for_each(|link| link.on_rail_closing(id, shared));
         }
     }
 
-    fn on_reopened(
+    /// Ends an [`Action::Reopen`]. On an error the rail's work is dropped all the same.
+    pub fn on_reopened(
         &mut self,
         io: &mut impl Io,
         id: RailId,
@@ -57,6 +66,8 @@ impl Engine {
     ) {
         let (connections, mut env) = self.split(io);
         let (me, rail) = (&env.shared.me, &mut env.shared.network[id]);
+        debug_assert!(rail.is_reopening);
+        rail.is_reopening = false;
         rail.entry.generation += 1;
         env.shared.stats.rails[id.index()].reopens += 1;
         match outcome {
@@ -70,13 +81,18 @@ impl Engine {
                 rail.reopen_at = env.shared.now + REOPEN_RETRY;
             }
         }
+        env.shared
+            .timers
+            .set_endpoint(EndpointTimer::Reopen, rail.reopen_at);
         let mut entry = Vec::new();
         rail.entry.encode(&mut entry);
         for dropped in env.transfers.chunks().on_rail(id) {
             if let Some(chunk) = env
                 .transfers
                 .take_back(dropped, None, &mut env.shared.completions)
-                && let Some(link) = connections[chunk.path.peer].net()
+                && let Some(connection) = connections.get_mut(chunk.path.session.peer)
+                && connection.session() == Some(chunk.path.session)
+                && let Some(link) = connection.net()
             {
                 link.settle_chunk(chunk, &mut env);
             }

@@ -34,7 +34,7 @@ impl Engine {
         let mut stalls = receives.chain(sends);
         for (op, peer, age) in stalls.by_ref().take(MAX_STALL_LINES) {
             let peer = peer
-                .map(|peer| self.address_of(peer))
+                .map(|peer| self.connections[peer].address())
                 .ok_or_else(|| self.known_ranks(directory));
             let text = notice::stall(&self.shared.me, age, op, peer);
             self.shared.notify(Severity::Alert, text);

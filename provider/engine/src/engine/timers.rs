@@ -2,7 +2,7 @@
 
 use super::Engine;
 use crate::connection::Verdict;
-use crate::ids::{NEVER, Nanos, PeerId};
+use crate::ids::{Nanos, PeerId};
 use crate::io::Io;
 use crate::notice::FailedOp;
 use crate::timer::{EndpointTimer, Timer};
@@ -11,16 +11,12 @@ use crate::tuning::KEEPALIVES;
 impl Engine {
     pub(super) fn run_timers(&mut self, io: &mut impl Io) {
         let now = self.shared.now;
-        self.shared.timers.begin_round();
-        for timer in [
-            EndpointTimer::Recall,
-            EndpointTimer::Reopen,
-            EndpointTimer::ProbeBudget,
-        ] {
-            self.shared.timers.take_endpoint(timer, NEVER);
+        if self.shared.timers.take_endpoint(EndpointTimer::Recall, now) {
+            self.reopen_for_overdue_chunks();
         }
-        self.reopen_for_overdue_chunks();
-        self.reopen_due_rails(io);
+        if self.shared.timers.take_endpoint(EndpointTimer::Reopen, now) {
+            self.reopen_due_rails();
+        }
         if self
             .shared
             .timers
@@ -31,7 +27,11 @@ impl Engine {
         // A timer may set another for now. That one waits for the next round.
         let mut expired = std::mem::take(&mut self.expired);
         while let Some(expiry) = self.shared.timers.pop(now) {
-            if self.connections[expiry.peer].expire(&expiry) {
+            if self
+                .connections
+                .get_mut(expiry.peer)
+                .is_some_and(|connection| connection.expire(&expiry))
+            {
                 expired.push(expiry);
             }
         }
@@ -39,20 +39,47 @@ impl Engine {
             self.run_timer(io, expiry.peer, expiry.timer, now - expiry.time);
         }
         self.expired = expired;
-        while let Some(peer) = self.shared.network.budget.serve_next(now) {
-            self.run_timer(io, peer, Timer::Paths, 0);
+        if self
+            .shared
+            .timers
+            .take_endpoint(EndpointTimer::ProbeBudget, now)
+        {
+            self.serve_probe_budget(io);
         }
-        let timers = &mut self.shared.timers;
-        timers.set_endpoint(
-            EndpointTimer::ProbeBudget,
-            self.shared.network.budget.next_turn(),
-        );
-        if timers.take_endpoint(EndpointTimer::StallScan, now) {
+        if self
+            .shared
+            .timers
+            .take_endpoint(EndpointTimer::StallScan, now)
+        {
             self.report_stalls(io);
         }
+        if self.shared.timers.take_endpoint(EndpointTimer::Sweep, now) {
+            self.sweep(io);
+        }
+        let connections = &mut self.connections;
+        self.shared.timers.settle(|expiry| {
+            connections
+                .get_mut(expiry.peer)
+                .is_some_and(|connection| connection.is_current(expiry))
+        });
+    }
+
+    fn serve_probe_budget(&mut self, io: &mut impl Io) {
+        while let Some(peer) = self.shared.network.budget.serve_next(self.shared.now) {
+            for timer in [Timer::Paths, Timer::CreditRequest] {
+                if self
+                    .connections
+                    .get(peer)
+                    .is_some_and(|connection| !connection.has_failed())
+                {
+                    self.run_timer(io, peer, timer, 0);
+                }
+            }
+        }
+        let next_turn = self.shared.network.budget.next_turn();
         self.shared
             .timers
-            .settle(|expiry| self.connections[expiry.peer].is_current(expiry));
+            .set_endpoint(EndpointTimer::ProbeBudget, next_turn);
     }
 
     /// A wait for any source names no peer, so no deadline would run. While there is one, the peers

@@ -120,6 +120,10 @@ impl<T> Queue<T> {
             .expect("the slot is in the queue")
     }
 
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.nodes.iter_mut().filter_map(|node| node.value.as_mut())
+    }
+
     pub fn first(&self) -> Option<Slot> {
         some(self.first)
     }

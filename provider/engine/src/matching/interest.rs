@@ -3,14 +3,22 @@
 use super::pattern::MatchPattern;
 use crate::ids::{Nanos, PeerId};
 
+/// What names one peer.
+#[derive(Clone, Copy, Default)]
+struct Mentions {
+    /// Multi-receive buffers too.
+    receives: u32,
+    /// Unexpected and claimed ones.
+    messages: u32,
+}
+
 #[derive(Default)]
 pub struct Interest {
     /// Posted receives, and those of them that take any source. Multi-receive buffers stand
     /// for ever, and so say nothing of what the application waits for.
     receives: usize,
     wildcard_receives: usize,
-    /// By peer: the receives that name it, multi-receive buffers too.
-    directed: Vec<u32>,
+    by_peer: Vec<Mentions>,
     pub(super) has_multi_receive: bool,
     last_peek: Option<Nanos>,
     last_wildcard_peek: Option<Nanos>,
@@ -28,7 +36,20 @@ impl Interest {
     }
 
     pub fn directed_receives(&self, peer: PeerId) -> u32 {
-        self.directed.get(peer.index()).copied().unwrap_or(0)
+        self.by_peer
+            .get(peer.index())
+            .map_or(0, |mentions| mentions.receives)
+    }
+
+    pub fn unexpected_messages(&self, peer: PeerId) -> u32 {
+        self.by_peer
+            .get(peer.index())
+            .map_or(0, |mentions| mentions.messages)
+    }
+
+    /// Whether a receive or a message names the peer.
+    pub fn names(&self, peer: PeerId) -> bool {
+        self.directed_receives(peer) + self.unexpected_messages(peer) > 0
     }
 
     pub fn has_multi_receive(&self) -> bool {
@@ -53,12 +74,7 @@ impl Interest {
     pub(super) fn add(&mut self, pattern: &MatchPattern, is_single: bool) {
         self.receives += usize::from(is_single);
         match pattern.source {
-            Some(peer) => {
-                if self.directed.len() <= peer.index() {
-                    self.directed.resize(peer.index() + 1, 0);
-                }
-                self.directed[peer] += 1;
-            }
+            Some(peer) => self.mentions(peer).receives += 1,
             None if is_single => {
                 self.wildcard_receives += 1;
                 self.last_wildcard_tag = pattern.tag;
@@ -71,7 +87,7 @@ impl Interest {
     pub(super) fn remove(&mut self, pattern: &MatchPattern, is_single: bool) {
         self.receives -= usize::from(is_single);
         match pattern.source {
-            Some(peer) => self.directed[peer] -= 1,
+            Some(peer) => self.by_peer[peer].receives -= 1,
             None => self.wildcard_receives -= usize::from(is_single),
         }
         debug_assert!(self.wildcard_receives <= self.receives);
@@ -85,7 +101,29 @@ impl Interest {
         }
     }
 
-    pub(super) fn forget_sources(&mut self) {
-        self.directed.clear();
+    #[inline]
+    pub(super) fn add_message(&mut self, peer: PeerId) {
+        self.mentions(peer).messages += 1;
+    }
+
+    #[inline]
+    pub(super) fn remove_message(&mut self, peer: PeerId) {
+        self.by_peer[peer].messages -= 1;
+    }
+
+    pub(super) fn forget_receives(&mut self) {
+        self.receives = 0;
+        self.wildcard_receives = 0;
+        self.by_peer
+            .iter_mut()
+            .for_each(|mentions| mentions.receives = 0);
+    }
+
+    #[inline]
+    fn mentions(&mut self, peer: PeerId) -> &mut Mentions {
+        if self.by_peer.len() <= peer.index() {
+            self.by_peer.resize(peer.index() + 1, Mentions::default());
+        }
+        &mut self.by_peer[peer]
     }
 }

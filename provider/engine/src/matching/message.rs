@@ -10,6 +10,9 @@ use crate::limits::HEADER_COST;
 use crate::pool::Pool;
 use crate::wire::frame::{Envelope, decode_extents};
 
+/// In place of the operation of an RTS whose session is over. No operation has this name.
+pub const ORPHANED: u64 = 0;
+
 #[derive(Clone, Copy)]
 pub struct Message {
     pub peer: PeerId,
@@ -94,6 +97,12 @@ impl UnexpectedMessage {
         match &self.body {
             Body::Short(bytes) => bytes,
             Body::Long(bytes) | Body::Rts { extents: bytes, .. } => bytes,
+        }
+    }
+
+    pub fn orphan(&mut self) {
+        if let Body::Rts { op, .. } = &mut self.body {
+            *op = ORPHANED;
         }
     }
 

@@ -19,12 +19,12 @@ use rustc_hash::FxHashMap;
 
 use self::chains::Slot;
 pub use self::interest::Interest;
-pub use self::message::{Message, UnexpectedMessage};
+pub use self::message::{Message, ORPHANED, UnexpectedMessage};
 use self::multi_receive::MultiReceives;
 pub use self::pattern::MatchPattern;
 use self::posted::Posted;
 use self::receive::PostedReceive;
-use self::unexpected::Unexpected;
+use self::unexpected::{Arrived, Unexpected};
 use crate::buffer::Buffer;
 use crate::completion::{Completion, Completions, Context, Fault, Operation};
 use crate::ids::{MultiReceiveId, Nanos, PeerId};
@@ -109,6 +109,7 @@ impl Matcher {
     pub fn hold(&mut self, message: &Message, payload: &[u8], pool: &mut Pool) {
         let held = UnexpectedMessage::new(message, payload, pool);
         self.unexpected_bytes += held.cost();
+        self.interest.add_message(message.peer);
         self.peak_unexpected_bytes = self.peak_unexpected_bytes.max(self.unexpected_bytes);
         self.queues[usize::from(message.envelope.tagged)]
             .unexpected
@@ -136,6 +137,7 @@ impl Matcher {
     #[inline]
     pub fn recycle(&mut self, message: UnexpectedMessage, pool: &mut Pool) {
         self.unexpected_bytes -= message.cost();
+        self.interest.remove_message(message.marks().0);
         message.recycle(pool);
     }
 
@@ -146,6 +148,20 @@ impl Matcher {
 
     pub fn take_claimed(&mut self, token: u64) -> Option<UnexpectedMessage> {
         self.claimed.remove(&token)
+    }
+
+    /// The session in which a peer's unexpected RTS frames came is over, and so are their operations.
+    pub fn orphan_rts(&mut self, peer: PeerId) {
+        if self.interest.unexpected_messages(peer) > 0 {
+            let unexpected = self
+                .queues
+                .iter_mut()
+                .flat_map(|queues| queues.unexpected.values_mut());
+            let messages = unexpected.chain(self.claimed.values_mut());
+            messages
+                .filter(|message| message.marks().0 == peer)
+                .for_each(UnexpectedMessage::orphan);
+        }
     }
 
     /// A peek has found nothing.
@@ -236,7 +252,7 @@ impl Matcher {
         self.queues
             .iter_mut()
             .for_each(|queues| queues.posted = Posted::default());
-        self.interest.forget_sources();
+        self.interest.forget_receives();
     }
 
     /// The receives that have waited for `patience`, with their ages. Each is returned once.

@@ -76,6 +76,11 @@ impl<T: Arrived> Unexpected<T> {
         self.queue.get(slot)
     }
 
+    /// In no order. Their marks must stay as they are.
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.queue.values_mut()
+    }
+
     #[inline]
     pub fn remove(&mut self, slot: Slot) -> T {
         let serial = self.queue.serial(slot);

@@ -30,6 +30,14 @@ impl Chunk {
         matches!(self.hold, Hold::Receiving(..))
     }
 
+    /// The operation that it fills, if it is incoming.
+    pub fn receiver(&self) -> Option<RxOpId> {
+        match &self.hold {
+            Hold::Receiving(lease, _) => Some(lease.key()),
+            Hold::Sending(_) => None,
+        }
+    }
+
     pub(super) fn is_from(&self, op: TxOpId) -> bool {
         matches!(&self.hold, Hold::Sending(lease) if lease.key() == op)
     }

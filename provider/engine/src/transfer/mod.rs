@@ -49,6 +49,8 @@ struct RxOp {
     completion: Completion,
     missing: usize,
     has_failed: bool,
+    /// A rail has refused to register one of the two buffers.
+    is_fetched: bool,
 }
 
 /// The peer's name for an operation that is owed its FIN.
@@ -236,6 +238,7 @@ impl Transfers {
             completion,
             missing,
             has_failed: false,
+            is_fetched: false,
         });
         Range::split(id, from, to, |range| wanted.push(range));
         self.settle_rx(id, completions)
@@ -244,6 +247,15 @@ impl Transfers {
     /// The peer's name for the operation that a range comes from.
     pub fn source_of(&self, range: &Range) -> u64 {
         self.rx[range.op].source
+    }
+
+    /// Whether the range must come by a fetch.
+    pub fn is_fetched(&self, range: &Range) -> bool {
+        self.rx[range.op].is_fetched
+    }
+
+    pub fn fall_back_to_fetch(&mut self, op: RxOpId) {
+        self.rx[op].is_fetched = true;
     }
 
     pub fn tag_of(&self, range: &Range) -> u64 {

@@ -109,7 +109,7 @@ pub enum Frame {
         atomic: Atomic,
     },
     Cts(Cts),
-    /// Asks a local peer for bytes that cannot be copied out of its memory.
+    /// Asks for bytes that neither a rail nor the kernel will move between the buffers.
     Fetch {
         op: u64,
         offset: u64,
@@ -131,6 +131,12 @@ pub enum Frame {
     Lost {
         tag: u64,
     },
+    /// A chunk will not come, since its rail cannot register the buffer: fetch the bytes.
+    Unregistered {
+        tag: u64,
+    },
+    /// Declines a request to end the session.
+    Stay,
     /// A rail was reopened. The payload is its new entry.
     Moved {
         rail: u8,
@@ -243,6 +249,8 @@ impl Frame {
             Self::Fin { op, denied } => head(19, flag_if(Flags::DENIED, denied), [0; 2], len, [op]),
             Self::ReadRts { op, source } => head(20, NO_FLAGS, [0; 2], len, [op, source]),
             Self::Lost { tag } => head(21, NO_FLAGS, [0; 2], len, [tag]),
+            Self::Unregistered { tag } => head(23, NO_FLAGS, [0; 2], len, [tag]),
+            Self::Stay => head(24, NO_FLAGS, [0; 2], len, []),
             Self::Moved { rail } => head(22, NO_FLAGS, [rail, 0], len, []),
         }
     }
@@ -329,6 +337,8 @@ impl Frame {
             },
             21 => Self::Lost { tag: from.word()? },
             22 => Self::Moved { rail: a },
+            23 => Self::Unregistered { tag: from.word()? },
+            24 => Self::Stay,
             _ => return Err(Malformed::Invalid("an unknown frame")),
         };
         let payload = reader.bytes((first >> 32) as usize)?;

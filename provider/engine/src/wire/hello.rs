@@ -2,6 +2,7 @@
 
 use super::address::{ADDRESS_LEN, Address, RailAddress};
 use super::{Malformed, Reader, printable};
+use crate::ids::Epoch;
 use crate::limits::MAX_RAILS;
 
 /// One rail of an endpoint, as its peers know it.
@@ -60,6 +61,9 @@ pub struct Hello {
     pub address: Address,
     /// What the sender wants in the `slot` of packets to it.
     pub slot: u32,
+    /// The sender's for this session, and the receiver's if the sender knows it.
+    pub epoch: Epoch,
+    pub peer_epoch: Epoch,
     pub rank_on_node: u32,
     pub rails: Vec<RailEntry>,
 }
@@ -70,6 +74,8 @@ impl Hello {
         let mut bytes = [
             &self.address.encode()[..],
             &self.slot.to_le_bytes(),
+            &self.epoch.0.to_le_bytes(),
+            &self.peer_epoch.0.to_le_bytes(),
             &self.rank_on_node.to_le_bytes(),
             &[host.len() as u8],
             host,
@@ -83,7 +89,9 @@ impl Hello {
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
         let mut reader = Reader(bytes);
         let mut address = Address::decode(reader.bytes(ADDRESS_LEN)?)?;
-        let (slot, rank_on_node) = (reader.number(4)? as u32, reader.number(4)? as u32);
+        let mut word = || reader.number(4).map(|word| word as u32);
+        let (slot, epoch, peer_epoch, rank_on_node) =
+            (word()?, Epoch(word()?), Epoch(word()?), word()?);
         let host_len = reader.byte()?;
         address.host = printable(reader.bytes(host_len.into())?);
         let count = usize::from(reader.byte()?);
@@ -96,6 +104,8 @@ impl Hello {
         Ok(Self {
             address,
             slot,
+            epoch,
+            peer_epoch,
             rank_on_node,
             rails,
         })

@@ -12,7 +12,7 @@ use std::fmt;
 
 /// The first byte of an address or a packet. No frame begins with it.
 pub const MAGIC: u8 = 0xb7;
-pub const VERSION: u8 = 1;
+pub const VERSION: u8 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Malformed {
@@ -20,6 +20,10 @@ pub enum Malformed {
     Version(u8),
     Truncated,
     Invalid(&'static str),
+}
+
+impl Malformed {
+    pub(crate) const STRANGE: Self = Self::Invalid("the marks of another endpoint's session");
 }
 
 impl fmt::Display for Malformed {

@@ -6,6 +6,7 @@ use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::{Malformed, Reader};
+use crate::ids::Epoch;
 use crate::limits::{MAX_BODY, MAX_PATHS};
 
 pub const MAX_HEAD: usize = size_of::<Header>() + MAX_PATHS * size_of::<Report>();
@@ -24,6 +25,10 @@ pub enum Kind {
     Pong = 4,
     /// The sender has closed its endpoint.
     Bye = 5,
+    /// Asks to end an idle session. On a rail the body is a hello.
+    Release = 6,
+    /// The session is over at the sender.
+    Released = 7,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, Unaligned)]
@@ -89,9 +94,13 @@ pub struct Report {
 
 const _: () = assert!(size_of::<Header>() == 58 && size_of::<Report>() == 12);
 
-/// Ties a packet to both endpoints and to its direction.
-pub fn session(source_incarnation: u64, destination_incarnation: u64) -> u64 {
-    source_incarnation ^ destination_incarnation.rotate_left(16)
+/// Ties a packet to its direction and to both ends, each an incarnation and an epoch. The
+/// destination's is [`Epoch::NONE`] until its hello has come.
+#[inline]
+pub fn session(source: (u64, Epoch), destination: (u64, Epoch)) -> u64 {
+    source.0
+        ^ destination.0.rotate_left(16)
+        ^ (u64::from(source.1.0) << 32 | u64::from(destination.1.0))
 }
 
 #[derive(Debug)]
@@ -105,7 +114,7 @@ pub struct Packet<'a> {
 impl<'a> Packet<'a> {
     #[inline]
     pub fn has_hello(&self) -> bool {
-        matches!(self.kind, Kind::Ping | Kind::Pong) && !self.body.is_empty()
+        matches!(self.kind, Kind::Ping | Kind::Pong | Kind::Release) && !self.body.is_empty()
     }
 
     pub fn decode(bytes: &'a [u8]) -> Result<Self, Malformed> {
@@ -120,6 +129,8 @@ impl<'a> Packet<'a> {
             Kind::Ping,
             Kind::Pong,
             Kind::Bye,
+            Kind::Release,
+            Kind::Released,
         ];
         let kind = *kinds
             .get(usize::from(header.kind))

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use plait_engine::*;
+use rustc_hash::FxHashMap;
 
 pub const MEMORY: usize = 4 << 20;
 
@@ -151,28 +152,28 @@ impl Rails for Plug {
         unreachable!("perfect wires lose no chunk");
     }
 
-    fn reopen(&mut self, _: RailId) -> Result<RailAddress, RailError> {
-        unreachable!("perfect wires do not fail");
-    }
-
-    fn connect_probe(&mut self, _: RailId, _: &RailAddress, _: PathToken) -> bool {
-        false
-    }
+    fn release_route(&mut self, _: Route) {}
 }
 
 impl Rings for Plug {
-    fn open_ring(&mut self, _: PeerId, _: &Address) -> RingOpening {
+    fn open_ring(&mut self, _: SessionId, _: &Address) -> RingOpening {
         RingOpening::Open
     }
 
-    fn write_ring(&mut self, peer: PeerId, head: &[u8], bytes: &[u8], buffer: &Buffer) -> bool {
+    fn write_ring(
+        &mut self,
+        session: SessionId,
+        head: &[u8],
+        bytes: &[u8],
+        buffer: &Buffer,
+    ) -> bool {
         let mut record = self.join(head, bytes);
         self.load(buffer, &mut record);
-        self.post(peer.index(), Item::Record(record));
+        self.post(session.peer.index(), Item::Record(record));
         true
     }
 
-    fn pull(&mut self, _: PeerId, address: u64, to: Extent) -> Pull {
+    fn pull(&mut self, _: SessionId, address: u64, to: Extent) -> Pull {
         if self.link == Link::RingWithoutPull {
             return Pull::Unavailable;
         }
@@ -182,11 +183,7 @@ impl Rings for Plug {
         Pull::Copied
     }
 
-    fn is_gone(&mut self, _: PeerId) -> bool {
-        false
-    }
-
-    fn close_ring(&mut self, _: PeerId) {}
+    fn close_ring(&mut self, _: SessionId) {}
 }
 
 pub struct Node {
@@ -208,8 +205,8 @@ impl Node {
 pub struct Cluster {
     pub nodes: Vec<Node>,
     pub shared: Rc<RefCell<Shared>>,
-    /// By reader and writer: whether the ring's first record has been read.
-    is_known: Vec<Vec<bool>>,
+    /// By reader and writer: the ring's session, once its first record has been read.
+    ring_owners: FxHashMap<(usize, usize), SessionId>,
 }
 
 fn config(node: usize, link: Link) -> Config {
@@ -225,6 +222,7 @@ fn config(node: usize, link: Link) -> Config {
         address: contact(index),
         prefix_len: 16,
         near: true,
+        can_probe: false,
     };
     Config {
         address: Address {
@@ -312,7 +310,7 @@ impl Cluster {
             let shared = shared.clone();
             let mut engine = Engine::new(config(node, link), SECONDS);
             let known = if node == 0 { nodes } else { known };
-            (0..known).for_each(|other| _ = engine.peer(&config(other, link).address));
+            (0..known).for_each(|other| _ = engine.insert_peer(&config(other, link).address));
             Node {
                 engine,
                 io: Plug { node, link, shared },
@@ -320,7 +318,7 @@ impl Cluster {
         };
         Self {
             nodes: (0..nodes).map(engine).collect(),
-            is_known: vec![vec![false; nodes]; nodes],
+            ring_owners: FxHashMap::default(),
             shared,
         }
     }
@@ -362,6 +360,7 @@ impl Cluster {
             for Node { engine, io } in &mut self.nodes {
                 engine.end_batch();
                 engine.progress(io);
+                while engine.next_action().is_some() {}
             }
             if self.shared.borrow().queue.is_empty() {
                 return;
@@ -373,12 +372,14 @@ impl Cluster {
         let Node { engine, io } = &mut self.nodes[to];
         match &item {
             Item::Packet(rail, bytes) => _ = engine.on_packet(io, *rail, bytes),
-            Item::Record(bytes) if self.is_known[to][from] => {
-                engine.on_record(io, PeerId(from as u32), bytes)
-            }
-            Item::Record(bytes) => {
-                self.is_known[to][from] = engine.on_first_record(io, bytes).is_some()
-            }
+            Item::Record(bytes) => match self.ring_owners.get(&(to, from)) {
+                Some(&session) => engine.on_record(io, session, bytes),
+                None => self.ring_owners.extend(
+                    engine
+                        .on_first_record(io, bytes)
+                        .map(|session| ((to, from), session)),
+                ),
+            },
             Item::Chunk(chunk, len) => engine.on_chunk(io, *chunk, Ok(*len)),
         }
         if let Item::Packet(_, bytes) | Item::Record(bytes) = item {

@@ -12,6 +12,9 @@ use crate::world::{Cancels, Condition, Life, Place, Setup, Task, WINDOW_LEN, Wor
 /// How long a job may go on after the last thing that is done to it.
 const RECOVERY: Nanos = 30 * SECONDS;
 
+/// So long that sessions fall idle, and are ended.
+const LONG_SPAN: Nanos = 20 * SECONDS;
+
 #[derive(Debug)]
 enum Action {
     Post(usize, Task),
@@ -23,6 +26,7 @@ enum Action {
     Congest(usize, bool),
     End(usize, Life),
     Close(usize),
+    Remove(usize, usize),
 }
 
 struct Scenario {
@@ -71,12 +75,13 @@ fn setup(seed: u64, rng: &mut Rng) -> Setup {
         cores: pick(rng, &[None, None, Some(1), Some(2)]),
         slice: pick(rng, &[0, 0, 0, 100 * MICROS, 3 * MILLIS]),
         call_time: pick(rng, &[0, MICROS, 20 * MICROS]),
-        reopen_time: pick(rng, &[0, 5 * MILLIS, 50 * MILLIS]),
+        reopen_time: pick(rng, &[0, 5 * MILLIS, 50 * MILLIS, 500 * MILLIS]),
         reaction: spread(rng, 200, 500 * MICROS),
         busy: pick(rng, &[0.0, 0.0, 0.02, 0.3]),
         copied_chunks: pick(rng, &[0.0, 0.5, 1.0]),
         cancels: pick(rng, &[Cancels::Never, Cancels::Unmatched]),
-        knocks: rng.u8(..4) > 0,
+        unregistered: pick(rng, &[0.0, 0.0, 0.0, 0.0, 0.05, 1.0]),
+        connect_probes: rng.u8(..4) > 0,
         ring_size: pick(rng, &[20 << 10, 256 << 10]),
         pulls: rng.bool(),
         blind_node: (rng.u8(..8) == 0).then(|| rng.usize(..2)),
@@ -93,7 +98,10 @@ impl Scenario {
             setup.timeout = Some(20 * SECONDS);
         }
         let mut scenario = Self {
-            span: spread(&mut rng, 100 * MICROS, SECONDS),
+            span: match rng.u8(..8) {
+                0 if victim.is_none() => LONG_SPAN,
+                _ => spread(&mut rng, 100 * MICROS, SECONDS),
+            },
             rng,
             setup,
             victim,
@@ -102,6 +110,7 @@ impl Scenario {
         scenario.plan_messages();
         scenario.plan_one_sided();
         scenario.plan_faults();
+        scenario.plan_removals();
         scenario.actions.sort_by_key(|action| action.0);
         scenario
     }
@@ -255,6 +264,19 @@ impl Scenario {
         }
     }
 
+    /// A peer that has failed would be met again, which the ledger does not follow.
+    fn plan_removals(&mut self) {
+        let count = if self.span == LONG_SPAN {
+            12
+        } else {
+            pick(&mut self.rng, &[0, 0, 2])
+        };
+        for _ in 0..count * usize::from(self.victim.is_none()) {
+            let (node, other) = self.pair();
+            self.soon(Action::Remove(node, other));
+        }
+    }
+
     fn plan_faults(&mut self) {
         // Either rail 0 is spared and the others may stay broken, or all are mended in the end.
         let is_one_spared = self.setup.rails > 1 && self.rng.bool();
@@ -372,6 +394,7 @@ pub fn run(seed: u64) -> World {
             Action::Congest(node, is_congested) => world.set_congested(node, is_congested),
             Action::End(node, life) => world.end(node, life),
             Action::Close(node) => world.close(node),
+            Action::Remove(node, other) => world.remove(node, other),
         }
     }
     // An application that is held up by a dead peer makes its later calls after the deadline.

@@ -10,8 +10,8 @@ use plait_ffi::{Error, sys};
 use crate::abi::message::{Form, data_if};
 use crate::abi::rma::{self, Place};
 use crate::abi::{array, gathered, given, require, single};
-use crate::domain::Endpoint;
 use crate::limits::RMA_IOV_LIMIT;
+use crate::worker;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -151,7 +151,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    pub fn start(self, endpoint: &mut Endpoint) -> Result<(), Error> {
+    pub fn start(self, endpoint: &mut worker::Call) -> Result<(), Error> {
         let kind = match (self.results, self.compare) {
             (None, _) => Kind::Plain,
             (Some(_), None) => Kind::Fetching,

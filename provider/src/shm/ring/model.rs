@@ -108,7 +108,7 @@ fn record(number: usize, lines: usize) -> Vec<u8> {
 
 /// Writes from record `next` on until the ring is full. Gives the next one then.
 fn write_some(writer: &mut Writer<Model>, sizes: &[usize], mut next: usize) -> usize {
-    while next < sizes.len() && writer.write(&record(next, sizes[next]), &[], &Buffer::default()) {
+    while next < sizes.len() && writer.write_bytes(&record(next, sizes[next]), &[]) {
         next += 1;
     }
     next

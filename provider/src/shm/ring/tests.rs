@@ -25,7 +25,7 @@ fn records_come_out_as_they_went_in_though_their_bytes_look_like_heads() {
     let mut pending = std::collections::VecDeque::new();
     for number in 0..2000 {
         let bytes = record(number, writer.memory.lap(writer.position));
-        while !writer.write(&bytes, &[], &Buffer::default()) || {
+        while !writer.write_bytes(&bytes, &[]) || {
             pending.push_back(bytes.clone());
             false
         } {
@@ -73,7 +73,7 @@ fn a_reader_on_another_thread_gets_every_record_whole_and_in_order() {
     std::thread::scope(|scope| {
         scope.spawn(|| {
             for number in 0..RECORDS {
-                while !writer.write(&number.to_ne_bytes(), body(number), &Buffer::default()) {
+                while !writer.write_bytes(&number.to_ne_bytes(), body(number)) {
                     wait();
                 }
             }

@@ -8,7 +8,7 @@ use super::path::{Direction, Reach};
 use crate::completion::Violation;
 use crate::connection::Flush;
 use crate::connection::liveness::Traffic;
-use crate::ids::RailId;
+use crate::ids::{RailId, RxOpId};
 use crate::io::{Io, RailError, RailRefusal};
 use crate::limits::{MAX_CHUNK, MAX_CTS};
 use crate::shared::{Env, Shared};
@@ -40,7 +40,7 @@ impl NetLink {
             env.shared.now,
         );
         if path.pong_owed.is_some() || chunk.is_incoming {
-            env.shared.ready.push(session.id);
+            env.shared.ready.push(session.id.peer);
         }
         let Some(range) = chunk.range else {
             return;
@@ -65,7 +65,7 @@ impl NetLink {
         cts: Cts,
         env: &mut Env<I>,
     ) -> Result<(), Violation> {
-        env.transfers.find_tx(self.session.id, cts.op)?;
+        env.transfers.find_tx(self.session.id.peer, cts.op)?;
         let now = env.shared.now;
         let has_rail = usize::from(cts.from.rail) < env.shared.network.rails.len();
         let index = has_rail.then(|| {
@@ -86,21 +86,19 @@ impl NetLink {
         }
         out.chunks_until = now + out.speed.time_for(cts.backlog as usize);
         out.cts_queue.push_back(cts);
-        env.shared.ready.push(self.session.id);
+        env.shared.ready.push(self.session.id.peer);
         Ok(())
     }
 
+    /// The sender's rail cannot register its buffer.
+    pub(in crate::connection) fn on_unregistered(&mut self, tag: u64, env: &mut Env<impl Io>) {
+        if let Some((_, op)) = self.give_up_chunk(tag, env) {
+            env.transfers.fall_back_to_fetch(op);
+        }
+    }
+
     pub(in crate::connection) fn on_lost(&mut self, tag: u64, env: &mut Env<impl Io>) {
-        let peer = self.session.id;
-        let is_meant =
-            |chunk: &Chunk| chunk.path.peer == peer && chunk.tag == tag && chunk.is_incoming();
-        let lost = env
-            .transfers
-            .chunks()
-            .iter()
-            .find(|(_, chunk)| is_meant(chunk));
-        if let Some(index) = lost.map(|(_, chunk)| chunk.path.path) {
-            env.cancel_chunks(is_meant);
+        if let Some((index, _)) = self.give_up_chunk(tag, env) {
             let error = RailError {
                 code: 0,
                 text: "the peer could not send on it".into(),
@@ -116,7 +114,19 @@ impl NetLink {
             self.spread(env.shared);
         }
         while let Some(oldest) = self.session.wanted.front() {
-            let mut load = Load::default();
+            if env.transfers.is_fetched(oldest) {
+                let has_room = self.session.fetches.has_room();
+                let Some(range) = has_room
+                    .then(|| self.session.wanted.take(MAX_CHUNK))
+                    .flatten()
+                else {
+                    break;
+                };
+                let fetch = self.session.fetches.ask(range, env.transfers);
+                self.session.enqueue_control(fetch, &[], env);
+                continue;
+            }
+            let (op, mut load) = (oldest.op, Load::default());
             load.least = 1;
             load.ready = self.session.wanted.bytes();
             let place = self.place(
@@ -140,6 +150,7 @@ impl NetLink {
             ) {
                 Ok(()) => self.placed[Direction::In as usize] += 1,
                 Err(RailRefusal::Busy) => return Flush::Again,
+                Err(RailRefusal::Unregistered) => env.transfers.fall_back_to_fetch(op),
                 Err(RailRefusal::Failed(error)) => {
                     self.session
                         .liveness
@@ -159,7 +170,7 @@ impl NetLink {
     ) -> Result<Flush, Violation> {
         while let Some(cts) = self.paths[index].out.cts_queue.pop_front() {
             // While it waited for a busy rail, the peer may have got the bytes on another.
-            let Ok(op) = env.transfers.find_tx(self.session.id, cts.op) else {
+            let Ok(op) = env.transfers.find_tx(self.session.id.peer, cts.op) else {
                 continue;
             };
             let part = env
@@ -169,7 +180,7 @@ impl NetLink {
                 Some(&[from]) if from.len <= MAX_CHUNK => from,
                 _ => return Err("a CTS outside its message"),
             };
-            let outcome = self.route(index, env.io).and_then(|route| {
+            let outcome = self.route(index, env).and_then(|route| {
                 let post = |chunk| env.io.send_chunk(route, cts.tag & TAG_MASK, from, chunk);
                 env.transfers
                     .lend_source(op, self.carrier(index), cts.tag, post)
@@ -182,6 +193,10 @@ impl NetLink {
                     self.paths[index].out.cts_queue.push_front(cts);
                     return Ok(Flush::Again);
                 }
+                Err(RailRefusal::Unregistered) => {
+                    self.session
+                        .enqueue_control(Frame::Unregistered { tag: cts.tag }, &[], env)
+                }
                 Err(RailRefusal::Failed(error)) => {
                     self.session
                         .enqueue_control(Frame::Lost { tag: cts.tag }, &[], env);
@@ -190,6 +205,21 @@ impl NetLink {
             }
         }
         Ok(Flush::Done)
+    }
+
+    /// Takes back a chunk that the peer will not send. Returns its path and its operation.
+    fn give_up_chunk(&self, tag: u64, env: &mut Env<impl Io>) -> Option<(usize, RxOpId)> {
+        let is_meant = |chunk: &Chunk| {
+            chunk.path.session == self.session.id && chunk.tag == tag && chunk.is_incoming()
+        };
+        let (_, chunk) = env
+            .transfers
+            .chunks()
+            .iter()
+            .find(|(_, chunk)| is_meant(chunk))?;
+        let found = (chunk.path.path, chunk.receiver()?);
+        env.cancel_chunks(is_meant);
+        Some(found)
     }
 
     fn clear(

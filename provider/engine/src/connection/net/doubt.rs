@@ -63,7 +63,7 @@ impl NetLink {
         if now < due {
             return next.min(due);
         }
-        if !env.shared.may_probe(self.session.id, urgency) {
+        if !env.shared.may_probe(self.session.id.peer, urgency) {
             return next;
         }
         self.send_round(latest.is_some(), env);
@@ -77,7 +77,7 @@ impl NetLink {
         let up = self.paths.iter().filter(|path| path.health.is_up());
         let is_due = now
             >= self.session.liveness.last_round() + ALARM_PAUSE * self.answer_timeout(env.shared);
-        if up.count() > 1 && is_due && env.shared.may_probe(self.session.id, Urgency::Urgent) {
+        if up.count() > 1 && is_due && env.shared.may_probe(self.session.id.peer, Urgency::Urgent) {
             self.session.liveness.last_needed = now;
             self.session.liveness.round_was_sent(now);
             self.ping_all(env);

@@ -31,7 +31,7 @@ pub enum Unsent {
 fn stamp_step(stub: Stub) -> usize {
     match stub.kind {
         Kind::Data | Kind::Control | Kind::Ping => size_of::<Header>() + stub.body_len,
-        Kind::Ack | Kind::Pong | Kind::Bye => 0,
+        Kind::Ack | Kind::Pong | Kind::Bye | Kind::Release | Kind::Released => 0,
     }
 }
 
@@ -89,13 +89,15 @@ impl NetLink {
         env: &mut Env<impl Io>,
     ) -> Result<(), Unsent> {
         let outcome = self
-            .route(index, env.io)
+            .route(index, env)
             .and_then(|route| self.emit_on(route, index, stub, body, env));
         let (path, now) = (&mut self.paths[index], env.shared.now);
         match outcome {
             Ok(()) if stamp_step(stub) > 0 => path.sent(stamp_step(stub), now),
             Ok(()) => {}
-            Err(RailRefusal::Busy) => _ = path.out.waiting_since.get_or_insert(now),
+            Err(RailRefusal::Busy | RailRefusal::Unregistered) => {
+                _ = path.out.waiting_since.get_or_insert(now)
+            }
             Err(RailRefusal::Failed(error)) => {
                 self.fail_path(index, Some(error), env);
                 return Err(Unsent::PathFailed);
@@ -158,13 +160,13 @@ impl NetLink {
     pub(super) fn route(
         &mut self,
         index: usize,
-        rails: &mut impl Rails,
+        env: &mut Env<impl Rails>,
     ) -> Result<Route, RailRefusal> {
         let path = &self.paths[index];
         if let Some(route) = path.route {
             return Ok(route);
         }
-        let route = rails.route(
+        let route = env.route(
             path.local,
             &self.paths.remote_rails[path.remote.index()].current,
         )?;

@@ -24,6 +24,11 @@ impl NetLink {
         }
     }
 
+    /// A local rail is about to drop its work and its routes. The other rails take over meanwhile.
+    pub fn on_rail_closing(&mut self, rail: RailId, shared: &mut Shared) {
+        self.restart_paths(|local, _| local == rail, shared);
+    }
+
     /// A local rail has dropped its work. `entry` says where it is now.
     pub fn on_rail_reopened(&mut self, rail: RailId, entry: &[u8], env: &mut Env<impl Io>) {
         self.restart_paths(|local, _| local == rail, env.shared);
@@ -45,6 +50,10 @@ impl NetLink {
         *known = entry;
         let moved = (0..self.paths.len()).filter(|&index| self.paths[index].remote == rail);
         let moved = Vec::from_iter(moved.map(|index| self.token(index)));
+        let routes = moved
+            .iter()
+            .filter_map(|token| self.paths[token.path].route);
+        routes.for_each(|route| env.io.release_route(route));
         self.restart_paths(|_, remote| remote == rail, env.shared);
         env.cancel_chunks(|chunk| moved.contains(&chunk.path));
     }
@@ -116,7 +125,7 @@ impl NetLink {
                     .starve(Traffic::Sent(lane), shared.now);
             }
         }
-        shared.ready.push(self.session.id);
+        shared.ready.push(self.session.id.peer);
         self.watch_paths_by(shared.now, shared);
     }
 

@@ -25,11 +25,16 @@ impl NetLink {
         env: &mut Env<impl Io>,
     ) -> Result<Inbound<'a>, Malformed> {
         let (header, now) = (packet.header, env.shared.now);
+        // Its sender may have forgotten the session, and so has nothing to say of paths or lanes.
+        if packet.kind == Kind::Released {
+            return Ok(Inbound::Released);
+        }
         let index = self.paths.find_or_add(rail, RailId(header.rail), now);
         let index = index.ok_or(Malformed::Invalid("an unknown rail"))?;
         self.paths[index].packet_arrived(header.stamp.get(), len, now);
         env.shared.stats.rails[rail.index()].bytes_received += len as u64;
-        env.shared.network[rail].heard(self.session.id, now);
+        env.shared.network[rail].heard(self.session.id.peer, now);
+        self.presence.note_sign();
         self.session.take_header(packet.kind, header, env);
         let mut has_progress = false;
         for report in packet.reports {
@@ -42,9 +47,10 @@ impl NetLink {
             Kind::Data => return Ok(self.on_frames(index, Lane::Data, packet, env.shared)),
             Kind::Control => return Ok(self.on_frames(index, Lane::Control, packet, env.shared)),
             Kind::Bye => return Ok(Inbound::Goodbye),
+            Kind::Release => return Ok(Inbound::Release(header)),
             Kind::Ping => self.on_ping(index, packet, env),
             Kind::Pong => self.on_pong(index, header.seq.get().min(now), env),
-            Kind::Ack => {}
+            Kind::Ack | Kind::Released => {}
         }
         Ok(Inbound::Nothing)
     }
@@ -113,6 +119,9 @@ impl NetLink {
     ) -> Inbound<'a> {
         let (seq, body, now) = (Seq(packet.header.seq.get()), packet.body, shared.now);
         self.paths.last_used = Some(index);
+        if let Some(answered_at) = self.answered_at.take() {
+            shared.network.rtt.seed(now - answered_at);
+        }
         let lag = match self.paths.has_choice() {
             true => 0,
             false => (2 * shared.network.lag.settled_mean()).min(self.rtt.earliest_timeout() / 2),
@@ -126,7 +135,7 @@ impl NetLink {
             now,
         );
         match session.acks.due {
-            due if due <= now => shared.ready.push(session.id),
+            due if due <= now => shared.ready.push(session.id.peer),
             due => session.set_timer(Timer::Ack, due, shared),
         }
         let inbox = &mut session.inboxes[lane as usize];
@@ -165,7 +174,7 @@ impl NetLink {
         if !path.health.has_worked() && path.health.answer(now, now, Need::Dire) {
             self.path_came_up(index, env.shared);
         }
-        env.shared.ready.push(self.session.id);
+        env.shared.ready.push(self.session.id.peer);
         if packet.header.flags.contains(Flags::LOSSY) {
             self.shed(index, env);
         }
@@ -213,7 +222,7 @@ impl NetLink {
         self.paths.reorder();
         self.has_pinged = true;
         self.rtt_probes.restart(shared.now);
-        shared.ready.push(self.session.id);
+        shared.ready.push(self.session.id.peer);
     }
 }
 

@@ -14,6 +14,7 @@ mod ingress;
 mod loss;
 mod path;
 mod ping;
+mod presence;
 mod probing;
 mod reach;
 mod report;
@@ -23,13 +24,15 @@ mod transmit;
 use self::fast_path::{BatchPart, CachedPath};
 use self::loss::LossDetector;
 use self::path::{Direction, Path, Paths, Reach};
+pub use self::presence::Finding;
+use self::presence::Presence;
 use self::rtt_probes::RttProbes;
 use super::lane::Lane;
 use super::session::Session;
 use crate::budget::Urgency;
 use crate::completion::Cause;
 use crate::ids::{NEVER, Nanos, PathToken, RailId};
-use crate::io::Io;
+use crate::io::{Io, Rails};
 use crate::rtt::PeerRtt;
 use crate::shared::{Env, Shared};
 use crate::timer::Timer;
@@ -46,9 +49,12 @@ pub struct NetLink {
     placed: [u64; 2],
     rtt_probes: RttProbes,
     losses: [LossDetector; 2],
+    presence: Presence,
     /// Whether this end is past its first hello, and its first answer to one. Those are no probes.
     has_pinged: bool,
     has_ponged: bool,
+    /// When that answer left, until frames have followed it.
+    answered_at: Option<Nanos>,
 }
 
 impl NetLink {
@@ -72,8 +78,10 @@ impl NetLink {
             placed: [0; 2],
             rtt_probes: RttProbes::default(),
             losses: Default::default(),
+            presence: Presence::default(),
             has_pinged: false,
             has_ponged: false,
+            answered_at: None,
         };
         link.plan_paths(false, shared);
         link
@@ -83,6 +91,11 @@ impl NetLink {
         self.paths.any_is_up()
     }
 
+    pub(super) fn release_routes(&mut self, rails: &mut impl Rails) {
+        let routes = self.paths.iter_mut().filter_map(|path| path.route.take());
+        routes.for_each(|route| rails.release_route(route));
+    }
+
     /// Does what is due for the paths. Returns when to look again.
     pub(super) fn watch(
         &mut self,
@@ -90,16 +103,10 @@ impl NetLink {
         env: &mut Env<impl Io>,
     ) -> Result<Nanos, Cause> {
         let now = env.shared.now;
-        let mut next = NEVER;
-        if self.session.acks.due <= now {
-            env.shared.ready.push(self.session.id);
-        } else {
-            next = self.session.acks.due;
-        }
         if !self.session.liveness.is_in_care(now) {
-            return Ok(next);
+            return Ok(NEVER);
         }
-        next = next.min(self.settle_doubts(wants_sign, env));
+        let mut next = self.settle_doubts(wants_sign, env);
         // Spares may be added on the way.
         let mut index = 0;
         while index < self.paths.len() {
@@ -126,7 +133,7 @@ impl NetLink {
             && self.paths.order().len() > 1
             && self.rtt_probes.is_due(packets, env.shared.now)
             && self.session.liveness.unreached_since().is_none();
-        if is_due && env.shared.may_probe(self.session.id, Urgency::Routine) {
+        if is_due && env.shared.may_probe(self.session.id.peer, Urgency::Routine) {
             self.rtt_probes.were_sent(packets, env.shared.now);
             self.ping_all(env);
         }
@@ -134,7 +141,7 @@ impl NetLink {
 
     fn token(&self, path: usize) -> PathToken {
         PathToken {
-            peer: self.session.id,
+            session: self.session.id,
             path,
         }
     }
@@ -156,7 +163,7 @@ impl NetLink {
     /// For a path that has been silent since then.
     fn path_timeout(&self, path: &Path, since: Nanos, shared: &Shared) -> Nanos {
         let timeout = self.answer_timeout(shared);
-        match shared.network[path.local].has_carried_others(self.session.id, since) {
+        match shared.network[path.local].has_carried_others(self.session.id.peer, since) {
             true => BUSY_RAIL_FACTOR * timeout.max(shared.network.rtt.timeout()),
             false => timeout,
         }

@@ -1,4 +1,4 @@
-//! Pings, pongs and the goodbye.
+//! Pings, pongs, and the packets that end a session.
 //!
 //! There is no separate handshake to wait for. A ping on a path that does not answer carries a hello,
 //! and so does its pong; the first of them to arrive is enough.
@@ -29,12 +29,32 @@ impl NetLink {
         flush
     }
 
+    /// On every path that has worked: the peer may have ended the session, and answer no ping.
+    pub(in crate::connection) fn send_on_all(&mut self, kind: Kind, env: &mut Env<impl Io>) {
+        let hello = if kind == Kind::Release {
+            self.session.hello(env.shared)
+        } else {
+            Vec::new()
+        };
+        let stub = Stub {
+            body_len: hello.len(),
+            ..Stub::bare(kind)
+        };
+        for index in 0..self.paths.len() {
+            if self.paths[index].health.has_worked()
+                && let Ok(route) = self.route(index, env)
+            {
+                let _ = self.emit_on(route, index, stub, Body::Bytes(&hello), env);
+            }
+        }
+    }
+
     /// False when it has to wait for the budget.
     pub(in crate::connection) fn ping_for_credit(&mut self, env: &mut Env<impl Io>) -> bool {
         let Some(index) = self.paths.quickest(env.shared.now) else {
             return true;
         };
-        let is_allowed = env.shared.may_probe(self.session.id, Urgency::Routine);
+        let is_allowed = env.shared.may_probe(self.session.id.peer, Urgency::Routine);
         if is_allowed {
             self.ping(index, Flags::empty(), env);
         }
@@ -60,7 +80,7 @@ impl NetLink {
         if !is_answering
             && remote.current != remote.home
             && !self.paths.any_is_up()
-            && let Ok(route) = env.io.route(self.paths[index].local, &remote.home)
+            && let Ok(route) = env.route(self.paths[index].local, &remote.home)
         {
             let news = Stub {
                 kind: Kind::Pong,
@@ -68,6 +88,7 @@ impl NetLink {
                 ..stub
             };
             let _ = self.emit_on(route, index, news, Body::Bytes(&hello), env);
+            env.io.release_route(route);
         }
         let has_left = self.emit(index, stub, Body::Bytes(&hello), env).is_ok();
         if has_left && std::mem::replace(&mut self.has_pinged, true) {
@@ -102,8 +123,10 @@ impl NetLink {
             ..Stub::bare(Kind::Pong)
         };
         let outcome = self.emit(index, stub, Body::Bytes(&hello), env);
-        if outcome.is_ok() && std::mem::replace(&mut self.has_ponged, true) {
-            env.shared.stats.probes += 1;
+        match outcome.map(|()| std::mem::replace(&mut self.has_ponged, true)) {
+            Ok(true) => env.shared.stats.probes += 1,
+            Ok(false) => self.answered_at = Some(env.shared.now),
+            Err(_) => {}
         }
         let path = &mut self.paths[index];
         let retries = outcome == Err(Unsent::Busy)

@@ -3,6 +3,7 @@
 use super::NetLink;
 use super::path::Path;
 use super::path::health::Need;
+use super::presence::Finding;
 use crate::budget::Urgency;
 use crate::ids::{MILLIS, NEVER, Nanos, PathToken};
 use crate::io::{Io, ProbeOutcome};
@@ -14,12 +15,60 @@ use crate::tuning::{
 use crate::wire::packet::Flags;
 
 impl NetLink {
+    /// Begins a check of an idle peer. False when none can be made now.
+    pub(in crate::connection) fn check_presence(&mut self, shared: &mut Shared) -> bool {
+        let can_probe = |index: usize| {
+            shared.network[self.paths[index].local].can_probe && !self.paths[index].is_probed
+        };
+        let first = self.presence.begin(&self.paths, can_probe);
+        first
+            .inspect(|&index| self.connect_probe(index, shared))
+            .is_some()
+    }
+
+    pub(in crate::connection) fn may_be_gone(&self) -> bool {
+        self.presence.is_suspect()
+    }
+
     pub fn on_connect_probe(
         &mut self,
         token: PathToken,
         outcome: ProbeOutcome,
         shared: &mut Shared,
-    ) {
+    ) -> Finding {
+        self.paths[token.path].is_probed = false;
+        if !self.presence.awaits(token.path) {
+            self.judge_wire(token, outcome, shared);
+            return Finding::NotGone;
+        }
+        let finding = self.presence.on_outcome(&outcome, &self.paths);
+        match finding {
+            Finding::Probe(next) => self.connect_probe(next, shared),
+            Finding::Suspect => self.session.idleness.hurry(shared.now),
+            Finding::Gone => self
+                .paths
+                .iter_mut()
+                .for_each(|path| path.health.last_error = outcome.error()),
+            Finding::NotGone => {}
+        }
+        finding
+    }
+
+    /// A path has one at a time.
+    fn connect_probe(&mut self, index: usize, shared: &mut Shared) {
+        let (local, remote) = (self.paths[index].local, self.paths[index].remote);
+        if shared.network[local].can_probe
+            && !std::mem::replace(&mut self.paths[index].is_probed, true)
+        {
+            shared.connect_probe(
+                local,
+                &self.paths.remote_rails[remote.index()].home,
+                self.token(index),
+            );
+        }
+    }
+
+    fn judge_wire(&mut self, token: PathToken, outcome: ProbeOutcome, shared: &mut Shared) {
         let (timeout, now) = (self.answer_timeout(shared), shared.now);
         let (path, liveness) = (&self.paths[token.path], &self.session.liveness);
         let Some(since) = path.silent_since() else {
@@ -40,7 +89,7 @@ impl NetLink {
         // TCP's back-off is about as long as the outage was. A reopening would upset the others.
         if is_heard
             && shared.network[path.local]
-                .has_carried_others(token.peer, now.saturating_sub(BUSY_RAIL_MEMORY))
+                .has_carried_others(token.session.peer, now.saturating_sub(BUSY_RAIL_MEMORY))
         {
             grace += BUSY_RAIL_GRACE.min(now - since);
         }
@@ -74,7 +123,7 @@ impl NetLink {
                 Urgency::Routine
             };
             // The first hello is part of a first message, and no probe.
-            if !self.has_pinged || env.shared.may_probe(self.session.id, urgency) {
+            if !self.has_pinged || env.shared.may_probe(self.session.id.peer, urgency) {
                 let was_sent = self.ping(index, flags, env);
                 let health = &mut self.paths[index].health;
                 health.pinged(was_sent, timeout, now);
@@ -100,7 +149,7 @@ impl NetLink {
         let Some(since) = path.silent_since().filter(|_| is_watched) else {
             return NEVER;
         };
-        let (local, remote) = (path.local, path.remote);
+        let local = path.local;
         if now >= path.health.reopen_at {
             match env.shared.network[local].take_turn_to_reopen(now) {
                 Ok(()) => {
@@ -112,16 +161,10 @@ impl NetLink {
         }
         let timeout = self.path_timeout(&self.paths[index], since, env.shared);
         if now >= self.paths[index].health.connect_probe_due(since, timeout) {
-            if !env.shared.may_probe(self.session.id, Urgency::Routine) {
+            if !env.shared.may_probe(self.session.id.peer, Urgency::Routine) {
                 return NEVER;
             }
-            if env.io.connect_probe(
-                local,
-                &self.paths.remote_rails[remote.index()].home,
-                self.token(index),
-            ) {
-                env.shared.count_probe();
-            }
+            self.connect_probe(index, env.shared);
             self.paths[index].health.connect_probe_began(since, now);
         }
         let health = &self.paths[index].health;

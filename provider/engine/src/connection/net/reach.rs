@@ -116,7 +116,7 @@ impl NetLink {
             .filter(|path| !path.health.is_idle())
             .map(|path| {
                 let since = path.health.since();
-                let busy_until = shared.network[path.local].last_heard_other(self.session.id);
+                let busy_until = shared.network[path.local].last_heard_other(self.session.id.peer);
                 (busy_until.max(since) + time).min(since + BUSY_RAIL_CONTACT_FACTOR * time)
             });
         due.max().unwrap_or(shared.now)

@@ -51,7 +51,7 @@ impl NetLink {
             let since = path.health.since();
             let had_trial = liveness.last_needed.min(liveness.last_reached)
                 > since + FAIR_TRIAL.max(8 * self.answer_timeout(shared))
-                && !shared.network[path.local].has_carried_others(self.session.id, since);
+                && !shared.network[path.local].has_carried_others(self.session.id.peer, since);
             if path.is_planned && path.health.is_connecting() && !path.was_reported && had_trial {
                 self.report_path(index, shared);
             }

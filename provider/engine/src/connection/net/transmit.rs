@@ -71,7 +71,7 @@ impl NetLink {
             let path = &self.paths[index];
             env.shared.stats.rails[path.local.index()].replays +=
                 outbox.lose(index, |stamp| path.has_passed(stamp));
-            env.shared.ready.push(self.session.id);
+            env.shared.ready.push(self.session.id.peer);
         }
         now + REORDER_PATIENCE
     }

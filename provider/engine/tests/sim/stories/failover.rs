@@ -132,7 +132,7 @@ fn a_path_that_loses_chunks_rests_although_it_shares_the_rail_that_is_reopened()
 fn refusals_at_an_address_that_the_peer_has_left_do_not_end_it() {
     let mut world = connected(Setup {
         rails: 1,
-        knocks: false,
+        connect_probes: false,
         ..Setup::default()
     });
     world.break_rail(1, 0, 0);
@@ -296,4 +296,39 @@ fn a_rail_that_half_works_is_reopened_ever_more_rarely() {
     let reopens = world.stats(0).rails[1].reopens;
     assert!((1..20).contains(&reopens), "{reopens}");
     world.fall_asleep(60 * SECONDS);
+}
+
+#[test]
+fn a_rail_that_is_slow_to_reopen_holds_up_no_other() {
+    let mut world = connected(Setup {
+        policy: "round-robin",
+        reopen_time: 3 * SECONDS,
+        ..Setup::default()
+    });
+    world.break_rail(0, 1, 0);
+    while world.stats(0).rails[1].reopens == 0 {
+        let tickets = [world.transfer(0, 1, 8), world.transfer(1, 0, 8)];
+        assert!(world.run_until(100 * MILLIS, |world| {
+            tickets.iter().all(|&ticket| world.is_done(ticket))
+        }));
+        world.run_for(10 * MILLIS);
+    }
+    assert!(world.time() > 4 * SECONDS);
+}
+
+#[test]
+fn buffers_that_cannot_be_registered_arrive_and_fail_no_path() {
+    for unregistered in [0.3, 1.0] {
+        let mut world = connected(Setup {
+            unregistered,
+            ..Setup::default()
+        });
+        (0..20).for_each(|number| _ = world.transfer(number % 2, 1 - number % 2, 3 * MIB));
+        world.finish(SECONDS);
+        let rails = [0, 1].map(|node| world.stats(node).rails).concat();
+        assert!(
+            rails.iter().all(|rail| rail.failovers + rail.reopens == 0),
+            "{rails:?}"
+        );
+    }
 }

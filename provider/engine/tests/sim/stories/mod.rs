@@ -8,6 +8,7 @@ mod flow_control;
 mod loss;
 mod multi_receive;
 mod scale;
+mod visitors;
 
 use plait_engine::SECONDS;
 

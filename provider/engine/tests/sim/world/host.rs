@@ -1,6 +1,7 @@
-//! What an engine sees of the simulated world. It also checks the engine's side of the contract.
+//! The sending half of a node's I/O. It also checks the engine's side of the contract.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -11,20 +12,20 @@ use plait_engine::wire::packet::{Kind, Packet};
 use plait_engine::*;
 
 use super::network::{
-    Arrival, Cargo, Condition, Expected, Life, Network, Port, error, refused, unreachable,
+    Arrival, Cargo, Condition, Expected, Life, Network, Port, Ring, error, unreachable,
 };
 use super::{Cancels, Setup};
 
 const FIRST_PORT: u16 = 1000;
-const KNOCK_PATIENCE: Nanos = 500 * MILLIS;
 
 pub struct SimIo {
     pub node: usize,
     pub network: Rc<RefCell<Network>>,
-    /// The node of each peer that has a ring.
-    pub neighbours: Vec<(PeerId, usize)>,
-    /// Each with its end.
-    pub knocks: Vec<(PathToken, Nanos)>,
+    /// For each session that writes a ring: its reader, and its number.
+    pub neighbours: Vec<(SessionId, (usize, usize))>,
+    /// By ring, once its first record is read. `None` for one that is of no use.
+    pub ring_owners: BTreeMap<usize, Option<SessionId>>,
+    pub last_record: Option<Nanos>,
 }
 
 pub fn address_of(setup: &Setup, port: Port) -> RailAddress {
@@ -34,7 +35,7 @@ pub fn address_of(setup: &Setup, port: Port) -> RailAddress {
     RailAddress::from_socket(1, (ip, FIRST_PORT + port.opening as u16).into())
 }
 
-fn port_at(address: &RailAddress) -> Option<Port> {
+pub fn port_at(address: &RailAddress) -> Option<Port> {
     let SocketAddr::V4(socket) = address.socket()? else {
         return None;
     };
@@ -67,13 +68,19 @@ fn describe_frames(mut bytes: &[u8]) -> String {
 }
 
 impl SimIo {
-    fn neighbour(&self, peer: PeerId) -> usize {
-        let known = self.neighbours.iter().find(|known| known.0 == peer);
-        known.expect("the ring was opened").1
+    /// The node at the other end of the session's ring, and that ring's number.
+    pub fn neighbour(&self, session: SessionId) -> Option<(usize, usize)> {
+        self.neighbours
+            .iter()
+            .find(|known| known.0 == session)
+            .map(|known| known.1)
     }
 
-    fn own_port(&self, network: &Network, rail: RailId) -> Result<Port, RailRefusal> {
+    pub fn own_port(&self, network: &Network, rail: RailId) -> Result<Port, RailRefusal> {
         let state = &network.stations[self.node].rails[rail.index()];
+        if state.is_reopening {
+            return Err(RailRefusal::Busy);
+        }
         if state.is_closed {
             return Err(RailRefusal::Failed(error(100, "the rail is closed")));
         }
@@ -148,14 +155,26 @@ impl Memory for SimIo {
 
 impl Rails for SimIo {
     fn route(&mut self, rail: RailId, to: &RailAddress) -> Result<Route, RailRefusal> {
-        let network = self.network.borrow();
-        let from = self.own_port(&network, rail)?;
+        let network = &mut *self.network.borrow_mut();
+        let from = self.own_port(network, rail)?;
         let to = port_at(to)
             .filter(|to| network.has_rail(to.node, to.rail))
             .ok_or_else(|| RailRefusal::Failed(unreachable()))?;
         let parts = [to.node, to.rail, to.opening as usize, from.opening as usize];
         let handle = zerocopy::transmute!(parts.map(|part| part as u16));
+        network.rail(from).routes += 1;
         Ok(Route { rail, handle })
+    }
+
+    fn release_route(&mut self, route: Route) {
+        let rail = &mut self.network.borrow_mut().stations[self.node].rails[route.rail.index()];
+        let [.., made_in]: [u16; 4] = zerocopy::transmute!(route.handle);
+        assert_eq!(
+            u32::from(made_in),
+            rail.opening,
+            "a route outlived its rail"
+        );
+        rail.routes -= 1;
     }
 
     fn send_packet(
@@ -187,6 +206,9 @@ impl Rails for SimIo {
     ) -> Result<(), RailRefusal> {
         let network = &mut *self.network.borrow_mut();
         let (from, to) = self.admit(network, route)?;
+        if network.chance(network.setup.unregistered) {
+            return Err(RailRefusal::Unregistered);
+        }
         assert!(extent.len <= MAX_CHUNK && tag < 1 << 47);
         network.trace(self.node, || format!("to {to:?}: chunk {tag}"));
         let cargo = if network.chance(network.setup.copied_chunks) {
@@ -212,6 +234,9 @@ impl Rails for SimIo {
         let port = self.own_port(network, rail)?;
         if network.chance(network.setup.busy) {
             return Err(RailRefusal::Busy);
+        }
+        if network.chance(network.setup.unregistered) {
+            return Err(RailRefusal::Unregistered);
         }
         let rails = network.stations[self.node].rails.iter();
         for other in rails.flat_map(|rail| &rail.expected) {
@@ -243,57 +268,10 @@ impl Rails for SimIo {
             network.hand(self.node, Arrival::Chunk(rail.index(), chunk, Err(None)));
         }
     }
-
-    fn reopen(&mut self, rail: RailId) -> Result<RailAddress, RailError> {
-        let network = &mut *self.network.borrow_mut();
-        network.drop_work(self.node, rail.index());
-        network.spend(self.node, network.setup.reopen_time);
-        let state = &mut network.stations[self.node].rails[rail.index()];
-        state.is_closed = state.failing_reopens > 0;
-        state.failing_reopens = state.failing_reopens.saturating_sub(1);
-        let port = self.own_port(network, rail);
-        port.map(|port| address_of(&network.setup, port))
-            .map_err(|_| error(99, "cannot assign the address"))
-    }
-
-    fn connect_probe(&mut self, rail: RailId, to: &RailAddress, token: PathToken) -> bool {
-        let network = &mut *self.network.borrow_mut();
-        // As in the provider, a path has one knock at a time.
-        self.knocks.retain(|knock| knock.1 > network.now);
-        let is_free = network.setup.knocks && self.knocks.iter().all(|knock| knock.0 != token);
-        let to = port_at(to).filter(|to| is_free && network.has_rail(to.node, to.rail));
-        let Some(to) = to else {
-            return false;
-        };
-        let there = network.wire(self.node, to.node, rail.index());
-        let (there, latency) = (there.condition, there.latency);
-        let back = network.wire(to.node, self.node, to.rail).condition;
-        let is_lost = [there, back].into_iter().any(|wire| match wire {
-            Condition::Retransmits(share) => network.chance(share),
-            _ => false,
-        });
-        let is_cut = |wire| {
-            matches!(
-                wire,
-                Condition::Drops | Condition::Stalls | Condition::Breaks
-            )
-        };
-        let (delay, outcome) = match network.stations[to.node].life {
-            _ if there == Condition::Breaks => (latency, ProbeOutcome::Failed(unreachable())),
-            _ if is_lost || is_cut(there) || is_cut(back) => (KNOCK_PATIENCE, ProbeOutcome::Silent),
-            Life::Vanished => (KNOCK_PATIENCE, ProbeOutcome::Silent),
-            Life::Exited => (2 * latency, ProbeOutcome::Failed(refused())),
-            Life::Running => (2 * latency, ProbeOutcome::Answered),
-        };
-        network.trace(self.node, || format!("knocks at {to:?}: {outcome:?}"));
-        self.knocks.push((token, network.now + delay));
-        network.hand_after(delay, self.node, Arrival::ProbeOutcome(token, outcome));
-        true
-    }
 }
 
 impl Rings for SimIo {
-    fn open_ring(&mut self, peer: PeerId, address: &Address) -> RingOpening {
+    fn open_ring(&mut self, session: SessionId, address: &Address) -> RingOpening {
         let (network, node) = (&mut *self.network.borrow_mut(), address.number as usize);
         let life = network.stations.get(node).map(|station| station.life);
         let is_blind = network.setup.blind_node == Some(self.node) && node != self.node;
@@ -303,32 +281,47 @@ impl Rings for SimIo {
         if network.chance(network.setup.busy) && node != self.node {
             return RingOpening::Busy;
         }
-        self.neighbours.push((peer, node));
+        let ring = network.open_ring(node, self.node);
+        self.neighbours.push((session, (node, ring)));
         RingOpening::Open
     }
 
-    fn write_ring(&mut self, peer: PeerId, head: &[u8], bytes: &[u8], buffer: &Buffer) -> bool {
-        let (network, to) = (&mut *self.network.borrow_mut(), self.neighbour(peer));
+    fn write_ring(
+        &mut self,
+        session: SessionId,
+        head: &[u8],
+        bytes: &[u8],
+        buffer: &Buffer,
+    ) -> bool {
+        let network = &mut *self.network.borrow_mut();
+        let (to, number) = self.neighbour(session).expect("the ring was opened");
         let len = head.len() + bytes.len() + buffer.len();
         assert!(len <= MAX_RECORD, "a record of {len} bytes");
-        if network.ring(to, self.node).bytes + len > network.setup.ring_size {
+        if network.ring(to, number).bytes + len > network.setup.ring_size {
             return false;
         }
         let mut record = [head, bytes].concat();
         network.memory.load(buffer, &mut record);
         network.trace(self.node, || format!("ring to {to}: {}", describe(&record)));
         (network.now, self.node, to, &record).hash(&mut network.digest);
-        let ring = network.ring(to, self.node);
+        let ring = network.ring(to, number);
         ring.bytes += len;
         ring.records.push_back(record);
         network.wake(to);
         true
     }
 
-    fn pull(&mut self, peer: PeerId, address: u64, to: Extent) -> Pull {
-        let (network, from) = (&mut *self.network.borrow_mut(), self.neighbour(peer));
-        let is_revoked = network.ring(self.node, from).is_revoked;
-        if !network.setup.pulls || is_revoked || network.stations[from].life != Life::Running {
+    fn pull(&mut self, session: SessionId, address: u64, to: Extent) -> Pull {
+        let network = &mut *self.network.borrow_mut();
+        let (&number, _) = self
+            .ring_owners
+            .iter()
+            .find(|owner| *owner.1 == Some(session))
+            .expect("the peer has written a ring");
+        let Ring {
+            is_revoked, writer, ..
+        } = *network.ring(self.node, number);
+        if !network.setup.pulls || is_revoked || network.stations[writer].life != Life::Running {
             return Pull::Unavailable;
         }
         let bytes = network.memory.read(&Buffer::single(address, to.len));
@@ -336,14 +329,13 @@ impl Rings for SimIo {
         Pull::Copied
     }
 
-    fn is_gone(&mut self, peer: PeerId) -> bool {
-        let (network, node) = (&mut *self.network.borrow_mut(), self.neighbour(peer));
-        network.stations[node].life != Life::Running
-            && network.ring(self.node, node).records.is_empty()
-    }
-
-    fn close_ring(&mut self, peer: PeerId) {
-        let network = &mut *self.network.borrow_mut();
-        network.ring(self.neighbour(peer), self.node).is_revoked = true;
+    fn close_ring(&mut self, session: SessionId) {
+        if let Some((to, number)) = self.neighbour(session) {
+            self.network.borrow_mut().ring(to, number).is_revoked = true;
+        }
+        self.neighbours.retain(|known| known.0 != session);
+        self.ring_owners
+            .values_mut()
+            .for_each(|owner| _ = owner.take_if(|owner| *owner == session));
     }
 }

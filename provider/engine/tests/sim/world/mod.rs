@@ -9,6 +9,7 @@ mod memory;
 mod network;
 mod scheduler;
 mod task;
+mod transport;
 
 use std::cell::{RefCell, RefMut};
 use std::collections::{BTreeMap, VecDeque};
@@ -19,7 +20,7 @@ use plait_engine::*;
 
 use self::host::{SimIo, address_of};
 use self::ledger::Ledger;
-use self::network::{Arrival, Network, Port, Wire};
+use self::network::{Arrival, Network, Port, Station, Wire};
 pub use self::network::{Condition, Life};
 pub use self::task::{Place, Task, Ticket, WINDOW_LEN};
 
@@ -64,7 +65,9 @@ pub struct Setup {
     /// The share of chunks that complete at the sender before they leave.
     pub copied_chunks: f32,
     pub cancels: Cancels,
-    pub knocks: bool,
+    /// The share of chunks whose buffer a rail cannot register.
+    pub unregistered: f32,
+    pub connect_probes: bool,
     pub ring_size: usize,
     pub pulls: bool,
     /// A node that finds no neighbour's ring, though they find its own.
@@ -96,7 +99,8 @@ impl Default for Setup {
             busy: 0.0,
             copied_chunks: 0.0,
             cancels: Cancels::Unmatched,
-            knocks: true,
+            unregistered: 0.0,
+            connect_probes: true,
             ring_size: 256 << 10,
             pulls: true,
             blind_node: None,
@@ -137,6 +141,7 @@ impl Setup {
             address: address.clone(),
             prefix_len: 8,
             near: true,
+            can_probe: self.connect_probes,
         };
         Config {
             rails: address.contacts.iter().enumerate().map(rail).collect(),
@@ -153,12 +158,9 @@ impl Setup {
 }
 
 struct Node {
-    engine: Engine,
-    io: SimIo,
+    worker: ProgressLoop<SimIo>,
     /// By node. An address is inserted on first use.
     peers: BTreeMap<usize, PeerId>,
-    /// By writer, once its first record is read.
-    ring_owners: BTreeMap<usize, PeerId>,
     /// Calls to make. One that is refused holds up the rest.
     calls: VecDeque<Ticket>,
     is_closing: bool,
@@ -179,15 +181,17 @@ impl World {
         log::start();
         let network = Rc::new(RefCell::new(Network::new(setup.clone())));
         let node = |node| Node {
-            engine: Engine::new(setup.config(node), network.borrow().now),
-            io: SimIo {
-                node,
-                network: network.clone(),
-                neighbours: Vec::new(),
-                knocks: Vec::new(),
-            },
+            worker: ProgressLoop::new(
+                Engine::new(setup.config(node), network.borrow().now),
+                SimIo {
+                    node,
+                    network: network.clone(),
+                    neighbours: Vec::new(),
+                    ring_owners: BTreeMap::new(),
+                    last_record: None,
+                },
+            ),
             peers: BTreeMap::new(),
-            ring_owners: BTreeMap::new(),
             calls: VecDeque::new(),
             is_closing: false,
             idle_turns: 0,
@@ -243,7 +247,7 @@ impl World {
     }
 
     pub fn set_congested(&mut self, node: usize, is_congested: bool) {
-        self.nodes[node].engine.set_congested(is_congested);
+        self.nodes[node].worker.engine.set_congested(is_congested);
         self.network().wake(node);
     }
 
@@ -255,6 +259,7 @@ impl World {
         network.scheduler.pause(node, NEVER);
         for rail in 0..network.stations[node].rails.len() {
             network.drop_work(node, rail);
+            network.let_go_of_dropped(node, rail);
         }
     }
 
@@ -266,7 +271,30 @@ impl World {
         let node = &mut self.nodes[node];
         node.calls.clear();
         node.is_closing = true;
-        node.engine.begin_close(&mut node.io);
+        node.worker.begin_close();
+    }
+
+    /// The application removes an address. It inserts it again when it next uses it.
+    pub fn remove(&mut self, node: usize, other: usize) {
+        let incarnation = self.network().setup.address(other).incarnation;
+        self.network().trace(node, || format!("removes {other}"));
+        self.nodes[node].peers.remove(&other);
+        self.nodes[node].worker.engine.remove_peer(incarnation);
+        self.network().wake(node);
+    }
+
+    /// The peers that the node keeps anything for, its sessions, and its routes and rings.
+    pub fn holdings(&self, node: usize) -> [usize; 3] {
+        let worker = &self.nodes[node].worker;
+        let (peers, sessions) = worker.engine.count_peers();
+        let routes: usize = self.network().stations[node]
+            .rails
+            .iter()
+            .map(|rail| rail.routes)
+            .sum();
+        let rings = worker.transport.neighbours.len()
+            + worker.transport.ring_owners.values().flatten().count();
+        [peers, sessions, routes + rings]
     }
 
     pub fn is_running(&self, node: usize) -> bool {
@@ -284,7 +312,7 @@ impl World {
     }
 
     pub fn stats(&self, node: usize) -> Stats {
-        self.nodes[node].engine.stats()
+        self.nodes[node].worker.engine.stats()
     }
 
     pub fn notices(&self, node: usize, severity: Severity) -> Vec<String> {
@@ -311,7 +339,13 @@ impl World {
 
     pub fn slip_into_ring(&mut self, node: usize, writer: usize, record: Vec<u8>) {
         let mut network = self.network();
-        network.ring(node, writer).records.push_back(record);
+        let rings = &network.stations[node].rings;
+        let latest = rings
+            .iter()
+            .rfind(|ring| ring.1.writer == writer)
+            .map(|ring| *ring.0);
+        let number = latest.unwrap_or_else(|| network.open_ring(node, writer));
+        network.ring(node, number).records.push_back(record);
         network.wake(node);
     }
 
@@ -351,14 +385,22 @@ impl World {
         self.ledger.audit(&mut self.network.borrow_mut());
     }
 
-    /// Runs until no engine has a timer left, and nothing is on its way.
+    /// Runs until no engine has a timer left but its sweep's, and nothing is on its way.
     #[track_caller]
     pub fn fall_asleep(&mut self, limit: Nanos) {
-        let is_asleep = |world: &Self| {
+        let is_at_rest = |world: &Self| {
             let network = world.network();
-            network.next_event() == NEVER && network.scheduler.next().0 == NEVER
+            let is_at_rest = |(node, station): (&Node, &Station)| {
+                station.life != Life::Running
+                    || node.worker.engine.is_at_rest() && !station.has_news()
+            };
+            world.nodes.iter().zip(&network.stations).all(is_at_rest)
         };
-        assert!(self.run_until(limit, is_asleep), "a timer runs for ever");
+        self.run_until(limit, |world| {
+            world.network().next_event() == NEVER && is_at_rest(world)
+        });
+        // After enough losses in a row, TCP's next try of a forgotten packet lies beyond any limit.
+        assert!(is_at_rest(self), "a timer runs for ever");
         assert_eq!(self.network().memory.holds(), 0, "a rail holds a chunk");
     }
 
@@ -371,7 +413,7 @@ impl World {
         self.turns += 1;
         self.network().scheduler.begin_turn(index);
         self.run_node(index);
-        self.take_notices(index);
+        self.take_log(index);
         let network = &mut *self.network();
         let slice = network.rng.u64(..=network.setup.slice);
         let end = network.spend(index, slice);
@@ -379,25 +421,26 @@ impl World {
     }
 
     fn run_node(&mut self, index: usize) {
-        let node = &mut self.nodes[index];
-        let now = node.engine.tick(&mut node.io);
-        let had_news = self.hand_in_arrivals(index) | self.read_rings(index);
-        let node = &mut self.nodes[index];
-        node.engine.end_batch();
-        node.engine.progress(&mut node.io);
+        let now = self.network().spend(index, 0);
+        let worker = &mut self.nodes[index].worker;
+        worker.end_batch();
+        let had_news = worker.progress(Pace::Polling);
         self.take_completions(index);
         self.make_calls(index);
 
         let node = &mut self.nodes[index];
-        if node.is_closing && node.engine.has_drained(&mut node.io) {
-            node.engine.say_goodbye(&mut node.io);
+        if node.is_closing && node.worker.has_closed() {
             return self.end(index, Life::Exited);
         }
-        let mut wake_at = node.engine.next_wake();
+        let mut wake_at = node.worker.engine.next_wake();
+        // A quick poll has left them.
+        if self.network.borrow().stations[index].has_news() {
+            wake_at = now;
+        }
         let is_idle = wake_at <= now && !had_news;
         node.idle_turns = if is_idle { node.idle_turns + 1 } else { 0 };
         assert!(node.idle_turns < MAX_IDLE_TURNS, "node {index} spins");
-        if node.engine.holds_batch() {
+        if node.worker.engine.holds_batch() {
             wake_at = wake_at.min(now + 50 * MICROS);
         }
         if node.is_closing || !node.calls.is_empty() {
@@ -408,51 +451,7 @@ impl World {
             .wake(index, wake_at.max(now + MICROS));
     }
 
-    fn hand_in_arrivals(&mut self, index: usize) -> bool {
-        let arrivals = std::mem::take(&mut self.network().stations[index].inbox);
-        let (Node { engine, io, .. }, had_any) = (&mut self.nodes[index], !arrivals.is_empty());
-        for arrival in arrivals {
-            let call_time = self.network.borrow().setup.call_time;
-            self.network.borrow_mut().spend(index, call_time);
-            match arrival {
-                Arrival::Packet(rail, bytes) => {
-                    _ = engine.on_packet(io, RailId(rail as u8), &bytes)
-                }
-                Arrival::Chunk(_, chunk, outcome) => engine.on_chunk(io, chunk, outcome),
-                Arrival::PathError(_, token, error) => engine.on_path_error(io, token, error),
-                Arrival::RailError(rail) => {
-                    engine.on_rail_error(RailId(rail as u8), &network::error(5, "I/O error"));
-                }
-                Arrival::ProbeOutcome(token, outcome) => engine.on_connect_probe(token, outcome),
-            }
-        }
-        had_any
-    }
-
-    fn read_rings(&mut self, index: usize) -> bool {
-        let mut had_any = false;
-        let writers = Vec::from_iter(self.network().stations[index].rings.keys().copied());
-        for writer in writers {
-            let records = {
-                let mut network = self.network();
-                let ring = network.ring(index, writer);
-                ring.bytes = 0;
-                std::mem::take(&mut ring.records)
-            };
-            had_any |= !records.is_empty();
-            let node = &mut self.nodes[index];
-            for record in records {
-                if let Some(&peer) = node.ring_owners.get(&writer) {
-                    node.engine.on_record(&mut node.io, peer, &record);
-                } else if let Some(peer) = node.engine.on_first_record(&mut node.io, &record) {
-                    node.ring_owners.insert(writer, peer);
-                }
-            }
-        }
-        had_any
-    }
-
-    fn take_notices(&mut self, index: usize) {
+    fn take_log(&mut self, index: usize) {
         let network = &mut *self.network.borrow_mut();
         for (level, text) in log::take() {
             network.trace(index, || text.clone());
@@ -460,17 +459,13 @@ impl World {
                 network.stations[index].warnings.push(text);
             }
         }
-        while let Some(Action::Notify(notice)) = self.nodes[index].engine.next_action() {
-            network.trace(index, || notice.text.clone());
-            network.stations[index].notices.push((network.now, notice));
-        }
     }
 
     fn take_completions(&mut self, index: usize) {
-        self.take_notices(index);
-        let engine = &mut self.nodes[index].engine;
+        self.take_log(index);
+        let engine = &mut self.nodes[index].worker.engine;
         while let Some(completion) = engine.next_completion() {
-            let peer = completion.peer.map(|peer| engine.address_of(peer));
+            let peer = completion.peer.map(|peer| engine.address_of(peer).unwrap());
             let peer = peer.map(|address| address.number as usize);
             let network = &mut *self.network.borrow_mut();
             network.trace(index, || format!("{completion:?}"));
@@ -483,7 +478,9 @@ impl World {
         let node = &mut self.nodes[index];
         *node.peers.entry(other).or_insert_with(|| {
             let bytes = self.network.borrow().setup.address(other).encode();
-            node.engine.peer(&Address::decode(&bytes).unwrap())
+            node.worker
+                .engine
+                .insert_peer(&Address::decode(&bytes).unwrap())
         })
     }
 }

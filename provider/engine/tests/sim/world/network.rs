@@ -6,7 +6,7 @@ use std::hash::Hash;
 use fastrand::Rng;
 use plait_engine::{
     Buffer, ChunkId, Extent, MICROS, MILLIS, NEVER, Nanos, Notice, PathToken, ProbeOutcome,
-    RailError,
+    RailError, RailId,
 };
 use rustc_hash::{FxHashMap, FxHasher};
 
@@ -103,13 +103,14 @@ pub struct Transit {
     timeouts: u32,
 }
 
-/// What a host hands to its engine.
+/// What a transport hands to its engine.
 pub enum Arrival {
     Packet(usize, Vec<u8>),
     Chunk(usize, ChunkId, Result<usize, Option<RailError>>),
     PathError(usize, PathToken, RailError),
     RailError(usize),
-    ProbeOutcome(PathToken, ProbeOutcome),
+    Probe(PathToken, ProbeOutcome),
+    Reopened(RailId),
 }
 
 enum Event {
@@ -130,6 +131,10 @@ pub struct Rail {
     pub opening: u32,
     /// Its last reopening failed.
     pub is_closed: bool,
+    pub is_reopening: bool,
+    /// What it has dropped, and may touch until it is reopened.
+    dropped: Vec<Extent>,
+    pub routes: usize,
     pub failing_reopens: u32,
     pub expected: Vec<Expected>,
     pub sending: Vec<(ChunkId, Extent)>,
@@ -137,10 +142,18 @@ pub struct Rail {
 
 #[derive(Default)]
 pub struct Ring {
+    pub writer: usize,
     pub records: VecDeque<Vec<u8>>,
     pub bytes: usize,
     /// The reader may no longer pull from the writer.
     pub is_revoked: bool,
+}
+
+impl Ring {
+    pub fn take(&mut self) -> VecDeque<Vec<u8>> {
+        self.bytes = 0;
+        std::mem::take(&mut self.records)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -159,12 +172,18 @@ pub struct Station {
     pub clock: Nanos,
     pub rails: Vec<Rail>,
     pub inbox: VecDeque<Arrival>,
-    /// By writer.
+    /// Those that it reads, by number.
     pub rings: BTreeMap<usize, Ring>,
     /// By key.
     pub regions: Vec<Option<Buffer>>,
     pub notices: Vec<(Nanos, Notice)>,
     pub warnings: Vec<String>,
+}
+
+impl Station {
+    pub fn has_news(&self) -> bool {
+        !self.inbox.is_empty() || self.rings.values().any(|ring| !ring.records.is_empty())
+    }
 }
 
 pub struct Network {
@@ -250,8 +269,24 @@ impl Network {
         self.wires.entry([from, to, rail]).or_default()
     }
 
-    pub fn ring(&mut self, reader: usize, writer: usize) -> &mut Ring {
-        self.stations[reader].rings.entry(writer).or_default()
+    /// Returns the ring's number.
+    pub fn open_ring(&mut self, reader: usize, writer: usize) -> usize {
+        let rings = &mut self.stations[reader].rings;
+        rings.insert(
+            rings.len(),
+            Ring {
+                writer,
+                ..Ring::default()
+            },
+        );
+        rings.len() - 1
+    }
+
+    pub fn ring(&mut self, reader: usize, number: usize) -> &mut Ring {
+        self.stations[reader]
+            .rings
+            .get_mut(&number)
+            .expect("the ring was opened")
     }
 
     /// A call takes the node that long. Returns its time afterwards.
@@ -333,21 +368,37 @@ impl Network {
         self.scheduler.wake(node, time);
     }
 
-    /// The rail lets go of all buffers, and forgets what it has not yet reported.
+    pub fn begin_reopening(&mut self, node: usize, rail: RailId) {
+        self.drop_work(node, rail.index());
+        let state = &mut self.stations[node].rails[rail.index()];
+        assert!(
+            !std::mem::replace(&mut state.is_reopening, true),
+            "a rail is reopened twice at once"
+        );
+        self.hand_after(self.setup.reopen_time, node, Arrival::Reopened(rail));
+    }
+
+    pub fn let_go_of_dropped(&mut self, node: usize, rail: usize) {
+        let dropped = self.stations[node].rails[rail].dropped.drain(..);
+        dropped.for_each(|extent| self.memory.let_go(extent));
+    }
+
+    /// The rail ends all its work, and forgets what it has not yet reported.
     pub fn drop_work(&mut self, node: usize, index: usize) {
         let station = &mut self.stations[node];
         let rail = &mut station.rails[index];
         rail.opening += 1;
-        let expected = rail.expected.drain(..).map(|expected| expected.to);
-        for extent in expected.chain(rail.sending.drain(..).map(|held| held.1)) {
-            self.memory.let_go(extent);
-        }
+        rail.routes = 0;
+        rail.dropped
+            .extend(rail.expected.drain(..).map(|expected| expected.to));
+        rail.dropped
+            .extend(rail.sending.drain(..).map(|held| held.1));
         station.inbox.retain(|arrival| match arrival {
             Arrival::Packet(rail, _)
             | Arrival::Chunk(rail, ..)
             | Arrival::PathError(rail, ..)
             | Arrival::RailError(rail) => *rail != index,
-            Arrival::ProbeOutcome(..) => true,
+            Arrival::Probe(..) | Arrival::Reopened(_) => true,
         });
     }
 

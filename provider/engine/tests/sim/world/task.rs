@@ -3,7 +3,8 @@
 use plait_engine::atomic::{Atomic, Datatype, Op};
 use plait_engine::*;
 
-use super::{Node, World};
+use super::World;
+use super::host::SimIo;
 
 /// The size of the window that each node has at each other.
 pub const WINDOW_LEN: usize = limits::ORDERED_SIZE;
@@ -165,7 +166,22 @@ impl World {
         let (task, buffer, target) = (entry.task, entry.buffer, entry.target);
         let peer = task.peer().map(|other| self.peer(index, other));
         let has_more = self.nodes[index].calls.len() > 1 && ticket.0.is_multiple_of(3);
-        let Node { engine, io, .. } = &mut self.nodes[index];
+        self.nodes[index]
+            .worker
+            .call(|engine, io| task.call(engine, io, ticket, (peer, target), buffer, has_more))
+    }
+}
+
+impl Task {
+    fn call(
+        self,
+        engine: &mut Engine,
+        io: &mut SimIo,
+        ticket: Ticket,
+        (peer, target): (Option<PeerId>, Target),
+        buffer: Buffer,
+        has_more: bool,
+    ) -> Result<(), Refusal> {
         let context = Context {
             token: ticket.0 as u64,
             quiet: false,
@@ -182,7 +198,7 @@ impl World {
             buffer: &buffer,
             context,
         };
-        let (work, data) = match task {
+        let (work, data) = match self {
             Task::Send {
                 tag,
                 level,

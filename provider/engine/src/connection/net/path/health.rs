@@ -406,6 +406,7 @@ impl Health {
                 }
             }
             ProbeOutcome::Silent => (self.wire_was_cut, self.refusals) = (true, None),
+            ProbeOutcome::Skipped => {}
             ProbeOutcome::Failed(error) => {
                 self.wire_was_cut = true;
                 self.note_error(error, true, now);

@@ -82,6 +82,8 @@ pub struct Path {
     /// The user has been told of its trouble.
     pub was_reported: bool,
     pub has_carried_bye: bool,
+    /// A connect probe is under way.
+    pub is_probed: bool,
 }
 
 /// What a report has brought.
@@ -114,6 +116,7 @@ impl Path {
             is_spare: false,
             was_reported: false,
             has_carried_bye: false,
+            is_probed: false,
         }
     }
 

@@ -1,14 +1,14 @@
-//! Which of a port's receive buffers can take a packet.
+//! Which of an endpoint's receive buffers can take a packet.
 //!
 //! A provider gives a buffer to a peer at a packet's first byte, and does not say so. A peer that
 //! stalls or dies in mid-packet keeps it. Such buffers are found out and replaced, so that no
-//! number of them makes the port deaf.
+//! number of them makes the endpoint deaf.
 
 use std::collections::VecDeque;
 
 use plait_engine::{MILLIS, Nanos};
 
-/// How long a port is silent before it is tested. That doubles while it stays so.
+/// How long an endpoint is silent before it is tested. That doubles while it stays so.
 const FIRST_PAUSE: Nanos = 16 * MILLIS;
 const LONGEST_PAUSE: Nanos = 256 * MILLIS;
 /// How long a provider has to give back a buffer that is free.
@@ -78,7 +78,7 @@ impl Receives {
         }
     }
 
-    /// Returns a buffer to cancel. Silence alone does not tell an idle port from one whose buffers
+    /// Returns a buffer to cancel. Silence alone does not tell an idle endpoint from one whose buffers
     /// are all taken. But only a free one can be cancelled, and if the oldest is free, all are.
     pub fn test(&mut self, now: Nanos) -> Option<usize> {
         if now < self.next_test() {
@@ -160,7 +160,7 @@ mod tests {
     }
 
     #[test]
-    fn an_idle_port_gets_no_more_buffers() {
+    fn an_idle_endpoint_gets_no_more_buffers() {
         let mut receives = four_of_at_most(16);
         let mut tests = 0;
         for now in (0..1000).map(|ms| ms * MILLIS) {
@@ -182,7 +182,7 @@ mod tests {
     }
 
     #[test]
-    fn a_port_whose_buffers_are_all_taken_gets_more_up_to_its_cap() {
+    fn an_endpoint_whose_buffers_are_all_taken_gets_more_up_to_its_cap() {
         let mut receives = four_of_at_most(10);
         let mut posted = 4;
         for now in (0..50).map(|ms| ms * MILLIS) {

@@ -1,17 +1,17 @@
-//! Finds the buffers that stalled or dead peers keep from a port.
+//! Finds the buffers that stalled or dead peers keep from an endpoint.
 
 use plait_engine::{MILLIS, Nanos, SECONDS};
 
-use super::{Port, Purpose};
+use super::{Purpose, RailEndpoint};
 
 const AUDIT_STEP: Nanos = 100 * MILLIS;
 /// So many buffers, held for so long, are worth the reopening that alone gets them back.
 const HOARD: usize = 8;
 const HOARD_TIME: Nanos = 10 * SECONDS;
-/// How long a port may have no receive buffer left to post.
+/// How long an endpoint may have no receive buffer left to post.
 const DEAF_TIME: Nanos = 250 * MILLIS;
 
-impl Port {
+impl RailEndpoint {
     pub(super) fn cancel_receive(&mut self, wanted: usize) {
         let is_wanted =
             |purpose| matches!(purpose, Purpose::Receive { buffer } if buffer == wanted);
@@ -21,7 +21,7 @@ impl Port {
         }
     }
 
-    /// To be called now and then. True when the port should be reopened.
+    /// To be called now and then. True when the endpoint should be reopened.
     pub fn audit(&mut self, now: Nanos) -> bool {
         if let Some(tested) = self.receives.test(now) {
             self.cancel_receive(tested);
@@ -30,6 +30,7 @@ impl Port {
             return false;
         }
         self.last_audit = now;
+        self.routes.remove_unused(&self.av, now);
         let long_ago = now.saturating_sub(HOARD_TIME);
         let is_stuck = |purpose| matches!(purpose, Purpose::Send { since, .. } if since < long_ago);
         let sends = self

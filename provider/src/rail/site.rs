@@ -1,13 +1,13 @@
-//! The fabric and domain in which a port opens.
+//! The fabric and domain in which an endpoint opens.
 
 use plait_config::RailPlan;
 use plait_ffi::{Cq, Domain, Error, Fabric};
 
 pub struct Site {
     /// A queue that is bound to nothing. The tcp provider drives a whole domain from one set of
-    /// sockets, so any of its queues can be slept on. The port's own then needs no wait object,
+    /// sockets, so any of its queues can be slept on. The endpoint's own then needs no wait object,
     /// which would be signalled for every completion.
-    pub lookout: Option<Cq>,
+    pub wait_queue: Option<Cq>,
     pub domain: Domain,
     pub fabric: Fabric,
 }
@@ -17,16 +17,16 @@ impl Site {
     pub fn open(plan: &RailPlan, shared: Option<&(Fabric, Domain)>) -> Result<Self, Error> {
         let (fabric, domain) = shared.cloned().map_or_else(|| plan.open(), Ok)?;
         Ok(Self {
-            lookout: None,
+            wait_queue: None,
             domain,
             fabric,
         })
     }
 
-    /// That takes a few milliseconds, which only a port with traffic is worth.
-    pub fn with_lookout(mut self, plan: &RailPlan) -> Self {
+    /// That takes a few milliseconds, which only an endpoint with traffic is worth.
+    pub fn with_wait_queue(mut self, plan: &RailPlan) -> Self {
         if plan.profile.separate_wait_queue {
-            self.lookout = Cq::open_with_fds(&self.domain, 1).ok();
+            self.wait_queue = Cq::open_with_fds(&self.domain, 1).ok();
         }
         self
     }

@@ -1,4 +1,4 @@
-//! An endpoint's door: the socket through which peers of the same node hand over their rings,
+//! An endpoint's bootstrap socket, through which peers of the same node hand over their rings,
 //! and wake it. It has no file, so nothing is left behind, and its absence tells of its death.
 
 use std::io::{self, IoSlice, IoSliceMut};
@@ -12,7 +12,7 @@ use nix::sys::socket::{
 };
 use nix::unistd::{Pid, getuid};
 
-pub struct Door {
+pub struct Bootstrap {
     socket: OwnedFd,
     /// Only processes of one user that share `/dev/shm` find each other. A container with one of
     /// its own is meant to be kept apart.
@@ -21,7 +21,7 @@ pub struct Door {
 
 pub enum Caller {
     /// Somebody wanted this endpoint awake, or had no business here.
-    Bell,
+    Doorbell,
     /// A ring, and its writer if that is visible from here.
     Ring(OwnedFd, Option<Pid>),
     /// A ring that cannot be taken yet, most likely for want of a descriptor.
@@ -34,28 +34,32 @@ fn new_socket() -> nix::Result<OwnedFd> {
 }
 
 /// Sends nothing: calls that a stopped process leaves unread would fill the caller's own buffer.
-pub fn is_absent(door: &UnixAddr) -> bool {
-    new_socket().is_ok_and(|socket| connect(socket.as_raw_fd(), door) == Err(Errno::ECONNREFUSED))
+pub fn is_absent(bootstrap: &UnixAddr) -> bool {
+    new_socket()
+        .is_ok_and(|socket| connect(socket.as_raw_fd(), bootstrap) == Err(Errno::ECONNREFUSED))
 }
 
-impl Door {
+impl Bootstrap {
     pub fn open(incarnation: u64) -> io::Result<Self> {
         let socket = new_socket()?;
         setsockopt(&socket, sockopt::PassCred, &true)?;
         let device = std::fs::metadata("/dev/shm").map_or(0, |shm| shm.dev());
-        let door = Self {
+        let bootstrap = Self {
             socket,
             prefix: format!("plait-{}-{device:x}", getuid()),
         };
-        bind(door.socket.as_raw_fd(), &door.address(incarnation)?)?;
-        Ok(door)
+        bind(
+            bootstrap.socket.as_raw_fd(),
+            &bootstrap.address(incarnation)?,
+        )?;
+        Ok(bootstrap)
     }
 
     pub fn address(&self, incarnation: u64) -> nix::Result<UnixAddr> {
         UnixAddr::new_abstract(format!("{}-{incarnation:012x}", self.prefix).as_bytes())
     }
 
-    /// Rings the bell of another door, and leaves a ring there if one is given.
+    /// Rings another endpoint's doorbell, and leaves a ring there if one is given.
     pub fn call(&self, other: &UnixAddr, ring: Option<&OwnedFd>) -> Result<(), Errno> {
         let files = ring.map(|ring| [ring.as_raw_fd()]);
         let rights = files.as_ref().map(|files| ControlMessage::ScmRights(files));
@@ -104,7 +108,7 @@ impl Door {
                     file,
                     (sender.pid() > 0).then(|| Pid::from_raw(sender.pid())),
                 ),
-                None => Caller::Bell,
+                None => Caller::Doorbell,
             },
         )
     }
@@ -119,7 +123,7 @@ impl Door {
     }
 }
 
-impl AsFd for Door {
+impl AsFd for Bootstrap {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use plait_config::settings::{Order, StatsOutput};
 use plait_config::{RailPlan, Settings, launcher, stats};
 use plait_engine::limits::MAX_EAGER;
-use plait_engine::{Address, Config, Engine, MICROS, Nanos, RailStats};
+use plait_engine::{Address, Config, Engine, LocalRail, MICROS, Nanos, ProgressLoop, RailStats};
 use plait_ffi::{Error, InfoRef};
 
-use super::regions::{Regions, remote_access};
-use crate::rails::Rail;
-use crate::shm::SharedMemory;
-use crate::transport::{Transport, Wired};
+use super::transport::EndpointIo;
+use super::tx::Tx;
+use crate::domain::{Regions, remote_access};
+use crate::rail::Rail;
+use crate::shm::TxRings;
 use crate::{clock, failure, log, process, setup};
 
 /// What the report at the close needs.
@@ -28,17 +29,24 @@ pub fn open(
     caps: u64,
     auth_key: Option<&[u8]>,
     regions: Arc<Regions>,
-) -> Result<(Wired, Record), Error> {
+) -> Result<(ProgressLoop<EndpointIo>, Record), Error> {
     let (settings, plan) =
         setup::load(info.endpoint_auth_key().or(auth_key)).map_err(|_| Error::INVALID)?;
-    let rails = open_rails(plan.rails, settings.rails.is_some())?;
+    let (rails, described): (Vec<_>, _) = open_rails(plan.rails, settings.rails.is_some())?
+        .into_iter()
+        .unzip();
     let incarnation = RandomState::new().hash_one((std::process::id(), clock::now())) >> 16;
-    let shm = SharedMemory::open(incarnation, plan.shm, settings.single_copy);
-    let config = configure(&settings, &rails, incarnation, shm.door().is_some());
-    let transport = Transport {
-        shm,
+    let rings = TxRings::new(incarnation, plan.shm, settings.single_copy);
+    let config = configure(
+        &settings,
+        &rails,
+        described,
+        incarnation,
+        rings.bootstrap_socket().is_some(),
+    );
+    let tx = Tx {
+        rings,
         rails,
-        knocks: Default::default(),
         regions,
         remote_access: remote_access(caps),
         addresses: None,
@@ -49,23 +57,20 @@ pub fn open(
         opened: clock::now(),
     };
     Ok((
-        Wired {
-            core: Engine::new(config, clock::now()),
-            io: transport,
-        },
+        ProgressLoop::new(Engine::new(config, clock::now()), EndpointIo::new(tx)),
         record,
     ))
 }
 
 /// A rail that the user has named must open. Of those that plait has found, one must.
-fn open_rails(plans: Vec<RailPlan>, are_named: bool) -> Result<Vec<Rail>, Error> {
+fn open_rails(plans: Vec<RailPlan>, are_named: bool) -> Result<Vec<(Rail, LocalRail)>, Error> {
     if plans.iter().any(|plan| plan.profile.descriptor_per_peer) {
         process::raise_descriptor_limit();
     }
-    let (mut rails, mut failure) = (Vec::new(), None);
+    let (mut rails, mut failure) = (Vec::<(Rail, _)>::new(), None);
     for plan in plans {
         let (label, host) = (plan.label.clone(), launcher::host_name());
-        match Rail::open(plan, rails.iter().find_map(Rail::tcp_port)) {
+        match Rail::open(plan, rails.iter().find_map(|(rail, _)| rail.tcp_port())) {
             Ok(rail) => rails.push(rail),
             Err(error) => {
                 log::alert(format!(
@@ -81,7 +86,13 @@ fn open_rails(plans: Vec<RailPlan>, are_named: bool) -> Result<Vec<Rail>, Error>
     }
 }
 
-fn configure(settings: &Settings, rails: &[Rail], incarnation: u64, shares_memory: bool) -> Config {
+fn configure(
+    settings: &Settings,
+    rails: &[Rail],
+    described: Vec<LocalRail>,
+    incarnation: u64,
+    shares_memory: bool,
+) -> Config {
     const NUMBER_MASK: u32 = 0xff_ffff;
     let (rank, pid) = (launcher::rank(), std::process::id());
     Config {
@@ -95,12 +106,12 @@ fn configure(settings: &Settings, rails: &[Rail], incarnation: u64, shares_memor
             contacts: rails.iter().map(|rail| rail.home().clone()).collect(),
         },
         rank_on_node: launcher::local_rank().or(rank).unwrap_or(pid),
-        rails: rails.iter().map(Rail::describe).collect(),
+        rails: described,
         policy: (settings.policy.build)(),
         is_ordered: settings.order == Order::Strict,
         eager_limit: rails
             .iter()
-            .map(|rail| rail.plan.profile.eager_limit)
+            .map(|rail| rail.profile.eager_limit)
             .fold(MAX_EAGER, usize::min),
         timeout: settings.timeout.map(|time| time.as_nanos() as Nanos),
         stall_warn: settings.stall_warn.map(|time| time.as_nanos() as Nanos),
@@ -108,7 +119,7 @@ fn configure(settings: &Settings, rails: &[Rail], incarnation: u64, shares_memor
     }
 }
 
-/// Only a hint: a wrong match costs one call at a door that is not there.
+/// Only a hint: a wrong match costs one call at a socket that is not there.
 fn network_stack() -> u32 {
     let boot = std::fs::read("/proc/sys/kernel/random/boot_id")
         .unwrap_or_else(|_| launcher::host_name().into());
@@ -124,12 +135,12 @@ fn network_stack() -> u32 {
 
 impl Record {
     /// Only the first call reports.
-    pub fn report(&mut self, engine: &Wired) {
+    pub fn report(&mut self, core: &ProgressLoop<EndpointIo>) {
         match std::mem::replace(&mut self.output, StatsOutput::Off) {
             StatsOutput::Off => {}
-            StatsOutput::Stderr => log::to_stderr(&self.stats(engine).table()),
+            StatsOutput::Stderr => log::to_stderr(&self.stats(core).table()),
             StatsOutput::Directory(directory) => {
-                let stats = self.stats(engine);
+                let stats = self.stats(core);
                 if let Err(error) = stats.write_to(&directory) {
                     log::alert(error);
                     log::to_stderr(&stats.table());
@@ -138,8 +149,8 @@ impl Record {
         }
     }
 
-    fn stats(&self, engine: &Wired) -> stats::Stats {
-        let counts = engine.core.stats();
+    fn stats(&self, core: &ProgressLoop<EndpointIo>) -> stats::Stats {
+        let counts = core.engine.stats();
         let named = |name: &str, rail: &RailStats| stats::RailStats {
             name: name.into(),
             bytes_sent: rail.bytes_sent,
@@ -151,12 +162,13 @@ impl Record {
             replays: rail.replays,
             reopens: rail.reopens,
         };
-        let rails = engine
-            .io
+        let rails = core
+            .transport
+            .tx
             .rails
             .iter()
             .zip(&counts.rails)
-            .map(|(rail, counts)| named(&rail.plan.label, counts));
+            .map(|(rail, counts)| named(&rail.label, counts));
         stats::Stats {
             seconds: (clock::now() - self.opened) as f64 / 1e9,
             sends: counts.sends,

@@ -4,10 +4,10 @@
 use plait_engine::{MILLIS, Nanos};
 use plait_ffi::Completion;
 
-use super::{Port, Purpose};
+use super::{Purpose, RailEndpoint};
 use crate::clock;
 
-/// The silence that a verbs port awaits before it closes, and the longest that it waits.
+/// The silence that a verbs endpoint awaits before it closes, and the longest that it waits.
 const SILENCE: Nanos = MILLIS;
 const PATIENCE: Nanos = 20 * MILLIS;
 
@@ -24,7 +24,7 @@ impl Purpose {
     }
 }
 
-impl Port {
+impl RailEndpoint {
     pub(super) fn drain(&mut self) {
         for (slot, context) in self.slots.iter().zip(&self.contexts) {
             if slot.0.is_some_and(Purpose::is_incoming) {
@@ -52,7 +52,7 @@ impl Port {
         let mut batch = [Completion::default()];
         match self.cq.read(&mut batch) {
             Ok(0) => false,
-            // SAFETY: the entry was just read from this port.
+            // SAFETY: the entry was just read from this endpoint.
             Ok(_) => unsafe { self.settle(batch[0].op_context) }.is_some(),
             Err(_) => self
                 .cq

@@ -1,26 +1,29 @@
 //! One opening of a rail: an endpoint of another provider, with the buffers and contexts that
 //! it holds. Packets travel untagged, into buffers that are always posted; chunks travel tagged.
 //!
-//! Dropping a port is the only sure way to make the provider let go of everything.
+//! Dropping an endpoint is the only sure way to make the provider let go of everything.
 
 mod audit;
 mod drain;
 mod orphans;
 mod receives;
+mod routes;
 
 use std::cell::UnsafeCell;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
+use std::ops::Deref;
 use std::ptr::{self, NonNull};
 
 use plait_config::RailPlan;
 use plait_engine::limits::MAX_PACKET;
-use plait_engine::{Buffer, ChunkId, Extent, Nanos, PathToken, RailAddress};
+use plait_engine::{Buffer, ChunkId, Extent, Nanos, PathToken, RailAddress, RailRefusal};
 use plait_ffi::{Av, Completion, Cq, CqError, Endpoint, Error, Local, Mr, sockaddr, sys};
-use rustc_hash::FxHashMap;
 
 use self::orphans::Orphans;
 use self::receives::Receives;
+use self::routes::Routes;
+use super::refusal;
 use super::site::Site;
 use crate::{clock, memory};
 
@@ -81,15 +84,29 @@ struct Registered {
     copy: Option<Vec<u8>>,
 }
 
-struct Destination {
-    address: sys::fi_addr_t,
-    sends: u32,
+type PacketBuffer = Lent<[MaybeUninit<u8>]>;
+
+/// A packet that has come, with its buffer. That is out of the endpoint until it is given back.
+pub struct Packet {
+    buffer: PacketBuffer,
+    index: usize,
+    len: usize,
+}
+
+impl Deref for Packet {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the provider has filled that much, and has let go of the buffer.
+        unsafe { std::slice::from_raw_parts(self.buffer.0.as_ptr().cast(), self.len) }
+    }
 }
 
 /// The fields drop in order: the endpoint, which uses registrations until it has closed (those
 /// that are bound to it hold it open, and so go first); then they; then the domain, the
 /// sockets that it has left open, and the memory.
-pub struct Port {
+pub struct RailEndpoint {
     endpoint: Endpoint,
     buffer_regions: Vec<Option<Mr>>,
     /// By slot: its purpose while it is posted, and what a chunk needs for that long.
@@ -99,7 +116,7 @@ pub struct Port {
     site: Site,
     orphans: Option<Orphans>,
     contexts: Vec<Lent<Context>>,
-    buffers: Vec<Lent<[MaybeUninit<u8>]>>,
+    buffers: Vec<Option<PacketBuffer>>,
 
     free_slots: Vec<usize>,
     free_buffers: Vec<usize>,
@@ -107,8 +124,8 @@ pub struct Port {
     spent: Vec<usize>,
     receives: Receives,
     last_audit: Nanos,
-    destinations: Vec<Destination>,
-    routes: FxHashMap<Vec<u8>, usize>,
+    routes: Routes,
+    removes_routes: bool,
     inject_size: usize,
     needs_silence: bool,
     /// Sends and chunks that are posted.
@@ -117,7 +134,7 @@ pub struct Port {
     pub watched_in: u64,
 }
 
-impl Drop for Port {
+impl Drop for RailEndpoint {
     fn drop(&mut self) {
         if self.needs_silence {
             self.drain();
@@ -126,18 +143,18 @@ impl Drop for Port {
     }
 }
 
-impl Port {
+impl RailEndpoint {
     /// Opens at that port `number`, if the rail has such, and keeps that many `receives` free.
     pub fn open(site: Site, plan: &RailPlan, number: u16, receives: usize) -> Result<Self, Error> {
         let (domain, info, now) = (&site.domain, &plan.info_at_port(number), clock::now());
         let av = Av::open(domain, 0)?;
-        let cq = match site.lookout {
+        let cq = match site.wait_queue {
             None => Cq::open_with_fd(domain, CQ_SIZE).or_else(|_| Cq::open(domain, CQ_SIZE))?,
             Some(_) => Cq::open(domain, CQ_SIZE)?,
         };
         // Half of the provider's queue is left to chunks.
         let most_receives = (info.rx().size / 2).clamp(1, MAX_RECEIVES);
-        let mut port = Self {
+        let mut opened = Self {
             buffer_regions: Vec::new(),
             slots: Vec::new(),
             endpoint: Endpoint::open_enabled(domain, info, &av, &cq)?,
@@ -152,20 +169,23 @@ impl Port {
             spent: Vec::new(),
             receives: Receives::new(receives, most_receives, now),
             last_audit: now,
-            destinations: Vec::new(),
-            routes: FxHashMap::default(),
+            routes: Routes::default(),
+            removes_routes: plan.profile.removes_addresses,
             inject_size: info.tx().inject_size.min(MAX_INJECT),
             needs_silence: plan.profile.drain_before_close,
             outstanding: 0,
             watched_in: 0,
         };
         if plan.profile.leaks_accepted_sockets {
-            port.orphans = sockaddr::decode(&port.name()?).map(Orphans::of);
+            opened.orphans = sockaddr::decode(&opened.name()?).map(Orphans::of);
         }
-        port.repost()?;
+        opened.repost()?;
+        // With these, a registration that is refused later only slows the rail down.
+        let first = opened.add_buffer(sys::FI_SEND)?;
+        opened.free_buffers.push(first);
         // While no peer can have it, this shows whether the provider cancels at all.
-        port.cancel_receive(0);
-        Ok(port)
+        opened.cancel_receive(0);
+        Ok(opened)
     }
 
     pub fn name(&self) -> Result<Vec<u8>, Error> {
@@ -174,7 +194,7 @@ impl Port {
 
     /// The queue whose descriptors tell of arrivals.
     pub fn wait_queue(&self) -> &Cq {
-        self.site.lookout.as_ref().unwrap_or(&self.cq)
+        self.site.wait_queue.as_ref().unwrap_or(&self.cq)
     }
 
     /// Whether nothing will need a poll before those descriptors say so.
@@ -186,17 +206,13 @@ impl Port {
     }
 
     pub fn route(&mut self, to: &RailAddress) -> Result<usize, Error> {
-        if let Some(&route) = self.routes.get(to.bytes()) {
-            return Ok(route);
+        self.routes.acquire(to, &self.av)
+    }
+
+    pub fn release_route(&mut self, route: usize) {
+        if self.removes_routes {
+            self.routes.release(route, clock::now());
         }
-        let address = self.av.insert(
-            &to.socket()
-                .map_or_else(|| to.bytes().to_vec(), sockaddr::encode),
-        )?;
-        self.destinations.push(Destination { address, sends: 0 });
-        self.routes
-            .insert(to.bytes().to_vec(), self.destinations.len() - 1);
-        Ok(self.destinations.len() - 1)
     }
 
     /// From now on every packet counts as outstanding until the provider has sent it.
@@ -205,7 +221,7 @@ impl Port {
     }
 
     pub fn has_routes(&self) -> bool {
-        !self.destinations.is_empty()
+        !self.routes.is_empty()
     }
 
     #[inline]
@@ -216,7 +232,7 @@ impl Port {
         head: &[u8],
         body: &[u8],
     ) -> Result<(), Error> {
-        let (len, to) = (head.len() + body.len(), self.destinations[route].address);
+        let (len, to) = (head.len() + body.len(), self.routes.get(route).address);
         let fill = |start: *mut u8| {
             // SAFETY: each caller below gives room for `len` bytes that nothing else uses.
             unsafe {
@@ -232,18 +248,19 @@ impl Port {
             return self.endpoint.inject(fill(room.as_mut_ptr().cast()), to);
         }
         assert!(len <= MAX_PACKET, "the engine keeps packets short");
-        let sends = self.destinations[route].sends;
+        let sends = self.routes.get(route).sends;
         let buffer = match self.free_buffers.last() {
             _ if sends >= MAX_SENDS_TO_ONE => return Err(Error::AGAIN),
             Some(&buffer) => buffer,
             None if self.buffers.len() >= MAX_SENDS && sends > 0 => return Err(Error::AGAIN),
             None => self
                 .add_buffer(sys::FI_SEND)
-                .inspect(|&buffer| self.free_buffers.push(buffer))?,
+                .inspect(|&buffer| self.free_buffers.push(buffer))
+                .map_err(|_| Error::AGAIN)?,
         };
         let (start, desc) = self.buffer(buffer);
         fill(start);
-        // SAFETY: the buffer and the context are kept until the send completes or the port drops.
+        // SAFETY: the buffer and the context are kept until the send completes or the endpoint drops.
         let send = |endpoint: &Endpoint, context| unsafe {
             endpoint.send(
                 Local {
@@ -266,34 +283,41 @@ impl Port {
             send,
         )?;
         self.free_buffers.pop();
-        self.destinations[route].sends += 1;
+        self.routes.get(route).sends += 1;
         self.outstanding += 1;
         Ok(())
     }
 
     /// Sends a chunk on `route`, or without one expects it.
-    pub fn post_chunk(
+    ///
+    /// # Safety
+    /// The extent stays valid until the chunk is settled or the endpoint has dropped.
+    pub unsafe fn post_chunk(
         &mut self,
         route: Option<usize>,
         tag: u64,
         extent: Extent,
         chunk: ChunkId,
-    ) -> Result<(), Error> {
+    ) -> Result<(), RailRefusal> {
         let (mut buf, len) = (memory::pointer(extent.address), extent.len);
         let (mut desc, mut registered) = (ptr::null_mut(), None);
         if self.site.domain.needs_local_mr() {
-            let Registered { region, copy } =
-                registered.insert(self.register_chunk(extent, route.is_none())?);
+            // SAFETY: the caller's promise.
+            let outcome = unsafe { self.register_chunk(extent, route.is_none()) };
+            let Registered { region, copy } = registered.insert(outcome.map_err(|error| {
+                tracing::info!("cannot register {len} bytes: {error}");
+                RailRefusal::Unregistered
+            })?);
             (buf, desc) = (copy.as_mut().map_or(buf, Vec::as_mut_ptr), region.desc());
         }
-        let to = route.map(|route| self.destinations[route].address);
+        let to = route.map(|route| self.routes.get(route).address);
         let purpose = Purpose::Chunk {
             chunk,
             len,
             is_incoming: route.is_none(),
             was_cancelled: false,
         };
-        // SAFETY: the engine completes no operation while a rail holds a piece of its buffer.
+        // SAFETY: the caller's promise.
         self.post(purpose, registered, |endpoint, context| unsafe {
             let local = Local {
                 buf,
@@ -305,7 +329,8 @@ impl Port {
                 Some(to) => endpoint.tsend(local, to, tag),
                 None => endpoint.trecv(local, sys::FI_ADDR_UNSPEC, tag, 0),
             }
-        })?;
+        })
+        .map_err(refusal)?;
         self.outstanding += 1;
         Ok(())
     }
@@ -335,11 +360,10 @@ impl Port {
         self.cq.read(batch)
     }
 
-    /// What the operation of a completion was for. A receive buffer keeps its bytes until the
-    /// next [`Self::read`].
+    /// What the operation of a completion was for.
     ///
     /// # Safety
-    /// `context` comes from this port's completion queue.
+    /// `context` comes from this endpoint's completion queue.
     #[inline]
     pub unsafe fn settle(&mut self, context: *mut c_void) -> Option<Purpose> {
         // SAFETY: it is one of `self.contexts`, and the provider writes only to its scratch.
@@ -363,9 +387,23 @@ impl Port {
         Some(purpose)
     }
 
+    /// # Safety
+    /// The buffer's receive has just been settled, with that many bytes.
     #[inline]
-    pub fn received(&self, buffer: usize, len: usize) -> *const [u8] {
-        ptr::slice_from_raw_parts(self.buffer(buffer).0, len.min(MAX_PACKET))
+    pub unsafe fn take_packet(&mut self, index: usize, len: usize) -> Packet {
+        let buffer = self.buffers[index]
+            .take()
+            .expect("a posted buffer is in its place");
+        Packet {
+            buffer,
+            index,
+            len: len.min(MAX_PACKET),
+        }
+    }
+
+    #[inline]
+    pub fn give_back(&mut self, packet: Packet) {
+        self.buffers[packet.index] = Some(packet.buffer);
     }
 
     #[inline]
@@ -376,7 +414,7 @@ impl Port {
             Purpose::Receive { buffer } => self.spent.push(buffer),
             Purpose::Send { buffer, route, .. } => {
                 self.free_buffers.push(buffer);
-                self.destinations[route].sends -= 1;
+                self.routes.get(route).sends -= 1;
                 self.outstanding -= 1;
             }
             Purpose::Chunk { .. } => self.outstanding -= 1,
@@ -387,9 +425,13 @@ impl Port {
     fn repost(&mut self) -> Result<(), Error> {
         while self.receives.wants_another() {
             let spent = self.spent.pop();
-            let buffer = spent.map_or_else(|| self.add_buffer(sys::FI_RECV), Ok)?;
+            let buffer = match spent.map_or_else(|| self.add_buffer(sys::FI_RECV), Ok) {
+                Ok(buffer) => buffer,
+                Err(error) if self.buffers.is_empty() => return Err(error),
+                Err(_) => break,
+            };
             let (buf, desc) = self.buffer(buffer);
-            // SAFETY: the buffer and the context are kept until it completes or the port drops.
+            // SAFETY: the buffer and the context are kept until it completes or the endpoint drops.
             let outcome = self.post(
                 Purpose::Receive { buffer },
                 None,
@@ -438,7 +480,12 @@ impl Port {
     #[inline]
     fn buffer(&self, index: usize) -> (*mut u8, *mut c_void) {
         (
-            self.buffers[index].0.as_ptr().cast(),
+            self.buffers[index]
+                .as_ref()
+                .expect("the packet in it was given back")
+                .0
+                .as_ptr()
+                .cast(),
             self.buffer_regions[index]
                 .as_ref()
                 .map_or(ptr::null_mut(), Mr::desc),
@@ -446,7 +493,14 @@ impl Port {
     }
 
     /// For one use alone: the buffer may be unmapped once its message is complete.
-    fn register_chunk(&self, extent: Extent, is_incoming: bool) -> Result<Registered, Error> {
+    ///
+    /// # Safety
+    /// As for [`Self::post_chunk`].
+    unsafe fn register_chunk(
+        &self,
+        extent: Extent,
+        is_incoming: bool,
+    ) -> Result<Registered, Error> {
         let access = if is_incoming {
             sys::FI_RECV
         } else {
@@ -461,7 +515,8 @@ impl Port {
                 }
                 // verbs asks for write access whatever the use, which read-only memory refuses.
                 let copy = copy.insert(Vec::new());
-                memory::load(&Buffer::single(extent.address, extent.len), copy);
+                // SAFETY: the caller's promise.
+                unsafe { memory::load(&Buffer::single(extent.address, extent.len), copy) };
                 self.register(copy.as_ptr(), extent.len, access)
             })?;
         Ok(Registered { region, copy })
@@ -477,7 +532,7 @@ impl Port {
             .then(register)
             .transpose()?;
         self.buffer_regions.push(region);
-        self.buffers.push(buffer);
+        self.buffers.push(Some(buffer));
         Ok(self.buffers.len() - 1)
     }
 

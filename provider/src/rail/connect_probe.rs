@@ -1,9 +1,9 @@
-//! Knocks: half-open TCP connections to a peer's rail, made only to learn whether the wire works.
+//! Connect probes: half-open TCP connections to a peer's rail, made only to learn whether the wire works.
 //!
 //! The tcp providers tell nothing: a connection may sit in its back-off long after the wire is
 //! mended, and one that is refused is tried again in silence.
 //!
-//! A knock leaves nothing at the peer. The kernel holds back the handshake's last packet, and a
+//! A probe leaves nothing at the peer. The kernel holds back the handshake's last packet, and a
 //! reset goes in its place, so the peer's listener never has anything to accept.
 
 use std::io;
@@ -17,6 +17,7 @@ use socket2::{Domain, Socket, Type};
 const PATIENCE: Nanos = 500 * MILLIS;
 /// Well within the 200 ms for which Linux holds that packet back.
 const SURELY_HALF_OPEN: Nanos = 100 * MILLIS;
+const LOOK_STEP: Nanos = 2 * MILLIS;
 const MAX_AT_ONCE: usize = 64;
 /// As long as a connection request of the tcp providers, and of no version that they know.
 const NO_REQUEST: [u8; 64] = [0xff; 64];
@@ -28,18 +29,18 @@ struct Pending {
 }
 
 #[derive(Default)]
-pub struct Knocks {
+pub struct ConnectProbes {
     pending: Vec<Pending>,
+    next_look: Nanos,
 }
 
-impl Knocks {
+impl ConnectProbes {
     pub fn is_empty(&self) -> bool {
         self.pending.is_empty()
     }
 
     pub fn start(&mut self, from: IpAddr, to: SocketAddr, token: PathToken, now: Nanos) -> bool {
-        let has_room = self.pending.len() < MAX_AT_ONCE
-            && self.pending.iter().all(|pending| pending.token != token);
+        let has_room = self.pending.len() < MAX_AT_ONCE;
         if has_room {
             self.pending.push(Pending {
                 token,
@@ -52,6 +53,10 @@ impl Knocks {
 
     pub fn collect(&mut self, now: Nanos) -> Vec<(PathToken, ProbeOutcome)> {
         let mut outcomes = Vec::new();
+        if now < self.next_look {
+            return outcomes;
+        }
+        self.next_look = now + LOOK_STEP;
         self.pending.retain(|pending| {
             let outcome = pending.outcome(now.saturating_sub(pending.began));
             let is_pending = outcome.is_none();

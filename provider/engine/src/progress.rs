@@ -1,0 +1,153 @@
+//! The loop that joins an engine to its transport: what is polled when, and how an endpoint closes.
+//!
+//! The provider and the simulator both run this one.
+
+use crate::engine::Engine;
+use crate::ids::Nanos;
+use crate::io::{Action, Io};
+use crate::tuning::{GOODBYE_TIME, QUICK_POLLS, SENDERS_PROGRESS, SPINNING};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pace {
+    /// The caller will be back at once, so what is idle may wait for its turn.
+    Polling,
+    /// It may sleep next, so nothing waits.
+    Thorough,
+}
+
+/// The receiving half of an endpoint's I/O, which also owns the sending half and does the slow work.
+pub trait Transport {
+    type Tx: Io;
+
+    fn tx(&mut self) -> &mut Self::Tx;
+    /// Hands the engine what the rings hold. True when there was something, as with the next.
+    fn poll_rings(&mut self, engine: &mut Engine) -> bool;
+    /// `had_records` if the rings have had traffic since the last call.
+    fn poll_rails(&mut self, engine: &mut Engine, pace: Pace, had_records: bool) -> bool;
+    /// Whether there is traffic, and none of it on a rail.
+    fn is_all_on_node(&self, now: Nanos) -> bool;
+    fn run(&mut self, engine: &mut Engine, action: Action);
+    /// From now on [`Self::has_sent_all`] must know of every packet.
+    fn track_sends(&mut self);
+    fn has_sent_all(&mut self) -> bool;
+}
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Running,
+    /// What was reported sent has yet to arrive.
+    Draining,
+    /// The rails have until then to send the goodbyes.
+    Leaving(Nanos),
+}
+
+pub struct ProgressLoop<T> {
+    pub engine: Engine,
+    pub transport: T,
+    phase: Phase,
+    had_records: bool,
+    /// So many more polls look at neither the clock nor the rails.
+    quick_polls: u32,
+    last_full_poll: Nanos,
+}
+
+impl<T: Transport> ProgressLoop<T> {
+    pub fn new(engine: Engine, transport: T) -> Self {
+        Self {
+            engine,
+            transport,
+            phase: Phase::Running,
+            had_records: false,
+            quick_polls: 0,
+            last_full_poll: 0,
+        }
+    }
+
+    /// Runs one of the application's calls.
+    #[inline(always)]
+    pub fn call<R>(&mut self, call: impl FnOnce(&mut Engine, &mut T::Tx) -> R) -> R {
+        let outcome = call(&mut self.engine, self.transport.tx());
+        self.run_actions();
+        outcome
+    }
+
+    /// Hands in what has arrived, and lets the engine act. True when something had.
+    #[inline]
+    pub fn progress(&mut self, pace: Pace) -> bool {
+        let mut has_found = self.transport.poll_rings(&mut self.engine);
+        self.had_records |= has_found;
+        if self.quick_polls > 0 && pace == Pace::Polling && self.engine.is_flushed() {
+            self.quick_polls -= 1;
+        } else {
+            has_found |= self.poll_fully(pace);
+        }
+        self.run_actions();
+        has_found
+    }
+
+    /// The application has stopped sending, so nothing is held any longer.
+    #[inline]
+    pub fn end_batch(&mut self) {
+        self.engine.end_batch();
+        self.flush_batch();
+    }
+
+    #[inline]
+    pub fn flush_batch(&mut self) {
+        if self.engine.holds_batch() {
+            self.call(|engine, tx| {
+                engine.tick(tx);
+                engine.flush(tx);
+            });
+        }
+    }
+
+    /// A program that only sends still needs progress now and then, for its acknowledgements.
+    #[inline]
+    pub fn is_overdue(&self) -> bool {
+        self.engine.now() > self.last_full_poll + SENDERS_PROGRESS
+    }
+
+    /// The caller then makes progress until [`Self::has_closed`].
+    pub fn begin_close(&mut self) {
+        self.phase = Phase::Draining;
+        self.call(|engine, tx| engine.begin_close(tx));
+    }
+
+    /// True once what was reported sent has arrived or its peer is lost, and the goodbyes have left.
+    pub fn has_closed(&mut self) -> bool {
+        if matches!(self.phase, Phase::Draining) && self.call(|engine, tx| engine.has_drained(tx)) {
+            self.phase = Phase::Leaving(self.engine.tick(self.transport.tx()) + GOODBYE_TIME);
+        }
+        let Phase::Leaving(until) = self.phase else {
+            return false;
+        };
+        self.transport.track_sends();
+        let is_said = self.call(|engine, tx| engine.say_goodbye(tx));
+        is_said && self.transport.has_sent_all() || self.engine.now() > until
+    }
+
+    #[inline(never)]
+    fn poll_fully(&mut self, pace: Pace) -> bool {
+        let now = self.engine.tick(self.transport.tx());
+        let had_records = std::mem::take(&mut self.had_records);
+        let has_found = self
+            .transport
+            .poll_rails(&mut self.engine, pace, had_records);
+        self.engine.progress(self.transport.tx());
+        let is_spinning = now < std::mem::replace(&mut self.last_full_poll, now) + SPINNING;
+        self.quick_polls = if is_spinning && self.transport.is_all_on_node(now) {
+            QUICK_POLLS
+        } else {
+            0
+        };
+        has_found
+    }
+
+    #[inline]
+    fn run_actions(&mut self) {
+        while let Some(action) = self.engine.next_action() {
+            self.transport.run(&mut self.engine, action);
+        }
+    }
+}

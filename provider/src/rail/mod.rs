@@ -1,0 +1,194 @@
+//! Rails: endpoints of other providers, opened as discovery planned them.
+//!
+//! A rail is reopened on a thread of its own, since a close can take seconds.
+
+pub mod connect_probe;
+mod endpoint;
+mod opening;
+mod site;
+
+use std::sync::mpsc;
+use std::thread::JoinHandle;
+
+use plait_config::RailPlan;
+use plait_config::profile::Profile;
+use plait_engine::{LocalRail, Nanos, RailAddress, RailError, RailRefusal};
+use plait_ffi::{Error, sys};
+
+pub use self::endpoint::{Purpose, RailEndpoint};
+use self::opening::Opening;
+use crate::{log, process};
+
+type Outcome = Result<RailAddress, RailError>;
+
+#[derive(Clone, Copy)]
+pub enum Role {
+    Data,
+    Contact,
+}
+
+pub struct Rail {
+    /// `None` while the thread has it.
+    opening: Option<Opening>,
+    reopening: Option<JoinHandle<(Opening, Outcome)>>,
+    pub label: String,
+    pub profile: &'static Profile,
+    home: RailAddress,
+    /// It is polled every time until then.
+    pub hot_until: Nanos,
+}
+
+impl Drop for Rail {
+    fn drop(&mut self) {
+        self.reopening.take().map(JoinHandle::join);
+    }
+}
+
+impl Rail {
+    pub fn open(plan: RailPlan, tcp_port: Option<u16>) -> Result<(Self, LocalRail), Error> {
+        let (label, profile, near) = (plan.label.clone(), plan.profile, plan.near);
+        let prefix_len = plan.address.map_or(0, |address| address.prefix_len());
+        let (opening, home) = Opening::open(plan, tcp_port)?;
+        let described = LocalRail {
+            name: label.clone(),
+            address: home.clone(),
+            prefix_len,
+            near,
+            can_probe: profile.connect_probes,
+        };
+        Ok((
+            Self {
+                opening: Some(opening),
+                reopening: None,
+                label,
+                profile,
+                home,
+                hot_until: 0,
+            },
+            described,
+        ))
+    }
+
+    pub fn tcp_port(&self) -> Option<u16> {
+        self.home
+            .socket()
+            .filter(|_| self.profile.shares_port_number)
+            .map(|socket| socket.port())
+    }
+
+    pub fn home(&self) -> &RailAddress {
+        &self.home
+    }
+
+    /// The endpoint to send on.
+    #[inline]
+    pub fn endpoint(&mut self) -> Result<&mut RailEndpoint, RailRefusal> {
+        let opening = self.opening.as_mut().ok_or(RailRefusal::Busy)?;
+        opening
+            .data
+            .as_mut()
+            .ok_or_else(|| refusal(Error(sys::FI_ENETDOWN)))
+    }
+
+    #[inline]
+    pub fn endpoint_for(&mut self, role: Role) -> Option<&mut RailEndpoint> {
+        let opening = self.opening.as_mut()?;
+        match role {
+            Role::Data => opening.data.as_mut(),
+            Role::Contact => opening.contact.as_mut(),
+        }
+    }
+
+    pub fn data_endpoint(&mut self) -> Option<&mut RailEndpoint> {
+        self.endpoint_for(Role::Data)
+    }
+
+    pub fn endpoints(&mut self) -> impl Iterator<Item = &mut RailEndpoint> {
+        self.opening
+            .iter_mut()
+            .flat_map(|opening| opening.data.iter_mut().chain(&mut opening.contact))
+    }
+
+    pub fn close_contact(&mut self) {
+        self.opening
+            .iter_mut()
+            .for_each(|opening| opening.contact = None);
+    }
+
+    #[inline]
+    pub fn is_busy(&self, now: Nanos) -> bool {
+        self.data()
+            .is_some_and(|endpoint| now < self.hot_until || endpoint.outstanding > 0)
+    }
+
+    /// Whether it is polled every time.
+    #[inline]
+    pub fn is_warm(&self, now: Nanos) -> bool {
+        self.is_busy(now) || !self.profile.polled_only_while_busy && self.has_routes()
+    }
+
+    pub fn has_routes(&self) -> bool {
+        self.data().is_some_and(RailEndpoint::has_routes)
+    }
+
+    pub fn is_reopening(&self) -> bool {
+        self.reopening.is_some()
+    }
+
+    /// Returns the outcome only if there was no thread to be had, and it is done already.
+    pub fn begin_reopening(&mut self) -> Option<Outcome> {
+        let (sender, receiver) = mpsc::channel::<Opening>();
+        let home = self.home.clone();
+        let thread = process::spawn("plait-reopen", move || {
+            let mut opening = receiver.recv().expect("the rail follows its thread");
+            let outcome = opening.reopen(&home);
+            log::flush();
+            (opening, outcome)
+        });
+        match thread {
+            Ok(thread) => {
+                self.reopening = Some(thread);
+                let _ = sender.send(self.opening.take()?);
+                None
+            }
+            Err(_) => Some(self.opening.as_mut()?.reopen(&self.home)),
+        }
+    }
+
+    pub fn poll_reopening(&mut self) -> Option<Outcome> {
+        self.reopening
+            .as_ref()
+            .filter(|thread| thread.is_finished())?;
+        self.await_reopening()
+    }
+
+    /// A panic of the thread goes on in the caller.
+    pub fn await_reopening(&mut self) -> Option<Outcome> {
+        let joined = self.reopening.take()?.join();
+        let (opening, outcome) = joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        self.opening = Some(opening);
+        Some(outcome)
+    }
+
+    #[inline]
+    fn data(&self) -> Option<&RailEndpoint> {
+        self.opening.as_ref()?.data.as_ref()
+    }
+}
+
+pub fn rail_error(error: Error) -> RailError {
+    RailError {
+        code: error.0,
+        text: error.to_string().to_lowercase(),
+        refused: error.0 == sys::FI_ECONNREFUSED,
+    }
+}
+
+#[inline]
+pub fn refusal(error: Error) -> RailRefusal {
+    if error == Error::AGAIN {
+        RailRefusal::Busy
+    } else {
+        RailRefusal::Failed(rail_error(error))
+    }
+}

@@ -1,0 +1,201 @@
+//! The rings that this end reads.
+
+use nix::errno::Errno;
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
+use plait_engine::wire::Malformed;
+use plait_engine::{Engine, Io, Nanos, SECONDS, SessionId};
+
+use super::bootstrap::{Bootstrap, Caller};
+use super::ring::{Garbled, Reader};
+use super::single_copy::Lender;
+use super::tx::{Errand, HasRings, TxRings};
+use crate::{process, setup};
+
+/// Records taken from one ring before the next gets its turn.
+const BATCH: usize = 64;
+/// How often rings that have brought nothing are checked for a writer.
+const ORPHAN_CHECK: Nanos = SECONDS;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Owner {
+    /// Until its first record is read.
+    Unknown,
+    Session(SessionId),
+    /// It is of no more use.
+    Nobody,
+}
+
+struct RxRing {
+    reader: Reader,
+    owner: Owner,
+    /// If that is visible from here.
+    writer: Option<Pid>,
+}
+
+pub struct RxRings {
+    rings: Vec<RxRing>,
+    has_unowned: bool,
+    room: Vec<u8>,
+    next_orphan_check: Nanos,
+    /// The number of the background thread's watch that holds the bootstrap socket.
+    pub watched_in: u64,
+}
+
+impl Default for RxRings {
+    fn default() -> Self {
+        Self {
+            rings: Vec::new(),
+            has_unowned: false,
+            room: Bootstrap::room(),
+            next_orphan_check: 0,
+            watched_in: 0,
+        }
+    }
+}
+
+impl RxRings {
+    /// Hands the engine what the rings hold. True when there was something.
+    #[inline]
+    pub fn poll(&mut self, engine: &mut Engine, tx: &mut (impl Io + HasRings)) -> bool {
+        if self.has_unowned || !tx.rings().errands.is_empty() {
+            self.run_errands(tx.rings());
+        }
+        let mut has_found = false;
+        for ring in self
+            .rings
+            .iter_mut()
+            .filter(|ring| ring.reader.has_record())
+        {
+            ring.drain(engine, tx);
+            self.has_unowned |= ring.owner == Owner::Nobody;
+            has_found = true;
+        }
+        has_found
+    }
+
+    /// Takes the rings that peers have left at the bootstrap socket. True when there was one.
+    pub fn accept(&mut self, tx: &TxRings, now: Nanos) -> bool {
+        let Some(bootstrap) = &tx.bootstrap else {
+            return false;
+        };
+        if now >= self.next_orphan_check {
+            self.next_orphan_check = now + ORPHAN_CHECK;
+            self.rings.retain(|ring| !ring.is_orphan());
+        }
+        let before = self.rings.len();
+        for caller in std::iter::from_fn(|| bootstrap.answer(&mut self.room)).take(BATCH) {
+            match caller {
+                Caller::Doorbell => {}
+                Caller::Waiting => {
+                    process::tell_of_descriptor_shortage();
+                    break;
+                }
+                Caller::Ring(file, writer) => match Reader::open(&file) {
+                    Ok(reader) => self.rings.push(RxRing {
+                        reader,
+                        owner: Owner::Unknown,
+                        writer,
+                    }),
+                    Err(error) => {
+                        setup::alert_once(format!("refused a peer's shared memory: {error}"))
+                    }
+                },
+            }
+            bootstrap.dismiss();
+        }
+        self.rings.len() > before
+    }
+
+    /// Whether all that the session's peer may have written has been read.
+    pub fn is_drained(&mut self, session: SessionId, tx: &TxRings, now: Nanos) -> bool {
+        self.accept(tx, now);
+        let mut possible = self
+            .rings
+            .iter()
+            .filter(|ring| [Owner::Unknown, Owner::Session(session)].contains(&ring.owner));
+        possible.all(|ring| !ring.reader.has_record())
+    }
+
+    /// True when the coming sleep must be short.
+    pub fn announce_sleep(&self) -> bool {
+        self.rings.iter().fold(false, |is_new, ring| {
+            is_new | ring.reader.announce_sleep() | ring.reader.has_record()
+        })
+    }
+
+    #[cold]
+    fn run_errands(&mut self, tx: &mut TxRings) {
+        for errand in tx.errands.drain(..) {
+            match errand {
+                Errand::ReadOwn(session, reader) => self.rings.push(RxRing {
+                    reader,
+                    owner: Owner::Session(session),
+                    writer: None,
+                }),
+                Errand::Close(session) => self
+                    .rings
+                    .retain(|ring| ring.owner != Owner::Session(session)),
+                Errand::RequestAccess(session) => {
+                    let ring = self
+                        .rings
+                        .iter_mut()
+                        .find(|ring| ring.owner == Owner::Session(session));
+                    if !ring.is_some_and(|ring| ring.reader.request_access()) {
+                        tx.lenders.remove(&session);
+                    }
+                }
+            }
+        }
+        self.rings.retain(|ring| ring.owner != Owner::Nobody);
+        self.has_unowned = false;
+    }
+}
+
+impl RxRing {
+    #[inline]
+    fn drain(&mut self, engine: &mut Engine, tx: &mut (impl Io + HasRings)) {
+        for _ in 0..BATCH {
+            let record = match self.reader.peek() {
+                Ok(Some(record)) => record,
+                Ok(None) => return,
+                Err(Garbled) => {
+                    engine.refuse_packet(None, Malformed::Invalid("a length that leaves its ring"));
+                    self.owner = Owner::Nobody;
+                    return;
+                }
+            };
+            let len = record.len();
+            if let Owner::Session(session) = self.owner {
+                engine.on_record(tx, session, record);
+            } else {
+                engine.tick(tx);
+                let Some(session) = engine.on_first_record(tx, record) else {
+                    self.owner = Owner::Nobody;
+                    return;
+                };
+                self.adopt(session, tx.rings());
+            }
+            self.reader.consume(len);
+        }
+    }
+
+    #[cold]
+    fn adopt(&mut self, session: SessionId, tx: &mut TxRings) {
+        self.owner = Owner::Session(session);
+        if let Some(writer) = self.writer.filter(|_| tx.allows_single_copy) {
+            tx.lenders
+                .insert(session, Lender::Process(writer, self.reader.cookie()));
+        }
+    }
+
+    /// Its writer has gone between handing it over and the first record.
+    fn is_orphan(&self) -> bool {
+        self.owner == Owner::Unknown
+            && (self.reader.cookie().0 == 0
+                || self
+                    .writer
+                    .is_some_and(|writer| kill(writer, None) == Err(Errno::ESRCH)))
+            && !self.reader.has_record()
+    }
+}

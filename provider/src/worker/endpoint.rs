@@ -1,0 +1,251 @@
+//! What a worker's lock guards: the engine with its I/O, what it is bound to, and its entries.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use plait_engine::{Address, Engine, Operation, Pace, PeerId, ProgressLoop};
+use plait_ffi::{Error, InfoRef, sys};
+
+use super::opening::{self, Record};
+use super::reporting::Bindings;
+use super::transport::EndpointIo;
+use super::tx::Tx;
+use crate::domain::{Addresses, Name, Regions};
+use crate::limits::MAX_COUNT;
+use crate::sink::Entries;
+
+const DEFAULT_MIN_MULTI_RECV: usize = 64;
+
+pub struct Endpoint {
+    pub(super) core: ProgressLoop<EndpointIo>,
+    pub(super) is_enabled: bool,
+    pub(super) entries: [Entries; 2],
+    pub bindings: Bindings,
+    pub caps: u64,
+    pub transmit_flags: u64,
+    pub receive_flags: u64,
+    pub min_multi_recv: usize,
+    /// By `fi_addr_t`, and the other way round, as far as they were looked up.
+    peers: Vec<Option<PeerId>>,
+    sources: Vec<Option<u32>>,
+    is_congested: bool,
+    record: Record,
+}
+
+/// An endpoint within a data transfer call. Only this can give buffers to the engine.
+pub struct Call<'a>(&'a mut Endpoint);
+
+impl<'a> Call<'a> {
+    /// # Safety
+    /// As for [`super::Worker::operate`].
+    #[inline(always)]
+    pub(super) unsafe fn new(endpoint: &'a mut Endpoint) -> Self {
+        Self(endpoint)
+    }
+
+    #[inline(always)]
+    pub fn run<R>(&mut self, call: impl FnOnce(&mut Engine, &mut Tx) -> R) -> R {
+        self.0.core.call(call)
+    }
+}
+
+impl Deref for Call<'_> {
+    type Target = Endpoint;
+
+    #[inline(always)]
+    fn deref(&self) -> &Endpoint {
+        self.0
+    }
+}
+
+impl DerefMut for Call<'_> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Endpoint {
+        self.0
+    }
+}
+
+impl Endpoint {
+    pub fn open(
+        info: &InfoRef,
+        caps: u64,
+        auth_key: Option<&[u8]>,
+        regions: Arc<Regions>,
+    ) -> Result<Self, Error> {
+        let (core, record) = opening::open(info, caps, auth_key, regions)?;
+        Ok(Self {
+            core,
+            is_enabled: false,
+            entries: Default::default(),
+            bindings: Bindings::default(),
+            caps,
+            transmit_flags: info.tx().op_flags,
+            receive_flags: info.rx().op_flags,
+            min_multi_recv: DEFAULT_MIN_MULTI_RECV,
+            peers: Vec::new(),
+            sources: Vec::new(),
+            is_congested: false,
+            record,
+        })
+    }
+
+    pub fn name(&self) -> Name {
+        self.core.engine.address().encode()
+    }
+
+    pub fn is_enabled(&self) -> bool {
+        self.is_enabled
+    }
+
+    pub fn bind_addresses(&mut self, addresses: &Arc<Addresses>) -> Result<(), Error> {
+        match &mut self.core.transport.tx.addresses {
+            Some(_) => return Err(Error::INVALID),
+            unbound => *unbound = Some(addresses.clone()),
+        }
+        Ok(())
+    }
+
+    pub fn enable(&mut self) -> Result<(), Error> {
+        self.addresses().ok_or(Error(sys::FI_ENOAV))?;
+        self.is_enabled = self.bindings.has_any();
+        self.is_enabled.then_some(()).ok_or(Error(sys::FI_ENOCQ))
+    }
+
+    #[inline]
+    pub fn peer(&mut self, address: sys::fi_addr_t) -> Result<PeerId, Error> {
+        match self.peers.get(address as usize) {
+            Some(&Some(peer)) => Ok(peer),
+            _ => self.look_up(address).ok_or(Error::INVALID),
+        }
+    }
+
+    /// Whether all that was begun towards the peer is over.
+    pub fn is_quiet(&self, peer: PeerId) -> bool {
+        self.core.engine.is_quiet(peer)
+    }
+
+    pub fn uses_region(&self, key: u64) -> bool {
+        self.core.engine.uses_region(key)
+    }
+
+    /// That entry has left that vector.
+    pub fn remove_peer(
+        &mut self,
+        addresses: &Arc<Addresses>,
+        index: sys::fi_addr_t,
+        incarnation: u64,
+    ) {
+        if self
+            .addresses()
+            .is_some_and(|own| Arc::ptr_eq(own, addresses))
+        {
+            if let Some(peer) = self.peers.get_mut(index as usize).and_then(Option::take) {
+                self.sources[peer] = None;
+            }
+            self.core.engine.remove_peer(incarnation);
+        }
+    }
+
+    /// True when something had come.
+    #[inline]
+    pub(super) fn progress(&mut self, pace: Pace) -> bool {
+        let has_found = self.core.progress(pace);
+        if self.is_congested
+            && self
+                .entries
+                .iter()
+                .all(|entries| entries.len() < MAX_COUNT / 2)
+        {
+            self.set_congested(false);
+        }
+        self.deliver() | has_found
+    }
+
+    /// Turns the engine's completions into entries and counts. True when it had any.
+    #[inline]
+    pub(super) fn deliver(&mut self) -> bool {
+        let mut had_any = false;
+        let before = self.entries.each_ref().map(Entries::len);
+        while let Some(completion) = self.core.engine.next_completion() {
+            had_any = true;
+            let source = completion
+                .peer
+                .filter(|_| self.caps & sys::FI_SOURCE != 0)
+                .and_then(|peer| self.source(peer));
+            if matches!(
+                completion.operation,
+                Operation::RemoteWrite | Operation::RemoteAtomic | Operation::RemoteFetchingAtomic
+            ) {
+                self.core
+                    .transport
+                    .tx
+                    .regions
+                    .count_write(completion.context.token, completion.fault.is_some());
+            }
+            self.bindings.report(
+                completion,
+                source.unwrap_or(sys::FI_ADDR_NOTAVAIL),
+                &mut self.entries,
+            );
+        }
+        if had_any {
+            self.bindings
+                .wake_queues(|slot| self.entries[slot].len() > before[slot]);
+            if self.entries.iter().any(|entries| entries.len() > MAX_COUNT) {
+                self.set_congested(true);
+            }
+        }
+        had_any
+    }
+
+    /// Nothing is reported from now on.
+    pub(super) fn begin_close(&mut self) {
+        self.bindings = Bindings::default();
+        if self.is_enabled {
+            self.core.begin_close();
+        }
+    }
+
+    /// True when it is over.
+    pub(super) fn finish_close(&mut self) -> bool {
+        if self.core.has_closed() {
+            self.is_enabled = false;
+            self.core.transport.await_reopenings();
+            self.record.report(&self.core);
+        }
+        !self.is_enabled
+    }
+
+    fn addresses(&self) -> Option<&Arc<Addresses>> {
+        self.core.transport.tx.addresses.as_ref()
+    }
+
+    #[cold]
+    fn look_up(&mut self, index: sys::fi_addr_t) -> Option<PeerId> {
+        let address = Address::decode(&self.addresses()?.name(index)?).ok()?;
+        let peer = self.core.engine.insert_peer(&address);
+        self.peers
+            .resize(self.peers.len().max(index as usize + 1), None);
+        self.peers[index as usize] = Some(peer);
+        self.sources
+            .resize(self.sources.len().max(peer.index() + 1), None);
+        self.sources[peer] = Some(index as u32);
+        Some(peer)
+    }
+
+    #[inline]
+    fn source(&mut self, peer: PeerId) -> Option<sys::fi_addr_t> {
+        if let Some(&Some(index)) = self.sources.get(peer.index()) {
+            return Some(index.into());
+        }
+        let index = self
+            .addresses()?
+            .index_of(self.core.engine.address_of(peer)?.incarnation)?;
+        self.look_up(index).map(|_| index)
+    }
+
+    fn set_congested(&mut self, is_congested: bool) {
+        self.is_congested = is_congested;
+        self.core.engine.set_congested(is_congested);
+    }
+}

@@ -1,0 +1,374 @@
+//! A worker: one endpoint with its engine and its I/O, under its own lock.
+//!
+//! The lock is uncontended unless the application's own threads meet at this endpoint: the
+//! background thread stays away while the application makes progress. No thread holds two workers'
+//! locks, nor takes a domain's lock while it holds one.
+
+mod endpoint;
+mod opening;
+mod polling;
+mod reporting;
+mod set;
+mod transport;
+mod tx;
+mod watch;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::time::Duration;
+
+use crossbeam_utils::CachePadded;
+use plait_engine::{Nanos, Pace};
+use plait_ffi::{Error, sys};
+
+pub use self::endpoint::{Call, Endpoint};
+pub use self::reporting::{Bindings, Counted, QueueBinding, refusal_error};
+pub use self::set::Workers;
+pub use self::watch::Watch;
+use crate::crowding::{Spin, Yielder};
+use crate::handover::{Activity, Signals};
+use crate::sink::Entries;
+use crate::{clock, log};
+
+/// A call has panicked, and the state cannot be trusted.
+const BROKEN: Error = Error(sys::FI_EOTHER);
+const BAD_STATE: Error = Error(sys::FI_EOPBADSTATE);
+/// Between two polls of a call that waits for peers, when the first has found nothing.
+const NAP: Duration = Duration::from_micros(50);
+
+/// Whether a look at a sink makes progress.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Drive {
+    /// For an application that may be polling in a loop.
+    Polling,
+    /// Within a call that will sleep if it takes long.
+    Waiting,
+    Not,
+}
+
+enum State {
+    Open(Box<Endpoint>),
+    /// Its entries can still be read.
+    Closed([Entries; 2]),
+}
+
+struct Guarded {
+    state: State,
+    spin: Spin,
+    thread_sleeps_long: bool,
+}
+
+pub struct Worker {
+    /// Padded, so that the workers of two threads share no cache line.
+    guarded: CachePadded<Mutex<Guarded>>,
+    /// Threads that wait for the lock.
+    contenders: AtomicU32,
+    is_broken: AtomicBool,
+    yielder: Yielder,
+    pub activity: Activity,
+    signals: Arc<Signals>,
+}
+
+/// The lock. The fields drop in order, so the log is written after it is let go.
+pub struct Locked<'a> {
+    worker: &'a Worker,
+    guarded: MutexGuard<'a, Guarded>,
+    _log: FlushLog,
+}
+
+struct FlushLog;
+
+impl Drop for FlushLog {
+    #[inline]
+    fn drop(&mut self) {
+        log::flush();
+    }
+}
+
+impl Worker {
+    pub fn new(endpoint: Endpoint, signals: Arc<Signals>) -> Self {
+        Self::in_state(State::Open(Box::new(endpoint)), signals)
+    }
+
+    #[inline]
+    pub fn lock(&self) -> Result<Locked<'_>, Error> {
+        self.try_lock().unwrap_or_else(|| self.contend())
+    }
+
+    /// `None` when another thread has it.
+    #[inline]
+    pub fn try_lock(&self) -> Option<Result<Locked<'_>, Error>> {
+        match self.guarded.try_lock() {
+            Ok(guarded) => Some(Ok(Locked {
+                worker: self,
+                guarded,
+                _log: FlushLog,
+            })),
+            Err(TryLockError::Poisoned(_)) => Some(Err(BROKEN)),
+            Err(TryLockError::WouldBlock) => None,
+        }
+    }
+
+    /// Whether the lock could be had by then. An exit may come from a signal handler, over a call
+    /// that holds it.
+    pub fn is_free_by(&self, time: Nanos) -> bool {
+        self.contenders.fetch_add(1, Relaxed);
+        let mut tries =
+            std::iter::repeat_with(std::thread::yield_now).take_while(|()| clock::now() < time);
+        let is_free = tries.any(|()| self.try_lock().is_some());
+        self.contenders.fetch_sub(1, Relaxed);
+        is_free
+    }
+
+    /// Runs one of the application's data transfer calls.
+    ///
+    /// # Safety
+    /// Every buffer that `call` gives the engine is valid until its operation has completed, or the
+    /// endpoint has closed.
+    #[inline(always)]
+    pub unsafe fn operate(
+        &self,
+        call: impl FnOnce(&mut Call) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let mut locked = self.lock()?;
+        locked.nudge_thread();
+        let endpoint = locked.enabled().ok_or(BAD_STATE)?;
+        // SAFETY: the caller's promise.
+        let outcome = call(&mut unsafe { Call::new(endpoint) });
+        endpoint.deliver();
+        if endpoint.core.engine.holds_batch() {
+            self.signals.hold_batch(&self.activity);
+        }
+        if outcome == Err(Error::AGAIN) || endpoint.core.is_overdue() {
+            self.progress_for_sender(endpoint);
+        }
+        outcome
+    }
+
+    /// Makes progress until `is_done`, and lets other threads in between.
+    pub fn progress_until(
+        &self,
+        mut is_done: impl FnMut(&mut Endpoint) -> bool,
+    ) -> Result<(), Error> {
+        loop {
+            let mut locked = self.lock()?;
+            let was_busy = locked.progress(Pace::Thorough);
+            if locked.enabled().is_none_or(&mut is_done) {
+                return Ok(());
+            }
+            drop(locked);
+            if !was_busy {
+                std::thread::sleep(NAP);
+            }
+        }
+    }
+
+    /// Waits until what was reported sent has arrived, or its peer has been silent too long.
+    pub fn wind_down(&self) -> Result<(), Error> {
+        self.lock()?.endpoint()?.begin_close();
+        self.progress_until(Endpoint::finish_close)
+    }
+
+    /// Closes the rails and rings of an endpoint that has wound down.
+    pub fn close(&self) -> Result<(), Error> {
+        let mut locked = self.lock()?;
+        let entries = std::mem::take(&mut locked.endpoint()?.entries);
+        let closed = std::mem::replace(&mut locked.guarded.state, State::Closed(entries));
+        drop(locked);
+        drop(closed);
+        Ok(())
+    }
+
+    /// For work that no call of the application's stands over. After a panic in it every call fails,
+    /// and those that sleep wake up to that.
+    pub fn contain<T>(&self, work: impl FnOnce() -> Result<T, Error>) -> Option<T> {
+        let outcome = catch_unwind(AssertUnwindSafe(work))
+            .ok()
+            .and_then(Result::ok);
+        if outcome.is_none() {
+            self.break_down();
+        }
+        outcome
+    }
+
+    pub fn break_down(&self) {
+        if self.is_broken.swap(true, Relaxed) {
+            return;
+        }
+        log::alert("an internal error has stopped an endpoint; please report the lines above");
+        // Unwinding poisons the lock, and prints nothing.
+        let _ = catch_unwind(AssertUnwindSafe(|| {
+            let guarded = self.guarded.lock().unwrap_or_else(PoisonError::into_inner);
+            if let State::Open(endpoint) = &guarded.state {
+                endpoint.bindings.wake_all();
+            }
+            std::panic::resume_unwind(Box::new(()))
+        }));
+    }
+
+    /// For one who polls in a loop, and would otherwise take the lock straight back.
+    #[inline]
+    pub fn give_way(&self) {
+        if self.contenders.load(Relaxed) > 0 {
+            std::thread::yield_now();
+        }
+    }
+
+    fn in_state(state: State, signals: Arc<Signals>) -> Self {
+        Self {
+            guarded: Mutex::new(Guarded {
+                state,
+                spin: Spin::default(),
+                thread_sleeps_long: false,
+            })
+            .into(),
+            contenders: AtomicU32::new(0),
+            is_broken: AtomicBool::new(false),
+            yielder: Yielder::default(),
+            activity: Activity::default(),
+            signals,
+        }
+    }
+
+    /// Whether it is known to have closed and to have no entries left.
+    fn is_spent(&self) -> bool {
+        let guarded = self.guarded.try_lock();
+        guarded.is_ok_and(|guarded| matches!(&guarded.state, State::Closed(entries) if entries.iter().all(Entries::is_empty)))
+    }
+
+    #[cold]
+    fn contend(&self) -> Result<Locked<'_>, Error> {
+        self.contenders.fetch_add(1, Relaxed);
+        let guarded = self.guarded.lock().map_err(|_| BROKEN);
+        self.contenders.fetch_sub(1, Relaxed);
+        Ok(Locked {
+            worker: self,
+            guarded: guarded?,
+            _log: FlushLog,
+        })
+    }
+
+    #[inline(never)]
+    fn progress_for_sender(&self, endpoint: &mut Endpoint) {
+        endpoint.progress(Pace::Polling);
+        self.activity.count_poll(endpoint.core.engine.now());
+    }
+}
+
+impl Locked<'_> {
+    #[inline]
+    pub fn endpoint(&mut self) -> Result<&mut Endpoint, Error> {
+        match &mut self.guarded.state {
+            State::Open(endpoint) => Ok(endpoint),
+            State::Closed(_) => Err(BAD_STATE),
+        }
+    }
+
+    #[inline]
+    pub fn enabled(&mut self) -> Option<&mut Endpoint> {
+        self.endpoint().ok().filter(|endpoint| endpoint.is_enabled)
+    }
+
+    #[inline]
+    pub fn entries(&mut self, slot: usize) -> &mut Entries {
+        match &mut self.guarded.state {
+            State::Open(endpoint) => &mut endpoint.entries[slot],
+            State::Closed(entries) => &mut entries[slot],
+        }
+    }
+
+    /// True when there was progress.
+    #[inline]
+    pub fn drive(&mut self, drive: Drive) -> bool {
+        drive != Drive::Not && self.progress(Pace::Polling)
+    }
+
+    /// For the background thread: sends what is held for packing.
+    pub fn flush_batch(&mut self) {
+        if let Some(endpoint) = self.enabled() {
+            endpoint.core.flush_batch();
+            endpoint.deliver();
+        }
+        self.worker.activity.end_batch();
+    }
+
+    /// For the background thread: makes progress. Returns how long it may sleep, which is not at all
+    /// if there was some.
+    pub fn take_over(&mut self, watch: Option<&Watch>, tick: Nanos) -> Nanos {
+        let activity = &self.worker.activity;
+        let pause = self.enabled().map_or(watch::LONGEST_SLEEP, |endpoint| {
+            // The second round posts again what the first has used up.
+            let is_busy = endpoint.progress(Pace::Thorough) || endpoint.progress(Pace::Thorough);
+            activity.end_batch();
+            if is_busy {
+                0
+            } else {
+                watch::prepare_sleep(watch, &mut endpoint.core)
+            }
+        });
+        self.guarded.thread_sleeps_long = pause > tick;
+        pause
+    }
+
+    /// A call may change what the sleeping background thread has planned for.
+    #[inline]
+    pub fn nudge_thread(&mut self) {
+        if std::mem::take(&mut self.guarded.thread_sleeps_long) {
+            self.worker.signals.nudge(&self.worker.activity);
+        }
+    }
+
+    /// The application asks for progress, and so has stopped sending.
+    #[inline]
+    fn progress(&mut self, pace: Pace) -> bool {
+        self.nudge_thread();
+        let activity = &self.worker.activity;
+        self.enabled().is_some_and(|endpoint| {
+            endpoint.core.end_batch();
+            activity.end_batch();
+            let was_busy = endpoint.progress(pace);
+            activity.count_poll(endpoint.core.engine.now());
+            was_busy
+        })
+    }
+
+    /// Ends a poll, which may be one of many in a loop.
+    #[inline]
+    fn end_poll(mut self, drive: Drive, has_found: bool) {
+        let worker = self.worker;
+        let now = self
+            .enabled()
+            .filter(|_| drive == Drive::Polling)
+            .map(|endpoint| endpoint.core.engine.now());
+        let must_yield =
+            now.is_some_and(|now| self.guarded.spin.note_poll(has_found, &worker.yielder, now));
+        drop(self);
+        if must_yield {
+            worker.yielder.yield_core();
+        } else if !has_found {
+            worker.give_way();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sink::Queue;
+
+    #[test]
+    fn a_panic_in_the_background_ends_the_wait_of_a_sleeper_with_an_error() {
+        let signals = Arc::new(Signals::new().unwrap());
+        let worker = Arc::new(Worker::in_state(State::Closed(Default::default()), signals));
+        let queue = Queue::new(false).unwrap();
+        queue.workers.add(&worker, 0);
+        std::thread::scope(|scope| {
+            let sleeper = scope.spawn(|| queue.wait(1, 20_000, |_, _| {}));
+            std::thread::sleep(Duration::from_millis(20));
+            assert_eq!(worker.contain::<()>(|| panic!("a made-up fault")), None);
+            assert_eq!(sleeper.join().unwrap(), Err(BROKEN));
+        });
+    }
+}

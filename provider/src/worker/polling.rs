@@ -1,0 +1,232 @@
+//! Which rails to poll, and handing their completions to the engine.
+//!
+//! Polling a tcp rail is a system call. Rails with traffic are polled every time, and the others
+//! take turns, rarely enough not to delay that traffic.
+
+use plait_engine::wire::Malformed;
+use plait_engine::{Engine, MICROS, MILLIS, Nanos, Pace, RailError, RailId};
+use plait_ffi::{Completion, CqError, Error, sys};
+
+use super::tx::Tx;
+use crate::rail::{Purpose, Rail, RailEndpoint, Role, rail_error};
+
+const BATCH: usize = 16;
+/// Batches in one poll. A timer must not take for late an answer that is only unread.
+const MAX_BATCHES: usize = 16;
+/// How long traffic keeps a rail, or shared memory, hot.
+const HOT_FOR: Nanos = MILLIS;
+/// The time between two cold polls while something else is hot.
+const COLD_STEP: Nanos = 8 * MICROS;
+/// The time between two rounds of what only brings first contacts, and of other chores.
+const CHORE_STEP: Nanos = 200 * MICROS;
+const AUDIT_STEP: Nanos = MILLIS;
+
+#[derive(Default)]
+pub struct Poller {
+    batch: [Completion; BATCH],
+    hot_until: Nanos,
+    has_busy_rail: bool,
+    next_cold: Nanos,
+    cold_turn: usize,
+    next_chores: Nanos,
+    next_audit: Nanos,
+}
+
+// SAFETY: the pointers in the batch mean nothing between two polls.
+unsafe impl Send for Poller {}
+
+/// One of a rail's endpoints.
+type Source = (RailId, Role);
+
+#[inline]
+fn endpoint_at(tx: &mut Tx, (rail, role): Source) -> Option<&mut RailEndpoint> {
+    tx.rails[rail.index()].endpoint_for(role)
+}
+
+fn rails(tx: &Tx) -> impl Iterator<Item = RailId> + use<> {
+    (0..tx.rails.len() as u8).map(RailId)
+}
+
+impl Poller {
+    pub fn is_all_on_node(&self, now: Nanos) -> bool {
+        now < self.hot_until && !self.has_busy_rail
+    }
+
+    /// Returns whether something came, and whether it is time for the chores.
+    #[inline]
+    pub fn poll(
+        &mut self,
+        engine: &mut Engine,
+        tx: &mut Tx,
+        pace: Pace,
+        had_records: bool,
+    ) -> (bool, bool) {
+        let (now, is_thorough) = (engine.now(), pace == Pace::Thorough);
+        if had_records {
+            self.hot_until = now + HOT_FOR;
+        }
+        let mut has_found = false;
+        self.has_busy_rail = false;
+        for id in rails(tx) {
+            let rail = &tx.rails[id.index()];
+            self.has_busy_rail |= rail.is_busy(now);
+            if is_thorough || rail.is_warm(now) {
+                has_found |= self.poll_endpoint(engine, tx, (id, Role::Data));
+            }
+        }
+        // What has just come goes to the application first, unless that happens every time.
+        let delay = if has_found { COLD_STEP } else { 0 };
+        let is_due_chores = is_thorough || now >= self.next_chores + delay;
+        if is_due_chores {
+            self.next_chores = now + CHORE_STEP;
+            for id in rails(tx).filter(|_| !is_thorough) {
+                has_found |= self.poll_cold(engine, tx, id, now);
+            }
+        } else if now >= self.next_cold + delay {
+            self.next_cold = now + if now < self.hot_until { COLD_STEP } else { 0 };
+            self.cold_turn = if self.cold_turn + 1 < tx.rails.len() {
+                self.cold_turn + 1
+            } else {
+                0
+            };
+            if tx.rails.get(self.cold_turn).is_some_and(Rail::has_routes) {
+                has_found |= self.poll_cold(engine, tx, RailId(self.cold_turn as u8), now);
+            }
+        }
+        (has_found, is_due_chores)
+    }
+
+    /// First contacts, reopenings that have ended, and audits. True when something came.
+    pub fn do_chores(&mut self, engine: &mut Engine, tx: &mut Tx) -> bool {
+        let (now, mut has_found) = (engine.now(), false);
+        let is_due_audit = now >= self.next_audit;
+        if is_due_audit {
+            self.next_audit = now + AUDIT_STEP;
+        }
+        for id in rails(tx) {
+            if let Some(outcome) = tx.rails[id.index()].poll_reopening() {
+                engine.on_reopened(tx, id, outcome);
+                has_found = true;
+            }
+            has_found |= self.poll_endpoint(engine, tx, (id, Role::Contact));
+            if is_due_audit
+                && endpoint_at(tx, (id, Role::Data)).is_some_and(|endpoint| endpoint.audit(now))
+            {
+                engine.on_rail_clogged(id);
+            }
+        }
+        has_found
+    }
+
+    fn poll_cold(&mut self, engine: &mut Engine, tx: &mut Tx, id: RailId, now: Nanos) -> bool {
+        !tx.rails[id.index()].is_warm(now) && self.poll_endpoint(engine, tx, (id, Role::Data))
+    }
+
+    #[inline]
+    fn poll_endpoint(&mut self, engine: &mut Engine, tx: &mut Tx, source: Source) -> bool {
+        let mut has_found = false;
+        for _ in 0..MAX_BATCHES {
+            let count = match endpoint_at(tx, source).map(|endpoint| endpoint.read(&mut self.batch))
+            {
+                None | Some(Ok(0)) => break,
+                Some(Ok(count)) => count,
+                Some(Err(error)) => return take_errors(engine, tx, source, error) | has_found,
+            };
+            self.hand_in(engine, tx, source, count);
+            has_found = true;
+            if count < BATCH {
+                break;
+            }
+        }
+        has_found
+    }
+
+    fn hand_in(&mut self, engine: &mut Engine, tx: &mut Tx, source: Source, count: usize) {
+        let (now, mut is_hot) = (engine.tick(tx), false);
+        for entry in &self.batch[..count] {
+            let Some(endpoint) = endpoint_at(tx, source) else {
+                return;
+            };
+            // SAFETY: the entry was read from this endpoint, which only an action can replace.
+            match unsafe { endpoint.settle(entry.op_context) } {
+                Some(Purpose::Receive { buffer }) => {
+                    // SAFETY: the entry says that the provider has filled that much.
+                    let packet = unsafe { endpoint.take_packet(buffer, entry.len) };
+                    is_hot |= engine.on_packet(tx, source.0, &packet);
+                    endpoint_at(tx, source)
+                        .expect("only an action takes it away")
+                        .give_back(packet);
+                }
+                Some(Purpose::Chunk {
+                    chunk,
+                    len,
+                    is_incoming,
+                    ..
+                }) => engine.on_chunk(tx, chunk, Ok(if is_incoming { entry.len } else { len })),
+                Some(Purpose::Send { .. }) | None => {}
+            }
+        }
+        if is_hot {
+            tx.rails[source.0.index()].hot_until = now + HOT_FOR;
+            self.hot_until = now + HOT_FOR;
+            self.has_busy_rail = true;
+        }
+    }
+}
+
+#[cold]
+fn take_errors(engine: &mut Engine, tx: &mut Tx, source: Source, error: Error) -> bool {
+    let (rail, role) = source;
+    engine.tick(tx);
+    if error != Error::AVAILABLE {
+        match role {
+            Role::Contact => tx.rails[rail.index()].close_contact(),
+            Role::Data => engine.on_rail_error(rail, &rail_error(error)),
+        }
+        return false;
+    }
+    for _ in 0..4 * BATCH {
+        let Some(endpoint) = endpoint_at(tx, source) else {
+            break;
+        };
+        let Some(entry) = endpoint.cq.read_error() else {
+            break;
+        };
+        match endpoint.settle_error(&entry) {
+            Some(Purpose::Chunk {
+                chunk,
+                was_cancelled,
+                ..
+            }) => engine.on_chunk(
+                tx,
+                chunk,
+                Err((!was_cancelled).then(|| in_own_terms(&entry))),
+            ),
+            Some(Purpose::Send { token, .. }) => {
+                engine.on_path_error(tx, token, in_own_terms(&entry))
+            }
+            Some(Purpose::Receive { .. }) if entry.error.0 == sys::FI_ETRUNC => {
+                engine.refuse_packet(Some(rail), Malformed::Invalid("an oversized body"));
+            }
+            Some(Purpose::Receive { .. }) if entry.error.0 == sys::FI_ECANCELED => {}
+            // It names no peer. What was lost with it is missed, and sent again.
+            Some(Purpose::Receive { .. }) | None => {
+                tracing::warn!("{}: {}", tx.rails[rail.index()].label, entry.text)
+            }
+        }
+    }
+    true
+}
+
+fn in_own_terms(entry: &CqError) -> RailError {
+    let code = if entry.prov_errno != 0 {
+        entry.prov_errno
+    } else {
+        entry.error.0
+    };
+    RailError {
+        code,
+        text: entry.text.to_lowercase(),
+        ..rail_error(entry.error)
+    }
+}

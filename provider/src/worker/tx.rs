@@ -1,0 +1,164 @@
+//! The sending half of an endpoint's I/O: all that its engine can reach.
+//!
+//! The engine is the only caller. Every buffer that it passes is cut from one that came through
+//! `Worker::operate` or `Regions::add`, whose callers vouch for it, and it passes none after the
+//! operation has completed or the region has closed. The `SAFETY` notes here rest on that.
+
+use std::sync::Arc;
+
+use plait_engine::{
+    Access, Address, Buffer, ChunkId, Clock, Directory, Extent, Memory, Nanos, PathToken, Pull,
+    RailAddress, RailId, RailRefusal, Rails, RingOpening, Rings, Route, SessionId, Target,
+};
+
+use crate::domain::{Addresses, Regions, allows};
+use crate::rail::{Rail, refusal};
+use crate::shm::{HasRings, TxRings};
+use crate::{clock, memory};
+
+pub struct Tx {
+    pub(super) rings: TxRings,
+    pub(super) rails: Vec<Rail>,
+    pub(super) regions: Arc<Regions>,
+    /// What the endpoint lets peers do to registered memory.
+    pub(super) remote_access: Access,
+    pub(super) addresses: Option<Arc<Addresses>>,
+}
+
+impl HasRings for Tx {
+    #[inline]
+    fn rings(&mut self) -> &mut TxRings {
+        &mut self.rings
+    }
+}
+
+impl Clock for Tx {
+    #[inline]
+    fn now(&mut self) -> Nanos {
+        clock::now()
+    }
+}
+
+impl Directory for Tx {
+    fn known_ranks(&self) -> Vec<u32> {
+        self.addresses
+            .as_deref()
+            .map(Addresses::ranks)
+            .unwrap_or_default()
+    }
+}
+
+impl Memory for Tx {
+    #[inline]
+    fn load(&mut self, from: &Buffer, to: &mut Vec<u8>) {
+        // SAFETY: the buffer is the engine's.
+        unsafe { memory::load(from, to) };
+    }
+
+    #[inline]
+    fn store(&mut self, to: &Buffer, from: &[u8]) {
+        // SAFETY: the buffer is the engine's.
+        unsafe { memory::store(to, from) };
+    }
+
+    fn region(&mut self, target: Target, len: usize, access: Access) -> Option<Buffer> {
+        self.regions
+            .find(target, len, access)
+            .filter(|_| allows(self.remote_access, access))
+    }
+
+    fn update(&mut self, element: &Buffer, change: &mut dyn FnMut(&mut [u8])) {
+        // SAFETY: the buffer is the engine's.
+        unsafe { memory::update(element, change) };
+    }
+}
+
+impl Rails for Tx {
+    fn route(&mut self, rail: RailId, to: &RailAddress) -> Result<Route, RailRefusal> {
+        let handle = self.rails[rail.index()]
+            .endpoint()?
+            .route(to)
+            .map_err(refusal)?;
+        Ok(Route {
+            rail,
+            handle: handle as u64,
+        })
+    }
+
+    fn release_route(&mut self, route: Route) {
+        if let Some(endpoint) = self.rails[route.rail.index()].data_endpoint() {
+            endpoint.release_route(route.handle as usize);
+        }
+    }
+
+    #[inline]
+    fn send_packet(
+        &mut self,
+        route: Route,
+        token: PathToken,
+        head: &[u8],
+        body: &[u8],
+    ) -> Result<(), RailRefusal> {
+        let endpoint = self.rails[route.rail.index()].endpoint()?;
+        endpoint
+            .send_packet(route.handle as usize, token, head, body)
+            .map_err(refusal)
+    }
+
+    fn send_chunk(
+        &mut self,
+        route: Route,
+        tag: u64,
+        from: Extent,
+        chunk: ChunkId,
+    ) -> Result<(), RailRefusal> {
+        let endpoint = self.rails[route.rail.index()].endpoint()?;
+        // SAFETY: the extent is the engine's, which completes nothing while a rail holds a chunk of it.
+        unsafe { endpoint.post_chunk(Some(route.handle as usize), tag, from, chunk) }
+    }
+
+    fn expect_chunk(
+        &mut self,
+        rail: RailId,
+        tag: u64,
+        to: Extent,
+        chunk: ChunkId,
+    ) -> Result<(), RailRefusal> {
+        let endpoint = self.rails[rail.index()].endpoint()?;
+        // SAFETY: as for a chunk that is sent.
+        unsafe { endpoint.post_chunk(None, tag, to, chunk) }
+    }
+
+    fn cancel_chunk(&mut self, rail: RailId, chunk: ChunkId) {
+        if let Some(endpoint) = self.rails[rail.index()].data_endpoint() {
+            endpoint.cancel_chunk(chunk);
+        }
+    }
+}
+
+impl Rings for Tx {
+    fn open_ring(&mut self, session: SessionId, address: &Address) -> RingOpening {
+        self.rings.open(session, address)
+    }
+
+    #[inline]
+    fn write_ring(
+        &mut self,
+        session: SessionId,
+        head: &[u8],
+        bytes: &[u8],
+        buffer: &Buffer,
+    ) -> bool {
+        // SAFETY: the buffer is the engine's.
+        unsafe { self.rings.write(session, head, bytes, buffer) }
+    }
+
+    fn pull(&mut self, session: SessionId, from: u64, to: Extent) -> Pull {
+        // SAFETY: the extent is the engine's, and so is `from` in a session with itself.
+        unsafe { self.rings.pull(session, from, to) }
+    }
+
+    fn close_ring(&mut self, session: SessionId) {
+        self.rings.close(session);
+    }
+}
