@@ -154,18 +154,21 @@ def test_a_rail_cut_in_mid_chunk_never_touches_the_buffers_again(make_bed, stack
 def test_a_flapping_rail_is_kept_out_for_longer_each_time(make_bed):
     bed = make_bed(rails(SPEEDS[:2]))
     a = bed.nodes[0]
-    stream = Stream(bed, flow(), policy="round-robin")
+    # Only chunks, so that one end decides: each end counts only the flaps that it has noticed.
+    stream = Stream(bed, flow([MIB // 4]), policy="round-robin")
     stream.uses(a, "r1")
-    waits = []
+    outages = []
     for _ in range(6):
+        cut_at = time.monotonic()
         bed.cut("r1")
         stream.goes_on()
         bed.restore("r1")
-        restored_at = time.monotonic()
         stream.uses(a, "r1")  # a brief success, which must not reset the back-off
-        waits.append(time.monotonic() - restored_at)
+        outages.append(time.monotonic() - cut_at)
     stream.finish()
-    assert min(waits[-2:]) > 2 * min(waits[:2]), waits
+    # The fifth hold-down is 2 s, and the sixth 3 s.
+    assert outages[4] > 2, outages
+    assert min(outages[:3]) < 3 < outages[5], outages
 
 
 def test_a_rail_that_slows_down_sheds_its_load(make_bed):

@@ -19,7 +19,7 @@ BAD_VALUES = [
     ("STALL_WARN", "soon", "seconds"),
     ("MAX_RAILS", "0", "from 1 up"),
     ("SINGLE_COPY", "maybe", "on, off"),
-    ("ON_FAILURE", "retry", "auto, abort, error"),
+    ("ON_FAILURE", "retry", "auto, error, abort"),
 ]
 
 

@@ -84,7 +84,8 @@ def test_a_refused_registration_loses_nothing_and_fails_no_path(
     results = over_strict("--seconds", 20, case, env=REGISTER | stack.libfabric_env)
     passed(results)
     refused = ["strict: refused a registration" in result.stderr for result in results]
-    assert refused == [rank in refusing for rank in range(2)]
+    # The receiver registers first, and after a refusal asks the sender for no chunk.
+    assert refused == [rank == max(refusing) for rank in range(2)]
     stats = read_stats(tmp_path)
     assert [endpoint["failovers"] for endpoint in stats] == [0, 0]
     assert not any(rail["reopens"] for endpoint in stats for rail in endpoint["rails"])

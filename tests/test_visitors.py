@@ -11,6 +11,10 @@ LIBFABRICS = {"libfabric1": OMPI4, "libfabric2": OMPI5}
 FEW, MANY = 200, 10_000
 # Killed clients linger until they are found, so a warm-up must last as long to reach the same peak.
 LONGEST_WARM_UP = 2000
+# Over rails, chance may add a packet buffer or a block of the provider's. Among few clients that shows.
+POOLS = 150_000
+# The tcp provider of libfabric 1.17 leaks an fi_info for each connection that it accepts.
+UPSTREAM_LEAK = 900
 VARIANTS = list(
     itertools.product(["network", "node"], ["closed", "killed"], ["removed", "unremoved"])
 )
@@ -37,7 +41,12 @@ def test_a_server_forgets_clients_that_have_left(
     make_bed, where, leaving, address, libfabric, visitors
 ):
     server, other = make_bed(rails(2)).nodes
+    allowance = 0
+    if where == "network":
+        allowance += POOLS if visitors == FEW else 0
+        allowance += 2 * UPSTREAM_LEAK * visitors if libfabric == "libfabric1" else 0
     env = {
+        "ALLOWANCE": str(allowance),
         **plait_env(rails=server.rails if where == "network" else "shm"),
         **LIBFABRICS[libfabric].libfabric_env,
         "VISITORS": str(visitors),

@@ -1,5 +1,6 @@
 /* What a server keeps of clients that have left. Rank 0 serves; rank 1 forks the clients, a group
- * of endpoints in each process. VISITORS and WARM_UP say how many come. */
+ * of endpoints in each process. VISITORS and WARM_UP say how many come, and ALLOWANCE how many
+ * bytes do not count against them. */
 #include "../harness.h"
 
 #include <signal.h>
@@ -23,7 +24,7 @@ struct holdings {
 static long count_from(const char *variable) {
     const char *text = getenv(variable);
     long count = text ? strtol(text, NULL, 10) : 0;
-    if (count <= 0 || count % GROUP != 0)
+    if (!text || count < 0 || count % GROUP != 0)
         FAIL("%s must be a multiple of %d", variable, GROUP);
     return count;
 }
@@ -97,7 +98,7 @@ static struct holdings holdings_after(struct server *server, int milliseconds) {
 }
 
 static bool is_back_at(struct holdings baseline, struct holdings held, long visitors) {
-    return held.heap - baseline.heap < BYTES_EACH * visitors &&
+    return held.heap - baseline.heap < BYTES_EACH * visitors + count_from("ALLOWANCE") &&
            held.descriptors <= baseline.descriptors && held.mappings <= baseline.mappings;
 }
 

@@ -229,14 +229,16 @@ impl Link {
         }
         self.session_mut().observe(false, 0, env);
         let is_answering = self.session().is_answering(now);
-        match self {
-            Self::Shm(link) if is_answering => link.ping(env),
-            Self::Net(link) if is_answering => {
-                if !link.ping_for_credit(env) {
-                    return NEVER;
-                }
+        let must_wait = match self {
+            _ if !is_answering => false,
+            Self::Net(link) => !link.ping_for_credit(env),
+            Self::Shm(link) => {
+                link.ping(env);
+                false
             }
-            _ => {}
+        };
+        if must_wait {
+            return NEVER;
         }
         let requests = &mut self.session_mut().credit_requests;
         requests.elapse(LONGEST_CREDIT_REQUEST_PAUSE, now);

@@ -20,6 +20,8 @@ pub struct Speed {
     mark: Nanos,
     pub is_measured: bool,
     pub last_sample: Nanos,
+    /// For how long since then other paths have had traffic.
+    pub passed_over: Nanos,
     /// As of the last sample, without the guesses since.
     measured: Option<f64>,
 }
@@ -32,6 +34,7 @@ impl Default for Speed {
             mark: 0,
             is_measured: false,
             last_sample: 0,
+            passed_over: 0,
             measured: None,
         }
     }
@@ -69,7 +72,9 @@ impl Speed {
         self.weight_ns = kept + busy;
         self.set((self.bytes_per_ns * kept + bytes as f64) / self.weight_ns);
         self.mark = self.mark.max(time);
-        (self.is_measured, self.last_sample, self.measured) = (true, time, Some(self.bytes_per_ns));
+        self.is_measured = true;
+        self.last_sample = time;
+        self.measured = Some(self.bytes_per_ns);
     }
 
     /// Takes a figure from elsewhere, to be overruled soon by any sample.
@@ -87,6 +92,7 @@ impl Speed {
 
     fn set(&mut self, bytes_per_ns: f64) {
         self.bytes_per_ns = bytes_per_ns.clamp(1e-5, 256.0);
+        self.passed_over = 0;
     }
 }
 

@@ -15,6 +15,11 @@ use crate::wire::hello::RailEntry;
 /// A path that was not used for this long is thought faster than measured, so that it gets
 /// the chance to show that it has recovered.
 const STALE_SPEED: Nanos = 100 * MILLIS;
+/// Packets that are put on a path in such a hope hold up all behind them, if it is in vain. So for
+/// packets it must have been passed over for as long as it would take for this many bytes.
+const BYTES_BETWEEN_HOPES: usize = 2 << 20;
+/// Of a longer gap between two looks at the speeds, the rest was a pause in the traffic.
+const LONGEST_GAP: Nanos = 20 * MILLIS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -41,6 +46,7 @@ pub struct Paths {
     /// The paths that a policy sees, in an order that both ends share.
     order: Vec<usize>,
     worked: usize,
+    speeds_refreshed: Nanos,
     pub remote_rails: Vec<RailEntry>,
     /// Of two peers one leads: its rails give the order, and the other answers on its path.
     pub leads: bool,
@@ -221,6 +227,7 @@ impl Paths {
 
     /// Raises the speeds of paths that are passed over while others are measured.
     pub fn refresh_speeds(&mut self, now: Nanos) {
+        let gap = LONGEST_GAP.min(now - std::mem::replace(&mut self.speeds_refreshed, now));
         for direction in [Direction::Out, Direction::In] {
             let fresh = self.list.iter_mut().map(|path| &*path.speed(direction));
             let fresh =
@@ -232,7 +239,13 @@ impl Paths {
                 continue;
             };
             for speed in self.list.iter_mut().map(|path| path.speed(direction)) {
-                if speed.bytes_per_ns() < best && now >= speed.last_sample + STALE_SPEED {
+                speed.passed_over += gap;
+                let is_worth_the_risk = direction == Direction::In
+                    || speed.passed_over >= speed.time_for(BYTES_BETWEEN_HOPES);
+                if speed.bytes_per_ns() < best
+                    && now >= speed.last_sample + STALE_SPEED
+                    && is_worth_the_risk
+                {
                     speed.guess(
                         if speed.is_measured {
                             best.min(1.5 * speed.bytes_per_ns())
