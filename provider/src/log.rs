@@ -1,6 +1,7 @@
 //! libfabric's log, which follows `FI_LOG_LEVEL`, and stderr, for what a user must see.
 //!
-//! A write can block. So lines that arise under a worker's lock wait in a queue until it is let go.
+//! A write can block. So lines that arise under a worker's lock wait in a queue until it is let go,
+//! unless the queue is full.
 
 use std::fmt::Display;
 use std::io::Write;

@@ -2,6 +2,7 @@
 //! with each call. No method may block: slow work is handed back as an [`Action`].
 
 use crate::buffer::{Buffer, Extent};
+use crate::completion::Completion;
 use crate::ids::{ChunkId, Nanos, PathToken, RailId, SessionId};
 use crate::notice::Notice;
 use crate::wire::address::{Address, RailAddress};
@@ -96,7 +97,14 @@ pub trait Clock {
 
 /// The application's address vector.
 pub trait Directory {
+    fn holds(&self, incarnation: u64) -> bool;
     fn known_ranks(&self) -> Vec<u32>;
+}
+
+/// The application's queues and counters.
+pub trait Sinks {
+    /// Takes a completion that no other waits before. False leaves it to `Engine::completion`.
+    fn complete(&mut self, completion: &Completion) -> bool;
 }
 
 /// The application's memory.
@@ -161,6 +169,6 @@ pub trait Rings {
     fn close_ring(&mut self, session: SessionId);
 }
 
-pub trait Io: Clock + Directory + Memory + Rails + Rings {}
+pub trait Io: Clock + Directory + Memory + Rails + Rings + Sinks {}
 
-impl<T: Clock + Directory + Memory + Rails + Rings> Io for T {}
+impl<T: Clock + Directory + Memory + Rails + Rings + Sinks> Io for T {}

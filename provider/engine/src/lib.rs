@@ -37,7 +37,7 @@ pub use ids::{
 };
 pub use io::{
     Access, Action, Clock, Directory, Io, Memory, ProbeOutcome, Pull, RailError, RailRefusal,
-    Rails, RingOpening, Rings, Route,
+    Rails, RingOpening, Rings, Route, Sinks,
 };
 pub use matching::MatchPattern;
 pub use notice::{Notice, Severity};

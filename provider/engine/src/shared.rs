@@ -6,10 +6,10 @@ use std::sync::Arc;
 use plait_policies::RailPolicy;
 
 use crate::budget::Urgency;
-use crate::completion::Completions;
+use crate::completion::{Completion, Completions};
 use crate::connection::CreditPool;
 use crate::ids::{Epoch, Nanos, PathToken, PeerId, RailId, SessionId};
-use crate::io::{Action, Clock, RailRefusal, Rails, Route};
+use crate::io::{Action, Clock, RailRefusal, Rails, Route, Sinks};
 use crate::limits::{INJECT_SIZE, MAX_EAGER};
 use crate::matching::Interest;
 use crate::notice::{Notice, Severity};
@@ -195,6 +195,17 @@ pub struct Env<'a, I> {
     pub shared: &'a mut Shared,
     pub transfers: &'a mut Transfers,
     pub interest: &'a Interest,
+}
+
+impl<I: Sinks> Env<'_, I> {
+    /// For an eager message, whose cost is mostly this: its completion goes straight to its queue.
+    #[inline(always)]
+    pub fn complete(&mut self, completion: Completion) {
+        let is_next = self.shared.completions.is_empty() && completion.multi_receive.is_none();
+        if !is_next || !self.io.complete(&completion) {
+            self.shared.completions.push_back(completion);
+        }
+    }
 }
 
 impl<I: Rails> Env<'_, I> {

@@ -120,9 +120,6 @@ unsafe extern "C" fn seterr(cntr: *mut sys::fid_cntr, value: u64) -> c_int {
 
 unsafe extern "C" fn wait(cntr: *mut sys::fid_cntr, threshold: u64, timeout_ms: c_int) -> c_int {
     // SAFETY: the object is a counter.
-    guarded(|| {
-        unsafe { body::<CounterObject>(cntr) }
-            .counter
-            .wait(threshold, timeout_ms)
-    })
+    let object = unsafe { body::<CounterObject>(cntr) };
+    guarded(|| object.counter.wait(threshold, timeout_ms))
 }

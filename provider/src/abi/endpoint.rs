@@ -18,7 +18,7 @@ use super::{
 use crate::domain::Name;
 use crate::memory;
 use crate::sink::{Counter, Queue};
-use crate::worker::{Bindings, Call, Counted, Endpoint, QueueBinding, Worker};
+use crate::worker::{Bindings, Call, Counted, Endpoint, QueueBinding, Worker, Workers};
 
 const BAD_STATE: Error = Error(sys::FI_EOPBADSTATE);
 const NO_OPTION: Error = Error(sys::FI_ENOPROTOOPT);
@@ -116,10 +116,7 @@ pub unsafe extern "C" fn open(
 }
 
 unsafe extern "C" fn close(fid: *mut sys::fid) -> c_int {
-    let release = |object: &EndpointObject| {
-        object.worker.wind_down()?;
-        object.worker.close()
-    };
+    let release = |object: &EndpointObject| object.parent.domain.close_worker(&object.worker);
     // SAFETY: the object is an endpoint.
     unsafe { object::close(fid, release) }
 }
@@ -136,11 +133,11 @@ unsafe extern "C" fn bind(fid: *mut sys::fid, other: *mut sys::fid, flags: u64) 
             own(parent)?;
             (
                 &queue.workers,
-                bind_queue(&mut endpoint.bindings, queue, flags)?,
+                bind_queue(endpoint.bindings_mut(), queue, flags)?,
             )
         } else if let Some(CounterObject { parent, counter }) = downcast(other) {
             own(parent).and_then(|()| bind_counter(endpoint, counter, flags))?;
-            (&counter.workers, 0)
+            (&counter.workers, Workers::NO_ENTRIES)
         } else if let Some(Vector { parent, addresses }) = downcast(other) {
             return own(parent).and_then(|()| endpoint.bind_addresses(addresses));
         } else {
@@ -193,7 +190,9 @@ fn bind_counter(endpoint: &mut Endpoint, counter: &Arc<Counter>, flags: u64) -> 
         0 => flags & !(sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE),
         _ => flags,
     };
-    let counters = Counted::FLAGS.iter().zip(&mut endpoint.bindings.counters);
+    let counters = Counted::FLAGS
+        .iter()
+        .zip(&mut endpoint.bindings_mut().counters);
     let meant = Vec::from_iter(
         counters
             .filter(|(flag, _)| flags & **flag != 0)

@@ -71,7 +71,7 @@ impl Transmit {
         len: usize,
         own_flags: u64,
     ) -> Result<Self, Error> {
-        let binding = endpoint.bindings.transmit.as_ref();
+        let binding = endpoint.bindings().transmit.as_ref();
         let (flags, context) = match form {
             Form::Plain(token) => (
                 endpoint.transmit_flags,
@@ -130,7 +130,7 @@ pub fn send(
         _ => Level::Copied,
     };
     let is_unheard =
-        matches!(form, Form::Inject) && endpoint.bindings.counter(Counted::Sends).is_none();
+        matches!(form, Form::Inject) && endpoint.bindings().counter(Counted::Sends).is_none();
     let send = Send {
         peer,
         buffer,
@@ -179,7 +179,7 @@ pub fn receive(
     let tagged = wanted.tag.is_some();
     let flags =
         flags.unwrap_or(endpoint.receive_flags & !if tagged { sys::FI_MULTI_RECV } else { 0 });
-    let context = context_of(token, endpoint.bindings.receive.as_ref(), flags);
+    let context = context_of(token, endpoint.bindings().receive.as_ref(), flags);
     if flags & !RECEIVE_FLAGS != 0 {
         return receive_otherwise(endpoint, buffer, wanted, context, flags & !RECEIVE_FLAGS);
     }

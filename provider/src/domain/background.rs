@@ -121,7 +121,10 @@ impl Charge {
         if self.worker.activity.holds_batch() {
             self.worker.contain(|| match self.worker.try_lock() {
                 Some(locked) => locked.map(|mut locked| locked.flush_batch()),
-                None => Ok(signals.retry_batches()),
+                None => {
+                    signals.retry_batches();
+                    Ok(())
+                }
             });
         }
     }

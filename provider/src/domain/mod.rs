@@ -41,8 +41,17 @@ impl Domain {
 
     pub fn add_worker(&self, endpoint: Endpoint) -> Arc<Worker> {
         let worker = Arc::new(Worker::new(endpoint, self.signals.clone()));
-        self.workers.add(&worker, 0);
+        self.workers.add(&worker, Workers::NO_ENTRIES);
         worker
+    }
+
+    pub fn close_worker(&self, worker: &Worker) -> Result<(), Error> {
+        worker.wind_down()?;
+        worker.close()?;
+        self.workers.prune();
+        // The thread lets go of its descriptor.
+        self.signals.kick();
+        Ok(())
     }
 
     pub fn enable(&self, worker: &Worker) -> Result<(), Error> {

@@ -68,7 +68,7 @@ impl Queue {
         mut take: impl FnMut(usize, &Entry),
     ) -> Result<usize, Error> {
         let (mut taken, mut outcome) = (0, Err(Error::AGAIN));
-        self.workers.poll(
+        let polled = self.workers.poll(
             drive,
             #[inline(always)]
             |worker, slot| {
@@ -81,7 +81,7 @@ impl Queue {
                 let entries = worker.entries(slot);
                 while let Some(entry) = entries.front() {
                     if entry.problem.is_some() {
-                        outcome = outcome.or(Err(Error::AVAILABLE));
+                        outcome = Err(Error::AVAILABLE);
                         return ControlFlow::Break(was_busy || taken > 0);
                     }
                     if taken == count {
@@ -91,15 +91,19 @@ impl Queue {
                     take(taken, entry);
                     entries.pop_front();
                     taken += 1;
-                    outcome = Ok(taken);
                 }
                 match taken == count && count > 0 {
                     true => ControlFlow::Break(true),
-                    false => ControlFlow::Continue(was_busy || outcome.is_ok()),
+                    false => ControlFlow::Continue(was_busy || taken > 0 || outcome.is_ok()),
                 }
             },
-        )?;
-        outcome
+        );
+        // Entries that were taken before a broken endpoint was reached are not lost.
+        if taken > 0 {
+            Ok(taken)
+        } else {
+            polled.and(outcome)
+        }
     }
 
     pub fn wait(

@@ -7,7 +7,7 @@ use plait_engine::{Address, Engine, Operation, Pace, PeerId, ProgressLoop};
 use plait_ffi::{Error, InfoRef, sys};
 
 use super::opening::{self, Record};
-use super::reporting::Bindings;
+use super::reporting::{Bindings, QueueBinding};
 use super::transport::EndpointIo;
 use super::tx::Tx;
 use crate::domain::{Addresses, Name, Regions};
@@ -19,8 +19,6 @@ const DEFAULT_MIN_MULTI_RECV: usize = 64;
 pub struct Endpoint {
     pub(super) core: ProgressLoop<EndpointIo>,
     pub(super) is_enabled: bool,
-    pub(super) entries: [Entries; 2],
-    pub bindings: Bindings,
     pub caps: u64,
     pub transmit_flags: u64,
     pub receive_flags: u64,
@@ -76,8 +74,7 @@ impl Endpoint {
         Ok(Self {
             core,
             is_enabled: false,
-            entries: Default::default(),
-            bindings: Bindings::default(),
+
             caps,
             transmit_flags: info.tx().op_flags,
             receive_flags: info.rx().op_flags,
@@ -97,6 +94,20 @@ impl Endpoint {
         self.is_enabled
     }
 
+    #[inline(always)]
+    pub fn bindings(&self) -> &Bindings {
+        &self.core.transport.tx.bindings
+    }
+
+    pub fn bindings_mut(&mut self) -> &mut Bindings {
+        &mut self.core.transport.tx.bindings
+    }
+
+    #[inline(always)]
+    pub(super) fn entries(&mut self) -> &mut [Entries; 2] {
+        &mut self.core.transport.tx.entries
+    }
+
     pub fn bind_addresses(&mut self, addresses: &Arc<Addresses>) -> Result<(), Error> {
         match &mut self.core.transport.tx.addresses {
             Some(_) => return Err(Error::INVALID),
@@ -107,7 +118,7 @@ impl Endpoint {
 
     pub fn enable(&mut self) -> Result<(), Error> {
         self.addresses().ok_or(Error(sys::FI_ENOAV))?;
-        self.is_enabled = self.bindings.has_any();
+        self.is_enabled = self.bindings().has_any();
         self.is_enabled.then_some(()).ok_or(Error(sys::FI_ENOCQ))
     }
 
@@ -152,7 +163,7 @@ impl Endpoint {
         let has_found = self.core.progress(pace);
         if self.is_congested
             && self
-                .entries
+                .entries()
                 .iter()
                 .all(|entries| entries.len() < MAX_COUNT / 2)
         {
@@ -162,45 +173,18 @@ impl Endpoint {
     }
 
     /// Turns the engine's completions into entries and counts. True when it had any.
-    #[inline]
+    #[inline(always)]
     pub(super) fn deliver(&mut self) -> bool {
-        let mut had_any = false;
-        let before = self.entries.each_ref().map(Entries::len);
-        while let Some(completion) = self.core.engine.next_completion() {
-            had_any = true;
-            let source = completion
-                .peer
-                .filter(|_| self.caps & sys::FI_SOURCE != 0)
-                .and_then(|peer| self.source(peer));
-            if matches!(
-                completion.operation,
-                Operation::RemoteWrite | Operation::RemoteAtomic | Operation::RemoteFetchingAtomic
-            ) {
-                self.core
-                    .transport
-                    .tx
-                    .regions
-                    .count_write(completion.context.token, completion.fault.is_some());
-            }
-            self.bindings.report(
-                completion,
-                source.unwrap_or(sys::FI_ADDR_NOTAVAIL),
-                &mut self.entries,
-            );
+        let has_any = self.core.engine.has_completions();
+        if has_any {
+            self.report_completions();
         }
-        if had_any {
-            self.bindings
-                .wake_queues(|slot| self.entries[slot].len() > before[slot]);
-            if self.entries.iter().any(|entries| entries.len() > MAX_COUNT) {
-                self.set_congested(true);
-            }
-        }
-        had_any
+        has_any
     }
 
     /// Nothing is reported from now on.
     pub(super) fn begin_close(&mut self) {
-        self.bindings = Bindings::default();
+        *self.bindings_mut() = Bindings::default();
         if self.is_enabled {
             self.core.begin_close();
         }
@@ -214,6 +198,37 @@ impl Endpoint {
             self.record.report(&self.core);
         }
         !self.is_enabled
+    }
+
+    #[inline(never)]
+    fn report_completions(&mut self) {
+        while let Some(completion) = self.core.engine.completion() {
+            let tx = &mut self.core.transport.tx;
+            let sender = completion.peer.filter(|_| tx.tells_sources);
+            if matches!(
+                completion.operation,
+                Operation::RemoteWrite | Operation::RemoteAtomic | Operation::RemoteFetchingAtomic
+            ) {
+                tx.regions
+                    .count_write(completion.context.token, completion.fault.is_some());
+            }
+            if let Some(&QueueBinding {
+                ref queue, slot, ..
+            }) = tx.bindings.report(completion, &mut tx.entries)
+            {
+                queue.wakeup.wake_after_locked_change();
+                if let Some(source) = sender.and_then(|peer| self.source(peer)) {
+                    self.entries()[slot]
+                        .back_mut()
+                        .into_iter()
+                        .for_each(|entry| entry.source = source);
+                }
+                if self.entries()[slot].len() > MAX_COUNT {
+                    self.set_congested(true);
+                }
+            }
+            self.core.engine.pop_completion();
+        }
     }
 
     fn addresses(&self) -> Option<&Arc<Addresses>> {

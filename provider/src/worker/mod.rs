@@ -66,6 +66,7 @@ pub struct Worker {
     /// Threads that wait for the lock.
     contenders: AtomicU32,
     is_broken: AtomicBool,
+    has_closed: AtomicBool,
     yielder: Yielder,
     pub activity: Activity,
     signals: Arc<Signals>,
@@ -174,10 +175,11 @@ impl Worker {
     /// Closes the rails and rings of an endpoint that has wound down.
     pub fn close(&self) -> Result<(), Error> {
         let mut locked = self.lock()?;
-        let entries = std::mem::take(&mut locked.endpoint()?.entries);
+        let entries = std::mem::take(locked.endpoint()?.entries());
         let closed = std::mem::replace(&mut locked.guarded.state, State::Closed(entries));
         drop(locked);
         drop(closed);
+        self.has_closed.store(true, Relaxed);
         Ok(())
     }
 
@@ -202,7 +204,7 @@ impl Worker {
         let _ = catch_unwind(AssertUnwindSafe(|| {
             let guarded = self.guarded.lock().unwrap_or_else(PoisonError::into_inner);
             if let State::Open(endpoint) = &guarded.state {
-                endpoint.bindings.wake_all();
+                endpoint.bindings().wake_all();
             }
             std::panic::resume_unwind(Box::new(()))
         }));
@@ -226,16 +228,21 @@ impl Worker {
             .into(),
             contenders: AtomicU32::new(0),
             is_broken: AtomicBool::new(false),
+            has_closed: AtomicBool::new(false),
             yielder: Yielder::default(),
             activity: Activity::default(),
             signals,
         }
     }
 
-    /// Whether it is known to have closed and to have no entries left.
-    fn is_spent(&self) -> bool {
-        let guarded = self.guarded.try_lock();
-        guarded.is_ok_and(|guarded| matches!(&guarded.state, State::Closed(entries) if entries.iter().all(Entries::is_empty)))
+    /// Whether it is known to have closed, and to have nothing left in that list.
+    fn is_spent(&self, slot: usize) -> bool {
+        let is_read = |mut locked: Locked| locked.entries(slot).is_empty();
+        self.has_closed.load(Relaxed)
+            && (slot == Workers::NO_ENTRIES
+                || self
+                    .try_lock()
+                    .is_some_and(|locked| locked.is_ok_and(is_read)))
     }
 
     #[cold]
@@ -274,7 +281,7 @@ impl Locked<'_> {
     #[inline]
     pub fn entries(&mut self, slot: usize) -> &mut Entries {
         match &mut self.guarded.state {
-            State::Open(endpoint) => &mut endpoint.entries[slot],
+            State::Open(endpoint) => &mut endpoint.entries()[slot],
             State::Closed(entries) => &mut entries[slot],
         }
     }
@@ -335,7 +342,7 @@ impl Locked<'_> {
     }
 
     /// Ends a poll, which may be one of many in a loop.
-    #[inline]
+    #[inline(always)]
     fn end_poll(mut self, drive: Drive, has_found: bool) {
         let worker = self.worker;
         let now = self

@@ -7,7 +7,7 @@ use plait_config::settings::{Order, StatsOutput};
 use plait_config::{RailPlan, Settings, launcher, stats};
 use plait_engine::limits::MAX_EAGER;
 use plait_engine::{Address, Config, Engine, LocalRail, MICROS, Nanos, ProgressLoop, RailStats};
-use plait_ffi::{Error, InfoRef};
+use plait_ffi::{Error, InfoRef, sys};
 
 use super::transport::EndpointIo;
 use super::tx::Tx;
@@ -50,6 +50,9 @@ pub fn open(
         regions,
         remote_access: remote_access(caps),
         addresses: None,
+        bindings: Default::default(),
+        entries: Default::default(),
+        tells_sources: caps & sys::FI_SOURCE != 0,
     };
     let record = Record {
         output: settings.stats,

@@ -58,31 +58,30 @@ impl Bindings {
         self.queues().next().is_some() || self.counters.iter().any(Option::is_some)
     }
 
-    #[inline]
-    pub(super) fn wake_queues(&self, has_news: impl Fn(usize) -> bool) {
-        for binding in self.queues().filter(|binding| has_news(binding.slot)) {
-            binding.queue.wakeup.wake_after_locked_change();
-        }
-    }
-
     pub(super) fn wake_all(&self) {
-        self.wake_queues(|_| true);
+        self.queues()
+            .for_each(|binding| binding.queue.wakeup.wake());
         self.counters
             .iter()
             .flatten()
             .for_each(|counter| counter.wakeup.wake());
     }
 
-    #[inline]
-    pub(super) fn report(&self, completion: Completion, source: u64, entries: &mut [Entries; 2]) {
+    /// Returns the queue that has got an entry, if any. Its source and its sleepers are left to the caller.
+    #[inline(always)]
+    pub(super) fn report(
+        &self,
+        completion: &Completion,
+        entries: &mut [Entries; 2],
+    ) -> Option<&QueueBinding> {
         let Completion {
             context,
             operation,
             envelope,
             releases,
-            fault,
+            ref fault,
             ..
-        } = completion;
+        } = *completion;
         let kind = if envelope.tagged {
             sys::FI_TAGGED
         } else {
@@ -144,9 +143,7 @@ impl Bindings {
         } else {
             !context.quiet || fault.is_some() || releases
         };
-        let Some(binding) = binding.as_ref().filter(|_| is_reported) else {
-            return;
-        };
+        let binding = binding.as_ref().filter(|_| is_reported)?;
         let data = envelope.data.filter(|_| operation != Operation::Send);
         flags |= if data.is_some() {
             sys::FI_REMOTE_CQ_DATA
@@ -163,20 +160,21 @@ impl Bindings {
         };
         entries[binding.slot].push_back(Entry {
             fields,
-            source,
-            problem: fault.map(problem),
+            source: sys::FI_ADDR_NOTAVAIL,
+            problem: fault.as_ref().map(problem),
         });
+        Some(binding)
     }
 }
 
 #[cold]
-fn problem(fault: Fault) -> Box<Problem> {
+fn problem(fault: &Fault) -> Box<Problem> {
     let plain = |code| Problem {
         error: Error(code),
         overflow: 0,
         failure: None,
     };
-    Box::new(match fault {
+    Box::new(match fault.clone() {
         Fault::Truncated { overflow } => Problem {
             overflow,
             ..plain(sys::FI_ETRUNC)

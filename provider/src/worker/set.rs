@@ -9,7 +9,7 @@ use plait_ffi::Error;
 
 use super::{Drive, Locked, Worker};
 
-/// A worker, and which of its lists of entries is meant.
+/// A worker, and for a queue which of its lists of entries is meant.
 type Member = (Arc<Worker>, usize);
 
 #[derive(Default)]
@@ -24,16 +24,22 @@ pub struct Workers {
 }
 
 impl Workers {
-    /// The caller holds no worker's lock.
+    /// In place of a list, for a set that reads no entries.
+    pub const NO_ENTRIES: usize = usize::MAX;
+
     pub fn add(&self, worker: &Arc<Worker>, slot: usize) {
-        let mut all = self.all.write().unwrap_or_else(PoisonError::into_inner);
-        let others = all
-            .iter()
-            .filter(|member| !Arc::ptr_eq(&member.0, worker) && !member.0.is_spent());
-        *all = others.cloned().chain([(worker.clone(), slot)]).collect();
+        self.renew(
+            |member| !Arc::ptr_eq(&member.0, worker),
+            Some((worker.clone(), slot)),
+        );
         if !Arc::ptr_eq(&self.first.get_or_init(|| (worker.clone(), slot)).0, worker) {
             self.has_more.store(true, Release);
         }
+    }
+
+    /// Drops those that have closed, and have no entries left.
+    pub fn prune(&self) {
+        self.renew(|_| true, None);
     }
 
     pub fn members(&self) -> Arc<[Member]> {
@@ -80,6 +86,14 @@ impl Workers {
             .for_each(|(worker, _)| worker.signals.kick());
     }
 
+    fn renew(&self, keeps: impl Fn(&Member) -> bool, added: Option<Member>) {
+        let mut all = self.all.write().unwrap_or_else(PoisonError::into_inner);
+        let kept = all
+            .iter()
+            .filter(|member| keeps(member) && !member.0.is_spent(member.1));
+        *all = kept.cloned().chain(added).collect();
+    }
+
     #[inline(never)]
     fn poll_many(
         &self,
@@ -87,17 +101,17 @@ impl Workers {
         visit: &mut dyn FnMut(&mut Locked, usize) -> ControlFlow<bool, bool>,
     ) -> Result<(), Error> {
         let (members, mut has_found) = (self.members(), false);
-        let (earlier, later) = members.split_at(self.turn.fetch_add(1, Relaxed) % members.len());
+        let (earlier, later) =
+            members.split_at(self.turn.fetch_add(1, Relaxed) % members.len().max(1));
         for (worker, slot) in later.iter().chain(earlier) {
             match visit(&mut worker.lock()?, *slot) {
                 ControlFlow::Continue(found) => has_found |= found,
                 ControlFlow::Break(_) => return Ok(()),
             }
         }
-        members[members.len() - 1]
-            .0
-            .lock()?
-            .end_poll(drive, has_found);
+        if let Some((last, _)) = members.last() {
+            last.lock()?.end_poll(drive, has_found);
+        }
         Ok(())
     }
 }

@@ -7,13 +7,17 @@
 use std::sync::Arc;
 
 use plait_engine::{
-    Access, Address, Buffer, ChunkId, Clock, Directory, Extent, Memory, Nanos, PathToken, Pull,
-    RailAddress, RailId, RailRefusal, Rails, RingOpening, Rings, Route, SessionId, Target,
+    Access, Address, Buffer, ChunkId, Clock, Completion, Directory, Extent, Memory, Nanos,
+    PathToken, Pull, RailAddress, RailId, RailRefusal, Rails, RingOpening, Rings, Route, SessionId,
+    Sinks, Target,
 };
 
+use super::reporting::Bindings;
 use crate::domain::{Addresses, Regions, allows};
+use crate::limits::MAX_COUNT;
 use crate::rail::{Rail, refusal};
 use crate::shm::{HasRings, TxRings};
+use crate::sink::Entries;
 use crate::{clock, memory};
 
 pub struct Tx {
@@ -23,6 +27,10 @@ pub struct Tx {
     /// What the endpoint lets peers do to registered memory.
     pub(super) remote_access: Access,
     pub(super) addresses: Option<Arc<Addresses>>,
+    pub(super) bindings: Bindings,
+    pub(super) entries: [Entries; 2],
+    /// FI_SOURCE.
+    pub(super) tells_sources: bool,
 }
 
 impl HasRings for Tx {
@@ -39,7 +47,26 @@ impl Clock for Tx {
     }
 }
 
+impl Sinks for Tx {
+    /// A source needs a look-up, and a queue that overflows a word to the engine.
+    #[inline(always)]
+    fn complete(&mut self, completion: &Completion) -> bool {
+        let is_plain = !(self.tells_sources && completion.peer.is_some())
+            && self.entries.iter().all(|entries| entries.len() < MAX_COUNT);
+        if is_plain && let Some(binding) = self.bindings.report(completion, &mut self.entries) {
+            binding.queue.wakeup.wake_after_locked_change();
+        }
+        is_plain
+    }
+}
+
 impl Directory for Tx {
+    fn holds(&self, incarnation: u64) -> bool {
+        self.addresses
+            .as_ref()
+            .is_some_and(|addresses| addresses.index_of(incarnation).is_some())
+    }
+
     fn known_ranks(&self) -> Vec<u32> {
         self.addresses
             .as_deref()

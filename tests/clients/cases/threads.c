@@ -167,6 +167,22 @@ CASE(threads_see_each_entry_of_a_shared_queue_once) {
     CHECK(stays_empty(first->rx) && stays_empty(first->tx));
 }
 
+CASE(endpoints_that_close_with_entries_unread_keep_no_descriptor) {
+    struct port *first = OPEN_ALONE(0);
+    progress_for(50);
+    size_t descriptors = count_paths("/proc/self/fd/*");
+    for (int round = 0; round < 8; round++) {
+        struct port *port = OPEN_ALONE(.domain_of = first);
+        void *buffer = start_receive(port, 8, 1);
+        OK(fi_cancel(&port->ep->fid, buffer));
+        sleep_ms(10);
+        close_port(port);
+    }
+    progress_for(50);
+    /* The background thread may have taken over the first endpoint meanwhile, which takes one. */
+    CHECK(count_paths("/proc/self/fd/*") <= descriptors + 2);
+}
+
 CASE(entries_outlive_their_endpoint) {
     struct port *port = OPEN(.counters = true);
     void *whole = start_receive(port, KIB, 1), *cut_short = start_receive(port, 8, 2);

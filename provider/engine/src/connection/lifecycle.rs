@@ -69,6 +69,10 @@ impl Connection {
 
     /// The sweep's visit. True when it has taken a probe.
     pub fn look_if_idle(&mut self, env: &mut Env<impl Io>) -> bool {
+        // An insertion reaches the engine only with the address's next use.
+        if self.standing == Standing::Removed && env.io.holds(self.address().incarnation) {
+            self.standing = Standing::Stranger;
+        }
         let (is_removed, is_open) = (self.standing == Standing::Removed, self.is_open());
         let Some(link) = self
             .link_mut()
@@ -98,10 +102,20 @@ impl Connection {
                 next: 0,
                 pause: FIRST_RELEASE_PAUSE,
             };
+            link.session_mut().release_began = env.shared.now;
             self.state = State::Closing(self.take_link());
-            self.repeat_release(env);
         }
+        self.repeat_release(env);
         has_probed
+    }
+
+    /// Whether a removed peer has left the request to end its session open for the whole timeout.
+    pub fn has_ignored_release(&self, shared: &Shared) -> bool {
+        let State::Closing(link) = &self.state else {
+            return false;
+        };
+        let is_overdue = |timeout| shared.now > link.session().release_began + timeout;
+        self.standing == Standing::Removed && shared.settings.timeout.is_some_and(is_overdue)
     }
 
     /// The peer asks to end the session.

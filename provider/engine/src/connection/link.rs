@@ -143,7 +143,7 @@ impl Link {
             );
             match send.context {
                 Some(context) if send.level == Level::Copied && had_answered => {
-                    env.shared.completions.push_back(completion(context))
+                    env.complete(completion(context))
                 }
                 Some(context) => self.await_answer(send.level, completion(context), env),
                 None => {}

@@ -82,8 +82,9 @@ pub(super) struct Session {
     pub fetches: Fetches,
     pub liveness: Liveness,
     pub idleness: Idleness,
-    /// Requests to end it.
+    /// Requests to end it, and when the first left.
     pub releases: Backoff,
+    pub release_began: Nanos,
     pub timers: TimerTable,
     /// How far the lanes must be acknowledged before this endpoint closes.
     last_words: [Seq; 2],
@@ -109,6 +110,7 @@ impl Session {
             liveness: Liveness::default(),
             idleness: Idleness::default(),
             releases: Backoff::default(),
+            release_began: 0,
             timers: TimerTable::default(),
             last_words: [Seq::FIRST; 2],
             address,
@@ -167,7 +169,7 @@ impl Session {
         self.outboxes
             .iter()
             .zip(header.acked)
-            .all(|(outbox, acked)| outbox.end() == Seq(acked.get()))
+            .all(|(outbox, acked)| outbox.end() == Seq(acked.get()) && outbox.unacked() == 0)
     }
 
     /// Changes whenever a frame is queued or carried out.

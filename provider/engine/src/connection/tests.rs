@@ -2,10 +2,14 @@
 
 mod wire;
 
+use zerocopy::FromBytes;
+
 use self::wire::End;
 use super::*;
 use crate::ids::{MILLIS, SECONDS};
 use crate::io::Action;
+use crate::wire::frame::Frame;
+use crate::wire::packet::Header;
 
 /// Carries packets both ways until none is left.
 fn settle(a: &mut End, b: &mut End) {
@@ -122,4 +126,39 @@ fn a_message_that_crosses_the_request_voids_it_for_good() {
     request.iter().for_each(|packet| b.take(packet));
     assert!(a.connection.is_open() && b.connection.is_open());
     assert_eq!(a.tags, [5]);
+}
+
+#[test]
+fn requests_from_a_peer_that_takes_no_answer_do_not_pile_up_answers() {
+    let (mut a, mut b) = open_pair();
+    let mut request = ask_for_release(&mut a).remove(0);
+    b.connection
+        .await_message(
+            FailedOp {
+                operation: Operation::Peek,
+                tag: 0,
+            },
+            &mut b.shared,
+        )
+        .unwrap();
+    for _ in 0..100 {
+        b.take(&request);
+        let end = b
+            .connection
+            .link()
+            .unwrap()
+            .session()
+            .outbox(Lane::Control)
+            .end();
+        Header::mut_from_prefix(&mut request).unwrap().0.acked[Lane::Control as usize] =
+            end.0.into();
+    }
+    let backlog = b
+        .connection
+        .link()
+        .unwrap()
+        .session()
+        .outbox(Lane::Control)
+        .unacked();
+    assert_eq!(backlog, Frame::Stay.encode(0).len());
 }

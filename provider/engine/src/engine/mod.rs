@@ -82,11 +82,28 @@ impl Engine {
     }
 
     #[inline]
+    pub fn has_completions(&self) -> bool {
+        !self.shared.completions.is_empty()
+    }
+
+    /// The oldest, in place, since it is large. It stays until [`Self::pop_completion`].
+    #[inline]
+    pub fn completion(&mut self) -> Option<&Completion> {
+        let completions = &mut self.shared.completions;
+        if completions.front()?.multi_receive.is_some() {
+            self.matcher.hand_out(completions);
+        }
+        completions.front()
+    }
+
+    #[inline]
+    pub fn pop_completion(&mut self) {
+        self.shared.completions.pop_front();
+    }
+
     pub fn next_completion(&mut self) -> Option<Completion> {
-        let mut completion = self.shared.completions.pop_front()?;
-        self.matcher
-            .hand_out(&mut completion, &mut self.shared.completions);
-        Some(completion)
+        self.completion()?;
+        self.shared.completions.pop_front()
     }
 
     /// To be taken after each call, and before its completions.

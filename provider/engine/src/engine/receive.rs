@@ -178,7 +178,7 @@ impl Engine {
         self.matcher.recycle(message, &mut self.shared.pool);
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver(&mut self, io: &mut impl Io, message: &Message, payload: &[u8], to: &Destination) {
         let (connection, mut env) = self.enter(io, message.peer);
         connection.consume(HEADER_COST + payload.len() as u64, env.shared);
@@ -199,7 +199,7 @@ impl Engine {
             }
             None => {
                 env.io.store(&to.buffer, payload);
-                env.shared.completions.push_back(completion);
+                env.complete(completion);
             }
         }
     }

@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 
 use super::Engine;
+use crate::completion::Cause;
 use crate::connection::Standing;
 use crate::ids::PeerId;
 use crate::io::Io;
@@ -104,6 +105,9 @@ impl Engine {
         };
         if connection.session().is_some() {
             let has_probed = connection.look_if_idle(&mut env);
+            if connection.has_ignored_release(env.shared) {
+                self.fail_peer(io, peer, Cause::TimedOut);
+            }
             self.sweep.queue.push_back(peer);
             return has_probed;
         }

@@ -57,6 +57,11 @@ impl Engine {
     /// Returns what to do with the hello afterwards.
     fn restart(&mut self, io: &mut impl Io, peer: PeerId, hello: &Hello) -> Welcome {
         if self.matcher.interest().unexpected_messages(peer) > MOST_LEFT_OVER {
+            tracing::warn!(
+                "{} cannot meet {} again before its earlier messages are received",
+                self.shared.me,
+                hello.address
+            );
             return Welcome::Ignore;
         }
         let (connection, mut env) = self.enter(io, peer);

@@ -203,11 +203,10 @@ impl Matcher {
         Some((self.take_unexpected(false, &receive.pattern)?, destination))
     }
 
-    /// Marks the last completion of a multi-receive buffer, as each is handed out.
-    #[inline]
-    pub fn hand_out(&mut self, completion: &mut Completion, later: &mut Completions) {
-        if let Some(id) = completion.multi_receive {
-            self.multi_receives.hand_out(id, completion, later);
+    /// The first completion is being handed out. It is marked if it is a multi-receive buffer's last.
+    pub fn hand_out(&mut self, completions: &mut Completions) {
+        if let Some(id) = completions[0].multi_receive.take() {
+            self.multi_receives.hand_out(id, completions);
             self.interest.has_multi_receive = !self.multi_receives.is_empty();
         }
     }
@@ -283,7 +282,7 @@ impl Matcher {
             .push(pattern, receive);
     }
 
-    #[inline]
+    #[inline(always)]
     fn unpost(&mut self, tagged: bool, slot: Slot) -> (MatchPattern, PostedReceive) {
         let (pattern, receive) = self.queues[usize::from(tagged)].posted.remove(slot);
         self.interest

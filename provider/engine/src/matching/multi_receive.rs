@@ -85,19 +85,14 @@ impl MultiReceives {
         }
     }
 
-    /// The completion of a message in the buffer is being handed out, ahead of `later` ones.
-    pub fn hand_out(
-        &mut self,
-        id: MultiReceiveId,
-        completion: &mut Completion,
-        later: &mut Completions,
-    ) {
+    /// The first of the completions, that of a message in the buffer, is being handed out.
+    pub fn hand_out(&mut self, id: MultiReceiveId, completions: &mut Completions) {
         let buffer = &mut self.0[id];
         buffer.messages -= 1;
         if buffer.is_spent && buffer.messages == 0 {
             match self.0.remove(id).and_then(|buffer| buffer.release) {
-                Some(release) => later.push_front(release),
-                None => completion.releases = true,
+                Some(release) => completions.insert(1, release),
+                None => completions[0].releases = true,
             }
         }
     }

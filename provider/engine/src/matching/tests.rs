@@ -117,11 +117,12 @@ fn a_multi_receive_buffer_goes_back_after_its_last_message_though_it_was_cancell
     assert_eq!(to.buffer, Buffer::single(64, 30));
 
     assert!(matcher.cancel(1, &mut completions) && completions.is_empty());
-    let mut last = Completion {
+    let last = Completion {
         multi_receive: to.multi_receive,
         ..arrived.completion(to.context, Operation::Receive)
     };
-    matcher.hand_out(&mut last, &mut completions);
-    assert!(!last.releases && completions[0].releases);
+    completions.push_back(last);
+    matcher.hand_out(&mut completions);
+    assert!(!completions[0].releases && completions[1].releases);
     assert!(!matcher.interest().has_multi_receive());
 }

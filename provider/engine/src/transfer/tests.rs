@@ -49,7 +49,10 @@ fn a_send_that_is_over_completes_only_once_the_rail_has_let_go_and_the_rail_is_r
     let (mut transfers, mut completions, mut chunk) = (Transfers::new(0), Completions::new(), None);
     let op = begin_send(&mut transfers);
     transfers
-        .lend_source::<()>(op, CARRIER, 0, |id| Ok(chunk = Some(id)))
+        .lend_source::<()>(op, CARRIER, 0, |id| {
+            chunk = Some(id);
+            Ok(())
+        })
         .unwrap();
     assert!(!transfers.end_tx(op, None, 500, &mut completions) && completions.is_empty());
 

@@ -72,7 +72,17 @@ impl Clock for Plug {
     }
 }
 
+impl Sinks for Plug {
+    fn complete(&mut self, _: &Completion) -> bool {
+        false
+    }
+}
+
 impl Directory for Plug {
+    fn holds(&self, _: u64) -> bool {
+        false
+    }
+
     fn known_ranks(&self) -> Vec<u32> {
         Vec::new()
     }

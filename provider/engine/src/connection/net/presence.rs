@@ -6,10 +6,25 @@
 use super::path::Paths;
 use crate::io::ProbeOutcome;
 
+/// A path, and which of the peer's addresses on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Listener {
+    Home(usize),
+    /// Of a rail that has moved. Its first address may have stopped listening for other reasons.
+    Current(usize),
+}
+
+impl Listener {
+    pub fn path(self) -> usize {
+        let (Self::Home(path) | Self::Current(path)) = self;
+        path
+    }
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Finding {
-    /// The check goes on with that path.
-    Probe(usize),
+    /// The check goes on there.
+    Probe(Listener),
     NotGone,
     Suspect,
     Gone,
@@ -17,8 +32,8 @@ pub enum Finding {
 
 #[derive(Default)]
 pub struct Presence {
-    /// The paths that this check has yet to hear of. The last is being probed.
-    open: Vec<usize>,
+    /// What this check has yet to hear of. The last is being probed.
+    open: Vec<Listener>,
     is_suspect: bool,
 }
 
@@ -28,18 +43,23 @@ impl Presence {
     }
 
     pub fn awaits(&self, path: usize) -> bool {
-        self.open.last() == Some(&path)
+        self.open.last().is_some_and(|last| last.path() == path)
     }
 
-    /// Returns the first path to probe.
-    pub fn begin(&mut self, paths: &Paths, can_probe: impl Fn(usize) -> bool) -> Option<usize> {
+    /// Returns what to probe first.
+    pub fn begin(&mut self, paths: &Paths, can_probe: impl Fn(usize) -> bool) -> Option<Listener> {
         let candidates = paths.order().iter().copied();
         if !self.open.is_empty() || !candidates.clone().all(can_probe) {
             return None;
         }
-        self.open.extend(candidates);
+        for index in candidates {
+            let remote = &paths.remote_rails[paths[index].remote.index()];
+            self.open.push(Listener::Home(index));
+            self.open
+                .extend((remote.current != remote.home).then_some(Listener::Current(index)));
+        }
         self.open
-            .sort_by_key(|&index| paths[index].health.has_worked());
+            .sort_by_key(|listener| paths[listener.path()].health.has_worked());
         self.open.last().copied()
     }
 
@@ -47,7 +67,7 @@ impl Presence {
         let has_worked = self
             .open
             .pop()
-            .is_some_and(|index| paths[index].health.has_worked());
+            .is_some_and(|listener| paths[listener.path()].health.has_worked());
         let may_be_gone = match outcome {
             ProbeOutcome::Failed(error) if error.refused => true,
             ProbeOutcome::Failed(_) | ProbeOutcome::Silent => {

@@ -3,7 +3,7 @@
 use super::NetLink;
 use super::path::Path;
 use super::path::health::Need;
-use super::presence::Finding;
+use super::presence::{Finding, Listener};
 use crate::budget::Urgency;
 use crate::ids::{MILLIS, NEVER, Nanos, PathToken};
 use crate::io::{Io, ProbeOutcome};
@@ -22,7 +22,7 @@ impl NetLink {
         };
         let first = self.presence.begin(&self.paths, can_probe);
         first
-            .inspect(|&index| self.connect_probe(index, shared))
+            .inspect(|&first| self.connect_probe(first, shared))
             .is_some()
     }
 
@@ -55,16 +55,16 @@ impl NetLink {
     }
 
     /// A path has one at a time.
-    fn connect_probe(&mut self, index: usize, shared: &mut Shared) {
-        let (local, remote) = (self.paths[index].local, self.paths[index].remote);
-        if shared.network[local].can_probe
-            && !std::mem::replace(&mut self.paths[index].is_probed, true)
-        {
-            shared.connect_probe(
-                local,
-                &self.paths.remote_rails[remote.index()].home,
-                self.token(index),
-            );
+    fn connect_probe(&mut self, listener: Listener, shared: &mut Shared) {
+        let path = &mut self.paths[listener.path()];
+        let (local, remote) = (path.local, path.remote);
+        if shared.network[local].can_probe && !std::mem::replace(&mut path.is_probed, true) {
+            let remote = &self.paths.remote_rails[remote.index()];
+            let to = match listener {
+                Listener::Home(_) => &remote.home,
+                Listener::Current(_) => &remote.current,
+            };
+            shared.connect_probe(local, to, self.token(listener.path()));
         }
     }
 
@@ -164,7 +164,7 @@ impl NetLink {
             if !env.shared.may_probe(self.session.id.peer, Urgency::Routine) {
                 return NEVER;
             }
-            self.connect_probe(index, env.shared);
+            self.connect_probe(Listener::Home(index), env.shared);
             self.paths[index].health.connect_probe_began(since, now);
         }
         let health = &self.paths[index].health;

@@ -1,11 +1,11 @@
 //! One connection with all that it sees, on a rail that only collects its packets.
 
 use crate::buffer::{Buffer, Extent};
-use crate::completion::{Context, Refusal};
+use crate::completion::{Completion, Context, Refusal};
 use crate::connection::{Connection, Inbound, Queued, Verdict, Welcome};
 use crate::ids::{ChunkId, Epoch, Nanos, PathToken, PeerId, RailId, SECONDS, SessionId};
 use crate::io::{
-    Access, Clock, Directory, Memory, Pull, RailRefusal, Rails, RingOpening, Rings, Route,
+    Access, Clock, Directory, Memory, Pull, RailRefusal, Rails, RingOpening, Rings, Route, Sinks,
 };
 use crate::matching::Interest;
 use crate::rail::LocalRail;
@@ -160,7 +160,17 @@ impl Clock for Collector {
     }
 }
 
+impl Sinks for Collector {
+    fn complete(&mut self, _: &Completion) -> bool {
+        false
+    }
+}
+
 impl Directory for Collector {
+    fn holds(&self, _: u64) -> bool {
+        false
+    }
+
     fn known_ranks(&self) -> Vec<u32> {
         Vec::new()
     }

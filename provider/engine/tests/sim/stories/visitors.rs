@@ -164,3 +164,35 @@ fn an_rts_of_an_earlier_session_ends_its_receive_with_an_error() {
     assert_eq!(world.failure(stale).unwrap().cause, Cause::Reset);
     assert!(world.is_done(fresh) && world.failure(fresh).is_none());
 }
+
+#[test]
+fn an_idle_peer_that_has_moved_and_lost_its_first_address_is_not_given_up() {
+    let mut world = connected(Setup {
+        rails: 1,
+        ..Setup::default()
+    });
+    world.lose_home(1, 0);
+    world.run_for(30 * SECONDS);
+    world.transfer(0, 1, 8);
+    world.finish(SECONDS);
+}
+
+#[test]
+fn a_removed_peer_that_never_answers_is_freed_after_the_timeout() {
+    let mut world = connected(Setup::default());
+    world.end(1, Life::Vanished);
+    world.remove(0, 1);
+    world.run_for(170 * SECONDS);
+    assert_eq!(world.holdings(0)[1], 1);
+    world.run_for(20 * SECONDS);
+    assert_eq!(world.holdings(0), NOTHING);
+    assert_eq!(world.notices(0, Severity::Alert), [""; 0]);
+}
+
+#[test]
+fn a_peer_that_is_inserted_again_at_once_keeps_its_session() {
+    let mut world = connected(Setup::default());
+    world.remove_and_insert(0, 1);
+    world.run_for(20 * SECONDS);
+    assert_eq!(world.holdings(0)[..2], [1, 1]);
+}

@@ -1,7 +1,7 @@
 //! The sending half of a node's I/O. It also checks the engine's side of the contract.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::hash::Hash;
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -25,6 +25,10 @@ pub struct SimIo {
     pub neighbours: Vec<(SessionId, (usize, usize))>,
     /// By ring, once its first record is read. `None` for one that is of no use.
     pub ring_owners: BTreeMap<usize, Option<SessionId>>,
+    /// Incarnations that were removed and inserted again, and have not been used since.
+    pub inserted_again: Vec<u64>,
+    /// Completions that have come ahead of those that the engine holds.
+    pub completed: VecDeque<Completion>,
     pub last_record: Option<Nanos>,
 }
 
@@ -121,7 +125,18 @@ impl Clock for SimIo {
     }
 }
 
+impl Sinks for SimIo {
+    fn complete(&mut self, completion: &Completion) -> bool {
+        self.completed.push_back(completion.clone());
+        true
+    }
+}
+
 impl Directory for SimIo {
+    fn holds(&self, incarnation: u64) -> bool {
+        self.inserted_again.contains(&incarnation)
+    }
+
     fn known_ranks(&self) -> Vec<u32> {
         (0..self.network.borrow().setup.nodes as u32).collect()
     }

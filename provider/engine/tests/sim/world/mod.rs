@@ -188,6 +188,8 @@ impl World {
                     network: network.clone(),
                     neighbours: Vec::new(),
                     ring_owners: BTreeMap::new(),
+                    inserted_again: Vec::new(),
+                    completed: VecDeque::new(),
                     last_record: None,
                 },
             ),
@@ -240,6 +242,12 @@ impl World {
         network.hand(node, Arrival::RailError(rail));
     }
 
+    /// The rail moves, and cannot listen at its first address again.
+    pub fn lose_home(&mut self, node: usize, rail: usize) {
+        self.break_rail(node, rail, 0);
+        self.network().stations[node].rails[rail].has_lost_home = true;
+    }
+
     /// The process does not run at all for that long.
     pub fn pause(&mut self, node: usize, span: Nanos) {
         let until = self.network().now.saturating_add(span);
@@ -281,6 +289,17 @@ impl World {
         self.nodes[node].peers.remove(&other);
         self.nodes[node].worker.engine.remove_peer(incarnation);
         self.network().wake(node);
+    }
+
+    /// As [`Self::remove`], but the application inserts it again at once. The engine is not told.
+    pub fn remove_and_insert(&mut self, node: usize, other: usize) {
+        self.remove(node, other);
+        let incarnation = self.network().setup.address(other).incarnation;
+        self.nodes[node]
+            .worker
+            .transport
+            .inserted_again
+            .push(incarnation);
     }
 
     /// The peers that the node keeps anything for, its sessions, and its routes and rings.
@@ -463,8 +482,14 @@ impl World {
 
     fn take_completions(&mut self, index: usize) {
         self.take_log(index);
-        let engine = &mut self.nodes[index].worker.engine;
-        while let Some(completion) = engine.next_completion() {
+        let ProgressLoop {
+            engine, transport, ..
+        } = &mut self.nodes[index].worker;
+        while let Some(completion) = transport
+            .completed
+            .pop_front()
+            .or_else(|| engine.next_completion())
+        {
             let peer = completion.peer.map(|peer| engine.address_of(peer).unwrap());
             let peer = peer.map(|address| address.number as usize);
             let network = &mut *self.network.borrow_mut();

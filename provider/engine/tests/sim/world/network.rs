@@ -132,6 +132,8 @@ pub struct Rail {
     /// Its last reopening failed.
     pub is_closed: bool,
     pub is_reopening: bool,
+    /// Its first address refuses connect probes.
+    pub has_lost_home: bool,
     /// What it has dropped, and may touch until it is reopened.
     dropped: Vec<Extent>,
     pub routes: usize,

@@ -145,6 +145,11 @@ impl SimIo {
             _ if is_lost || is_cut(there) || is_cut(back) => (PROBE_PATIENCE, ProbeOutcome::Silent),
             Life::Vanished => (PROBE_PATIENCE, ProbeOutcome::Silent),
             Life::Exited => (2 * latency, ProbeOutcome::Failed(refused())),
+            Life::Running
+                if to.opening == 0 && network.stations[to.node].rails[to.rail].has_lost_home =>
+            {
+                (2 * latency, ProbeOutcome::Failed(refused()))
+            }
             Life::Running => (2 * latency, ProbeOutcome::Answered),
         };
         network.trace(self.node, || format!("probes {to:?}: {outcome:?}"));

@@ -12,12 +12,19 @@ const GUESS_NS: f64 = 50.0 * MICROS as f64;
 /// Samples fade over this much busy time.
 const MEMORY_NS: f64 = 12.0 * MILLIS as f64;
 
+/// After such a pause, a shaper or a switch may let this many bytes through at once.
+const PAUSE: Nanos = 20 * MILLIS;
+const BURST: usize = 64 << 10;
+
 #[derive(Clone, Debug)]
 pub struct Speed {
     bytes_per_ns: f64,
     weight_ns: f64,
     /// Busy time before this has been counted.
     mark: Nanos,
+    last_delivery: Nanos,
+    /// So many more bytes may be such a burst, and prove no higher speed.
+    burst: usize,
     pub is_measured: bool,
     pub last_sample: Nanos,
     /// For how long since then other paths have had traffic.
@@ -32,6 +39,8 @@ impl Default for Speed {
             bytes_per_ns: ASSUMED_BYTES_PER_NS,
             weight_ns: GUESS_NS,
             mark: 0,
+            last_delivery: 0,
+            burst: 0,
             is_measured: false,
             last_sample: 0,
             passed_over: 0,
@@ -65,9 +74,15 @@ impl Speed {
         } else {
             20 * MILLIS
         };
+        if time > std::mem::replace(&mut self.last_delivery, time) + PAUSE && self.is_measured {
+            self.burst = BURST;
+        }
+        let in_burst = bytes.min(self.burst);
+        self.burst -= in_burst;
         let busy = time
             .saturating_sub(self.mark)
-            .clamp(bytes as Nanos / 256 + 1, longest.max(bytes as Nanos)) as f64;
+            .clamp(bytes as Nanos / 256 + 1, longest.max(bytes as Nanos))
+            .max(self.time_for(in_burst)) as f64;
         let kept = self.weight_ns / (1.0 + busy / MEMORY_NS);
         self.weight_ns = kept + busy;
         self.set((self.bytes_per_ns * kept + bytes as f64) / self.weight_ns);
@@ -120,5 +135,27 @@ impl RoundTrip {
     /// `None` while a few unlucky samples could still be all that there is.
     pub fn settled(&self) -> Option<Nanos> {
         (self.samples >= 6).then_some(self.estimate)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Delivers `count` packets of 8 KiB, one every `gap`, from `now` on.
+    fn deliver(speed: &mut Speed, count: u64, gap: Nanos, now: Nanos) {
+        speed.start(now);
+        (1..=count).for_each(|packet| speed.delivered(8192, now + packet * gap));
+    }
+
+    #[test]
+    fn a_burst_after_a_pause_does_not_make_a_slow_path_fast_but_a_longer_run_does() {
+        let mut speed = Speed::default();
+        deliver(&mut speed, 50, 2 * MILLIS, 0);
+        let slow = speed.bytes_per_ns();
+        deliver(&mut speed, 4, 10 * MICROS, 1000 * MILLIS);
+        assert!(speed.bytes_per_ns() < 1.01 * slow);
+        deliver(&mut speed, 100, 10 * MICROS, 1001 * MILLIS);
+        assert!(speed.bytes_per_ns() > 10.0 * slow);
     }
 }
