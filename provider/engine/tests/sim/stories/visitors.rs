@@ -127,7 +127,7 @@ fn a_failed_peer_is_met_again_only_once_it_is_inserted_again_and_old_packets_are
 
         world.remove(0, 1);
         let waiting = [world.receive(0, 1, 0, 8), world.receive(1, 0, 0, 8)];
-        let first = [world.send(0, 1, 1, 0), world.receive(1, 0, 1, 0)];
+        let first = [world.send(0, 1, 1, 8), world.receive(1, 0, 1, 8)];
         world.run_for(10 * MILLIS);
         assert!(
             first
