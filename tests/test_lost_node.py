@@ -53,7 +53,6 @@ def test_with_abort_a_wait_for_any_source_ends_when_a_peer_is_lost(make_bed, sta
         (OMPI5, "barrier", "auto", False),
         (OMPI5, "barrier", "error", True),
         (OMPI4, "barrier", "auto", True),
-        (MPICH, "barrier", "auto", True),
         (MPICH, f"send to=1 size={MIB}", "abort", False),
     ],
     ids=str,
@@ -73,6 +72,22 @@ def test_who_gets_an_error_and_who_is_ended(make_bed, stack, step, setting, goes
         assert job.wait().returncode != 0
         assert "rank 0: on" not in job.stdout
     job.expect(r"plait: rank 0 \(node-a\) timed out")
+
+
+def test_mpich_gets_the_error_and_ends_the_job_itself(make_bed):
+    """To MPICH any such error entry is fatal, whatever the program's error handler."""
+    bed = make_bed(rails(2))
+    cut = Gate(bed)
+    story = *MEET, f"0 await {cut}", "0 tolerate", "0 barrier", "0-1 sleep ms=60000"
+    job = start(bed, "steps", *story, stack=MPICH, bound=30, timeout=1, on_failure="auto")
+    job.expect("met")
+    bed.cut("r0", "r1")
+    cut.open()
+    result = job.wait()
+    assert result.returncode != 0
+    assert "plait: rank 0 (node-a) timed out" in result.stderr
+    assert re.search(r"OFI poll failed .*Connection timed out", result.stderr), str(result)
+    assert "ends, having lost" not in result.stderr
 
 
 @pytest.mark.parametrize("stack", [MPICH, OMPI4], ids=str)
