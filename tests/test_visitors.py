@@ -11,7 +11,7 @@ LIBFABRICS = {"libfabric1": OMPI4, "libfabric2": OMPI5}
 FEW, MANY = 200, 10_000
 # Killed clients linger until they are found, so a warm-up must last as long to reach the same peak.
 LONGEST_WARM_UP = 2000
-# Over rails, chance may add a packet buffer or a block of the provider's. Among few clients that shows.
+# Over rails, chance may add a packet buffer or a provider's block, which shows among few clients.
 POOLS = 150_000
 # The tcp provider of libfabric 1.17 leaks an fi_info for each connection that it accepts.
 UPSTREAM_LEAK = 900
