@@ -46,6 +46,6 @@ pub fn library_version() -> u32 {
     unsafe { sys::fi_version() }
 }
 
-/// The interface version that plait asks of other providers. It is the same under every newer
-/// library, which then fills in no field that 1.17 lacks.
+/// The interface version that plait asks of other providers, unless one's profile names a later
+/// one. A newer library then fills in no field that 1.17 lacks.
 pub const API_VERSION: u32 = sys::version(1, 17);

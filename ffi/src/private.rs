@@ -43,10 +43,10 @@ fn ask<R>(question: impl FnOnce() -> R) -> R {
 
 /// `fi_getinfo` for exactly the provider that `hints` name, whatever `FI_PROVIDER` says. A core
 /// provider's name brings no layers over it, and plait itself never answers.
-pub fn hidden_getinfo(hints: &InfoRef) -> Result<Info, Error> {
+pub fn hidden_getinfo(version: u32, hints: &InfoRef) -> Result<Info, Error> {
     let layered = hints.provider_name().contains(';');
     let flags = OFI_GETINFO_HIDDEN | if layered { 0 } else { OFI_CORE_PROV_ONLY };
-    ask(|| Info::get(API_VERSION, None, None, flags, Some(hints)))
+    ask(|| Info::get(version, None, None, flags, Some(hints)))
 }
 
 /// The names of the loaded providers, hidden ones too. None of them is asked anything.

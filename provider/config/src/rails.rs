@@ -4,7 +4,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::profile;
+use crate::profile::kinds;
 
 /// A parsed list of rails.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -54,7 +54,7 @@ fn parse_group(text: &str) -> Result<Group, String> {
     let provider = layers.collect::<Result<Vec<_>, _>>()?.join(";");
     let interfaces = interfaces.into_iter().map(parse_interface);
     Ok(Group {
-        provider: profile::kind_named(&provider).into(),
+        provider: kinds::kind_named(&provider).into(),
         interfaces: interfaces.collect::<Result<_, _>>()?,
     })
 }

@@ -9,7 +9,7 @@ mod routes;
 
 use std::collections::HashMap;
 
-use crate::profile::{self, Profile};
+use crate::profile::{Profile, kinds};
 use crate::rails::{Group, RailList};
 use crate::settings::{RAILS, SettingError, Settings};
 use crate::{MAX_RAILS, launcher};
@@ -62,7 +62,7 @@ fn fastest_rails(survey: &Survey) -> Plan {
         ..Plan::default()
     };
     let mut fastest = None;
-    for kind in profile::automatic_kinds() {
+    for kind in kinds::automatic_kinds() {
         let offers = survey.offers(kind);
         if let Some(fastest) = fastest {
             for rail in &offers.rails {
@@ -187,7 +187,7 @@ fn find_rail<'a>(offers: &'a Offers, name: &str) -> Option<&'a RailPlan> {
 fn no_such_provider(provider: &str, offers: &Offers, survey: &Survey) -> Refusal {
     let mut present = vec!["shm"];
     let usable = |kind: &&str| survey.offers(kind).rails.iter().any(|rail| rail.link_up);
-    present.extend(profile::kinds().filter(usable));
+    present.extend(kinds::kinds().filter(usable));
     let mut problem = format!("{provider} offers no rail on {}", launcher::host_name());
     if let Some(first) = offers.unusable.first() {
         problem += &format!(" ({}: {})", first.interface, first.reason);

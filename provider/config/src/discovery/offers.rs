@@ -4,11 +4,11 @@
 use std::net::{IpAddr, SocketAddr};
 
 use plait_ffi::private::hidden_getinfo;
-use plait_ffi::{Info, InfoRef, sockaddr, sys};
+use plait_ffi::{Info, InfoRef, library_version, sockaddr, sys};
 
 use super::interfaces::{self, Interface, preference};
 use super::{PassedOver, RailPlan};
-use crate::profile::{self, Profile};
+use crate::profile::{Profile, kinds};
 
 /// The rails that one provider could give, and the interfaces on which it could give none.
 #[derive(Default)]
@@ -44,7 +44,7 @@ impl Survey<'_> {
     /// `kind` is a provider as [`crate::rails::Group`] spells it.
     pub fn offers(&self, kind: &str) -> Offers {
         let profile = Profile::of_kind(kind);
-        let mut providers = profile::providers_of(kind).into_iter();
+        let mut providers = kinds::providers_of(kind).into_iter();
         let mut offers = match providers.find_map(|provider| self.ask(hints(provider))) {
             Some(list) if profile.rail_per_interface => self.interface_offers(kind, &list),
             Some(list) => self.device_offers(kind, profile, &list),
@@ -58,13 +58,15 @@ impl Survey<'_> {
 
     /// Asks with the application's key, and then without: tcp knows no keys, and refuses one.
     fn ask(&self, hints: Info) -> Option<Info> {
+        let wanted = Profile::of(hints.provider_name()).api_version;
+        let version = wanted.min(library_version());
         let keyed = self.auth_key.and_then(|key| {
             let mut hints = hints.clone();
             hints.set_domain_auth_key(key);
             hints.set_endpoint_auth_key(key);
-            hidden_getinfo(&hints).ok()
+            hidden_getinfo(version, &hints).ok()
         });
-        keyed.or_else(|| hidden_getinfo(&hints).ok())
+        keyed.or_else(|| hidden_getinfo(version, &hints).ok())
     }
 
     /// One rail for each interface with an address. libfabric lists only those that are marked
@@ -108,9 +110,7 @@ impl Survey<'_> {
             None => (!profile.needs_ip).then_some(2),
         };
         let mut entries: Vec<_> = list.iter().filter(|entry| rank(entry).is_some()).collect();
-        if let Some(suffix) = profile.repeated_domain_suffix {
-            entries.retain(|entry| !entry.domain_name().ends_with(suffix));
-        }
+        entries.retain(|entry| !profile.repeats_others(entry.domain_name()));
         entries.sort_by_key(|entry| rank(entry));
         let mut rails = Vec::<RailPlan>::new();
         for entry in entries {
@@ -129,6 +129,9 @@ impl Survey<'_> {
             }
         }
         rails.sort_by(|a, b| a.interface.cmp(&b.interface));
+        if profile.picks_its_nic {
+            rails.truncate(1);
+        }
         Offers {
             rails,
             unusable: Vec::new(),
@@ -203,17 +206,14 @@ fn source_ip(info: &InfoRef) -> Option<IpAddr> {
 
 /// All that plait needs of a rail, and every mode that it can work with.
 fn hints(provider: &str) -> Info {
+    let profile = Profile::of(provider);
     let mut hints = Info::new();
     hints.set_provider_name(provider);
-    hints.raw_mut().caps = sys::FI_MSG | sys::FI_TAGGED;
+    hints.raw_mut().caps = profile.caps;
     hints.raw_mut().mode = sys::FI_CONTEXT | sys::FI_CONTEXT2;
     hints.ep_mut().type_ = sys::FI_EP_RDM;
     let domain = hints.domain_mut();
-    domain.mr_mode = sys::FI_MR_LOCAL
-        | sys::FI_MR_VIRT_ADDR
-        | sys::FI_MR_ALLOCATED
-        | sys::FI_MR_PROV_KEY
-        | sys::FI_MR_ENDPOINT;
+    domain.mr_mode = profile.mr_mode;
     domain.threading = sys::FI_THREAD_DOMAIN;
     domain.control_progress = sys::FI_PROGRESS_MANUAL;
     domain.data_progress = sys::FI_PROGRESS_MANUAL;
