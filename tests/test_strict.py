@@ -1,13 +1,13 @@
 """plait over a rail that enforces cxi's rules; see strict/strict.h. No cxi hardware is involved."""
 
 import contextlib
-from pathlib import Path
 
 import pytest
 
-from bed import BUILD, OMPI4, OMPI5, compile_c, plait_env, rails, read_stats, wait_until
+from bed import BUILD, OMPI4, OMPI5, plait_env, rails, read_stats, wait_until
 from bed.programs import Stream, flow
 from clients import TOPICS, passed, run_ranks
+from strict import folder
 
 KEY = "job-4711"
 REGISTER = {"STRICT_REGISTER": "1"}
@@ -15,9 +15,7 @@ REGISTER = {"STRICT_REGISTER": "1"}
 
 @pytest.fixture
 def strict_folder():
-    sources = sorted((Path(__file__).parent / "strict").glob("*.c"))
-    flags = ["-shared", "-fPIC", "-fvisibility=hidden", "-lfabric"]
-    return compile_c(*sources, flags=flags, name="libstrict-fi.so").parent
+    return folder("strict")
 
 
 @pytest.fixture
@@ -30,8 +28,8 @@ def over_strict(make_bed, strict_folder, tmp_path):
     return run
 
 
-def rails_used(folder):
-    entries = (rail for endpoint in read_stats(folder) for rail in endpoint["rails"])
+def rails_used(stats):
+    entries = (rail for endpoint in read_stats(stats) for rail in endpoint["rails"])
     return {rail["name"] for rail in entries if rail["bytes_sent"]} - {"shm"}
 
 

@@ -1,42 +1,82 @@
-/* The strict provider's addresses and address vectors.
- * An address hides TCP's, so nothing can take it for a socket address and get by. */
+/* Address vectors. An address that is inserted again keeps its place, as in ofi_av_insert_addr. */
 #include "strict.h"
 
-enum { VNI = 0x5a17 };
-
-struct address address_of(const struct sockaddr_in *socket_address) {
-    return (struct address){socket_address->sin_port, VNI, ~socket_address->sin_addr.s_addr};
+static fi_addr_t add(struct av *av, struct location location) {
+    size_t place = av->count;
+    for (size_t i = av->count; i-- > 0;) {
+        struct av_entry *entry = &av->entries[i];
+        if (entry->uses && memcmp(&entry->location, &location, sizeof location) == 0) {
+            entry->uses++;
+            return i;
+        }
+        if (!entry->uses)
+            place = i;
+    }
+    if (place == av->count) {
+        struct av_entry *grown = realloc(av->entries, ++av->count * sizeof *grown);
+        RULE(grown, "there is memory for an address");
+        av->entries = grown;
+    }
+    av->entries[place] = (struct av_entry){location, 1};
+    return place;
 }
 
-static int insert(struct fid_av *av, const void *addresses, size_t count, fi_addr_t *inserted,
+static int insert(struct fid_av *outer, const void *addresses, size_t count, fi_addr_t *inserted,
                   uint64_t flags, void *context) {
+    (void)context;
+    struct av *av = (struct av *)outer;
     RULE(!(flags & ~FI_MORE), "fi_av_insert takes no FI_SYNC_ERR");
+    lock(av->domain);
     for (size_t i = 0; i < count; i++) {
-        struct address address;
-        memcpy(&address, (const char *)addresses + i * sizeof address, sizeof address);
-        RULE(address.vni == VNI, "an address is all 8 bytes that fi_getname gave");
-        struct sockaddr_in inner = {AF_INET, address.pid, {~address.nic}, {0}};
-        if (fi_av_insert(((struct av *)av)->inner, &inner, 1, inserted ? inserted + i : NULL, 0,
-                         context) != 1)
-            return (int)i;
+        const char *address = (const char *)addresses + i * personality->address_size;
+        fi_addr_t place = add(av, personality->read_address(address));
+        if (inserted)
+            inserted[i] = place;
     }
+    unlock(av->domain);
     return (int)count;
 }
 
-static int remove_addresses(struct fid_av *av, fi_addr_t *addresses, size_t count, uint64_t flags) {
-    return fi_av_remove(((struct av *)av)->inner, addresses, count, flags);
+static int remove_addresses(struct fid_av *outer, fi_addr_t *addresses, size_t count,
+                            uint64_t flags) {
+    struct av *av = (struct av *)outer;
+    RULE(!flags, "fi_av_remove takes no flags");
+    lock(av->domain);
+    for (size_t i = 0; i < count; i++) {
+        RULE(addresses[i] < av->count && av->entries[addresses[i]].uses,
+             "an address that is removed is in the vector");
+        struct av_entry *entry = &av->entries[addresses[i]];
+        entry->uses--;
+        struct endpoint *endpoint;
+        LIST_FOREACH (endpoint, &av->domain->endpoints, link) {
+            if (endpoint->av != av || endpoint->state != ENABLED)
+                continue;
+            endpoint->counters.removals++;
+            if (personality->remove_peer)
+                personality->remove_peer(endpoint, peer_at(endpoint, entry->location));
+        }
+    }
+    unlock(av->domain);
+    return 0;
 }
 
-static const char *as_text(struct fid_av *av, const void *bytes, char *text, size_t *size) {
+static const char *as_text(struct fid_av *av, const void *address, char *text, size_t *size) {
     (void)av;
-    struct address address;
-    memcpy(&address, bytes, sizeof address);
-    *size = (size_t)snprintf(text, *size, "strict://%08x:%u", address.nic, address.pid) + 1;
+    struct location at = personality->read_address(address);
+    int length = snprintf(text, *size, "%s://%08x:%u", personality->file, at.ip.s_addr, at.port);
+    *size = (size_t)length + 1;
     return text;
 }
 
-static int close_av(struct fid *av) {
-    RULE(fi_close(&((struct av *)av)->inner->fid) == 0, "a vector is closed after its endpoints");
+static int close_av(struct fid *fid) {
+    struct av *av = (struct av *)fid;
+    struct endpoint *endpoint;
+    lock(av->domain);
+    LIST_FOREACH (endpoint, &av->domain->endpoints, link)
+        RULE(endpoint->av != av, "a vector is closed after its endpoints");
+    av->domain->children--;
+    unlock(av->domain);
+    free(av->entries);
     free(av);
     return 0;
 }
@@ -48,12 +88,10 @@ int open_av(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **
         .size = sizeof ops, .insert = insert, .remove = remove_addresses, .straddr = as_text};
     RULE(!attr->rx_ctx_bits && !attr->name && !(attr->flags & ~FI_SYMMETRIC),
          "a vector is private and synchronous, and has no context bits");
-    struct fid_av *inner;
-    int error = fi_av_open(((struct domain *)domain)->inner, attr, &inner, NULL);
-    if (error)
-        return error;
     struct av *av = zeroed(sizeof *av);
-    *av = (struct av){{{FI_CLASS_AV, context, &fid_ops}, &ops}, inner};
+    av->outer = (struct fid_av){{FI_CLASS_AV, context, &fid_ops}, &ops};
+    av->domain = (struct domain *)domain;
+    count_child(av->domain, 1);
     *opened = &av->outer;
     return 0;
 }

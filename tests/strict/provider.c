@@ -1,127 +1,140 @@
-/* The strict provider's entry point, its answer to fi_getinfo, and its fabric.
- * It has one domain for each IPv4 interface, under the interface's name. */
+/* The entry point, the answer to fi_getinfo, and the fabric. */
 #include "strict.h"
 
+#include <dlfcn.h>
 #include <rdma/providers/fi_prov.h>
 
-/* Private flags of libfabric's: add no layers; show the providers that FI_PROVIDER hides. */
-#define CORE_PROVIDERS_ONLY (UINT64_C(1) << 59)
-#define HIDDEN_PROVIDERS_TOO (UINT64_C(1) << 60)
 #define CAPS (FI_MSG | FI_TAGGED | FI_SEND | FI_RECV | FI_LOCAL_COMM | FI_REMOTE_COMM)
 
-void broken(const char *rule) {
-    fprintf(stderr, "strict: BROKEN RULE: %s\n", rule);
-    abort();
-}
+const struct personality *personality;
 
 bool demands_registration(void) {
     return getenv("STRICT_REGISTER") != NULL;
 }
 
-void *zeroed(size_t size) {
-    void *memory = calloc(1, size);
-    if (!memory)
-        abort();
-    return memory;
+static int required_mr_mode(void) {
+    return personality->mr_mode | (demands_registration() ? FI_MR_LOCAL : 0);
 }
 
-struct fi_info *inner_info(const char *interface) {
-    struct fi_info *hints = fi_allocinfo(), *found = NULL;
-    hints->caps = FI_MSG | FI_TAGGED;
-    hints->addr_format = FI_SOCKADDR_IN;
-    hints->ep_attr->type = FI_EP_RDM;
-    hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
-    hints->domain_attr->threading = FI_THREAD_SAFE;
-    hints->fabric_attr->prov_name = strdup(fi_version() < FI_VERSION(1, 18) ? "net" : "tcp");
-    uint64_t flags = CORE_PROVIDERS_ONLY | HIDDEN_PROVIDERS_TOO;
-    int error = fi_getinfo(FI_VERSION(1, 17), NULL, NULL, flags, hints, &found);
-    fi_freeinfo(hints);
-    if (error || !interface)
-        return error ? NULL : found;
-    /* Some versions ignore a domain's name in the hints. */
-    struct fi_info *named = found;
-    while (named && strcmp(named->domain_attr->name, interface) != 0)
-        named = named->next;
-    named = named ? fi_dupinfo(named) : NULL;
-    fi_freeinfo(found);
-    return named;
+static void name_domain(const struct nic *nic, char name[MAX_NAME]) {
+    if (personality->domain_format)
+        snprintf(name, MAX_NAME, personality->domain_format, nic->index);
+    else
+        snprintf(name, MAX_NAME, "%s", nic->interface);
 }
 
-static int mr_mode(void) {
-    return REQUIRED_MR_MODE | (demands_registration() ? FI_MR_LOCAL : 0);
+bool find_nic(const char *domain_name, struct nic *found) {
+    struct nic nics[MAX_NICS];
+    for (size_t i = 0, count = list_nics(nics); i < count; i++) {
+        char name[MAX_NAME];
+        name_domain(&nics[i], name);
+        *found = nics[i];
+        if (strcmp(name, domain_name) == 0)
+            return true;
+    }
+    return false;
 }
 
-static bool can_honour(const struct fi_info *hints, const char *interface) {
+static uint64_t tag_mask(void) {
+    return UINT64_MAX >> (64 - personality->tag_bits);
+}
+
+static bool takes_key(const uint8_t *key, size_t size) {
+    return !key || (personality->takes_keys && size == AUTH_KEY_SIZE);
+}
+
+static bool can_honour(const struct fi_info *hints, const char *name) {
+    const struct personality *own = personality;
     const struct fi_domain_attr *domain = hints->domain_attr;
     const struct fi_tx_attr *tx = hints->tx_attr;
     const struct fi_rx_attr *rx = hints->rx_attr;
     const struct fi_ep_attr *ep = hints->ep_attr;
+    const char *provider = hints->fabric_attr->prov_name;
     return !(hints->caps & ~CAPS) && (!demands_registration() || hints->mode & FI_CONTEXT2) &&
-           (!hints->addr_format || hints->addr_format == FI_ADDR_CXI) &&
-           (!ep->type || ep->type == FI_EP_RDM) && ep->max_msg_size <= MAX_MESSAGE &&
-           !(ep->mem_tag_format >> TAG_BITS) && !(tx->msg_order & ~FI_ORDER_SAS) &&
-           tx->inject_size <= INJECT_SIZE && tx->iov_limit <= 1 && rx->iov_limit <= 1 &&
-           tx->size <= TX_DEPTH && rx->size <= RX_DEPTH && !(mr_mode() & ~domain->mr_mode) &&
-           domain->data_progress != FI_PROGRESS_AUTO &&
-           (!domain->auth_key || domain->auth_key_size == AUTH_KEY_SIZE) &&
-           (!domain->name || strcmp(domain->name, interface) == 0);
+           (!own->core || !provider || strstr(provider, own->core)) &&
+           (!hints->addr_format || hints->addr_format == own->address_format) &&
+           (!ep->type || ep->type == FI_EP_RDM) && ep->max_msg_size <= own->max_message &&
+           !(ep->mem_tag_format & ~tag_mask()) && !(tx->msg_order & ~FI_ORDER_SAS) &&
+           tx->inject_size <= own->inject_size && tx->iov_limit <= 1 && rx->iov_limit <= 1 &&
+           tx->size <= own->tx_depth && rx->size <= own->rx_depth &&
+           !(required_mr_mode() & ~domain->mr_mode) && domain->data_progress != FI_PROGRESS_AUTO &&
+           takes_key(domain->auth_key, domain->auth_key_size) &&
+           takes_key(ep->auth_key, ep->auth_key_size) &&
+           (!domain->name || strcmp(domain->name, name) == 0);
 }
 
-static void *copy_of(const void *bytes, size_t size) {
-    return memcpy(zeroed(size), bytes, size);
+/* cxip_alter_auth_key: an endpoint's key is its domain's too, and no key has the size 0. */
+static void copy_keys(struct fi_info *info, const struct fi_info *hints) {
+    const uint8_t *endpoints = hints->ep_attr->auth_key;
+    const uint8_t *domains = hints->domain_attr->auth_key ?: endpoints;
+    if (domains) {
+        info->domain_attr->auth_key = copy_of(domains, AUTH_KEY_SIZE);
+        info->domain_attr->auth_key_size = AUTH_KEY_SIZE;
+    }
+    if (endpoints) {
+        info->ep_attr->auth_key = copy_of(endpoints, AUTH_KEY_SIZE);
+        info->ep_attr->auth_key_size = AUTH_KEY_SIZE;
+    }
 }
 
-static struct fi_info *describe(const struct fi_info *inner, const struct fi_info *hints) {
+static struct fi_info *describe(const struct nic *nic, const char *name,
+                                const struct fi_info *hints) {
     struct fi_info *info = fi_allocinfo();
-    struct address address = address_of(inner->src_addr);
     info->caps = info->tx_attr->caps = info->rx_attr->caps = CAPS;
     info->mode = demands_registration() ? FI_CONTEXT2 : 0;
-    info->addr_format = FI_ADDR_CXI;
-    info->src_addrlen = sizeof address;
-    info->src_addr = copy_of(&address, sizeof address);
+    info->addr_format = personality->address_format;
+    info->src_addrlen = personality->address_size;
+    info->src_addr = zeroed(info->src_addrlen);
+    personality->write_address(nic, NULL, info->src_addr);
     info->tx_attr->msg_order = info->rx_attr->msg_order = FI_ORDER_SAS;
     info->tx_attr->iov_limit = info->rx_attr->iov_limit = 1;
-    info->tx_attr->inject_size = INJECT_SIZE;
-    info->tx_attr->size = TX_DEPTH;
-    info->rx_attr->size = RX_DEPTH;
+    info->tx_attr->inject_size = personality->inject_size;
+    info->tx_attr->size = personality->tx_depth;
+    info->rx_attr->size = personality->rx_depth;
     info->ep_attr->type = FI_EP_RDM;
-    info->ep_attr->max_msg_size = MAX_MESSAGE;
-    info->ep_attr->mem_tag_format = UINT64_C(0xaaaaaaaaaaaaaaaa) >> (64 - TAG_BITS);
+    info->ep_attr->max_msg_size = personality->max_message;
+    info->ep_attr->mem_tag_format = UINT64_C(0xaaaaaaaaaaaaaaaa) & tag_mask();
     struct fi_domain_attr *domain = info->domain_attr;
-    domain->name = strdup(inner->domain_attr->name);
+    domain->name = strdup(name);
     domain->threading = FI_THREAD_SAFE;
     domain->control_progress = domain->data_progress = FI_PROGRESS_MANUAL;
     domain->resource_mgmt = FI_RM_ENABLED;
-    domain->mr_mode = mr_mode();
+    domain->mr_mode = required_mr_mode();
     domain->mr_key_size = 8;
     domain->mr_iov_limit = 1;
-    domain->auth_key_size = AUTH_KEY_SIZE;
-    if (hints && hints->domain_attr->auth_key)
-        domain->auth_key = copy_of(hints->domain_attr->auth_key, AUTH_KEY_SIZE);
-    info->fabric_attr->name = strdup("strict");
+    info->fabric_attr->name = strdup(personality->file);
+    /* libfabric appends the name of a layer to that of its core. */
+    info->fabric_attr->prov_name = personality->core ? strdup(personality->core) : NULL;
+    if (!hints)
+        return info;
+    /* efa_user_info_alter_rdm, rxm_alter_info */
+    if (personality->takes_local_mr)
+        domain->mr_mode |= hints->domain_attr->mr_mode & FI_MR_LOCAL;
+    copy_keys(info, hints);
     return info;
 }
 
 static int get_info(uint32_t version, const char *node, const char *service, uint64_t flags,
                     const struct fi_info *hints, struct fi_info **found) {
     (void)version, (void)flags;
-    static _Thread_local bool asking_tcp;
     *found = NULL;
-    if (asking_tcp || node || service)
+    if (node || service)
         return -FI_ENODATA;
-    asking_tcp = true;
-    struct fi_info *interfaces = inner_info(NULL), **last = found;
-    asking_tcp = false;
-    for (struct fi_info *inner = interfaces; inner; inner = inner->next) {
-        bool listed = false;
-        for (struct fi_info *earlier = *found; earlier; earlier = earlier->next)
-            listed |= strcmp(earlier->domain_attr->name, inner->domain_attr->name) == 0;
-        if (listed || (hints && !can_honour(hints, inner->domain_attr->name)))
+    struct nic nics[MAX_NICS];
+    struct fi_info **last = found;
+    for (size_t i = 0, count = list_nics(nics); i < count; i++) {
+        char name[MAX_NAME];
+        name_domain(&nics[i], name);
+        if (hints && !can_honour(hints, name))
             continue;
-        *last = describe(inner, hints);
-        last = &(*last)->next;
+        struct fi_info *info = describe(&nics[i], name, hints);
+        if (personality->describe(info, hints)) {
+            *last = info;
+            last = &info->next;
+        } else {
+            fi_freeinfo(info);
+        }
     }
-    fi_freeinfo(interfaces);
     return *found ? 0 : -FI_ENODATA;
 }
 
@@ -133,15 +146,28 @@ static int close_fabric(struct fid *fabric) {
 static int open_fabric(struct fi_fabric_attr *attr, struct fid_fabric **opened, void *context) {
     static struct fi_ops fid_ops = {.size = sizeof fid_ops, .close = close_fabric};
     static struct fi_ops_fabric ops = {
-        .size = sizeof ops, .domain = open_domain, .trywait = try_wait};
+        .size = sizeof ops, .domain = open_domain, .eq_open = open_eq, .trywait = try_wait};
     *opened = zeroed(sizeof **opened);
     **opened = (struct fid_fabric){{FI_CLASS_FABRIC, context, &fid_ops}, &ops, attr->api_version};
     return 0;
 }
 
+static const struct personality *personality_of_this_file(void) {
+    const struct personality *all[] = {&CXI, &EFA, &VERBS, &PLAIN, NULL};
+    Dl_info library;
+    RULE(dladdr(&personality, &library), "the loader knows this library");
+    for (const struct personality **it = all; *it; it++)
+        if (strstr(basename(library.dli_fname), (*it)->file))
+            return *it;
+    broken("the library's file is named for a personality");
+}
+
 __attribute__((visibility("default"))) struct fi_provider *fi_prov_ini(void) {
+    /* Of two providers with one name, libfabric takes that with the higher version. */
     static struct fi_provider provider = {
-        .version = FI_VERSION(1, 0), .name = "strict", .getinfo = get_info, .fabric = open_fabric};
+        .version = FI_VERSION(999, 0), .getinfo = get_info, .fabric = open_fabric};
+    personality = personality_of_this_file();
+    provider.name = personality->name;
     provider.fi_version = fi_version();
     return &provider;
 }

@@ -1,17 +1,19 @@
-/* A test provider, "strict", that holds its user to the rules of fi_cxi(7) and moves the bytes
- * with libfabric's TCP provider. It aborts the process when a rule is broken.
+/* A test provider that stands in for an RDMA NIC and its provider. It takes the personality that
+ * its file is named for (libcxi-fi.so, libefa-fi.so, libverbs-fi.so or libstrict-fi.so), behaves
+ * as that provider's source says, and aborts the process when its user breaks a rule.
+ * docs/testing.md lists its settings.
  *
- * STRICT_AUTH_KEY=TEXT   every domain must be opened with this authorization key.
- * STRICT_REGISTER=1      goes beyond cxi: it also demands FI_MR_LOCAL and FI_CONTEXT2.
- * STRICT_REFUSE_LARGE=1  a registration larger than a packet buffer fails with -FI_ENOMEM.
- * STRICT_SLOW_CLOSE=1    closing an endpoint takes 2 s.
- * The last two say on stderr when they act.
+ * libfabric's TCP provider carries the bytes (wire.h), and never holds a user's buffer. A plain
+ * socket to each peer (tether.c) tells what a NIC would know: that the peer is gone or cut off.
+ * One lock, the domain's, guards everything in a domain.
  *
  * It offers no RMA, so any use of a rail's keys or remote addresses is a broken rule too. */
 #pragma once
 #define _GNU_SOURCE
 
+#include <net/if.h>
 #include <netinet/in.h>
+#include <pthread.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
@@ -23,50 +25,201 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/queue.h>
+#include <unistd.h>
 
-/* cxi's limits. Its queues are deeper than these, which are meant to be reached. */
-enum { TAG_BITS = 48, INJECT_SIZE = 192, AUTH_KEY_SIZE = 8, TX_DEPTH = 64, RX_DEPTH = 256 };
-#define MAX_MESSAGE UINT32_MAX
-#define REQUIRED_MR_MODE (FI_MR_ENDPOINT | FI_MR_ALLOCATED | FI_MR_PROV_KEY)
+#include "wire.h"
+
+enum { AUTH_KEY_SIZE = 8, MAX_NICS = 32, MAX_NAME = 32, NUMBERS = 512, MIB = 1 << 20 };
+
+/* support.c */
 
 __attribute__((noreturn)) void broken(const char *rule);
 #define RULE(kept, rule) ((kept) ? (void)0 : broken(rule))
-bool demands_registration(void);
+/* An abort that the real provider makes too. */
+__attribute__((noreturn)) void abort_as(const char *function, const char *why);
 void *zeroed(size_t size);
+void *copy_of(const void *bytes, size_t size);
+long setting(const char *variable, long otherwise);
+/* The place of `word` in a list with commas, or -1. */
+int place_in(const char *list, const char *word);
+uint64_t random_number(void);
+int64_t now_us(void);
+#define MS INT64_C(1000)
 
-/* Eight bytes, like cxi's, and no socket address. */
-struct address {
-    uint16_t pid, vni;
-    uint32_t nic;
+/* nics.c */
+
+struct nic {
+    unsigned index;
+    char interface[IF_NAMESIZE];
+    struct in_addr ip;
 };
-struct address address_of(const struct sockaddr_in *socket_address);
-/* TCP's description of an interface, or of all of them for NULL. */
-struct fi_info *inner_info(const char *interface);
+
+/* What every kind of address comes down to: where an endpoint's tethers are accepted. */
+struct location {
+    struct in_addr ip;
+    uint32_t port, qkey;
+};
+
+size_t list_nics(struct nic nics[MAX_NICS]);
+/* A NIC's number in the whole cluster. It has 20 bits, and its endpoints are numbered too. */
+uint32_t id_of_nic(const struct nic *nic);
+struct location locate_numbered(uint32_t nic_id, unsigned number);
+unsigned number_at(struct location location);
+struct sockaddr_in socket_address(struct location location);
+
+/* The objects */
+
+/* Why a peer's operations fail. */
+enum loss {
+    TIMED_OUT, /* the retries ran out */
+    MISSING,   /* its NIC has no such endpoint */
+    FOREIGN,   /* its NIC does not know the VNI */
+    RESET,     /* it is there, but one end has dropped what was under way */
+};
+
+struct error {
+    int err, prov_errno;
+};
+
+/* A send, a posted receive, or a message that nothing has matched yet. */
+struct operation {
+    TAILQ_ENTRY(operation) link;
+    uint64_t kind; /* FI_MSG or FI_TAGGED, with FI_SEND or FI_RECV; 0 for a flow control notice */
+    uint64_t tag, ignore, id, checksum;
+    void *context;
+    char *buffer;
+    size_t length, message_length, moved;
+    bool owns_buffer, is_unreported, has_checksum;
+    enum { QUEUED, SENT, ANNOUNCED, STRANDED } stage; /* ANNOUNCED: a rendezvous has begun */
+    struct peer *to;
+    uint32_t sequence;
+    uint64_t tether; /* the one on which it arrives */
+};
+TAILQ_HEAD(operations, operation);
+
+struct peer {
+    LIST_ENTRY(peer) link;
+    struct location location;
+    struct operations sends;
+    /* The tether that this end has dialled. */
+    enum { UNTIED, DIALLING, GREETED, TIED } state;
+    int socket;
+    uint64_t tether;
+    struct route *route;
+    int64_t give_up_at, dial_at;
+    bool was_reset, has_answered;
+    /* cxi */
+    enum { FLOWING, DROPPED, NOTIFIED } flow;
+    /* efa */
+    uint32_t next_sequence, expected_sequence;
+    /* verbs */
+    bool is_connected, is_in_error;
+};
+
+struct answer {
+    STAILQ_ENTRY(answer) link;
+    struct header header;
+};
+
+/* A tether that a peer has dialled. */
+struct caller {
+    LIST_ENTRY(caller) link;
+    int socket;
+    uint64_t tether;
+    struct peer *peer;
+    struct route *route;
+    struct operation *filling;
+    STAILQ_HEAD(, answer) answers;
+    int64_t forget_at;
+    enum loss loss;
+};
+
+struct counters {
+    uint64_t sends, sends_over_eager_limit, receives, send_errors, removals, connections;
+    uint64_t held_behind_gap, sends_to_closing, events, pinned_bytes, device_rdma, shm;
+};
+
+struct endpoint {
+    struct fid_ep outer;
+    LIST_ENTRY(endpoint) link;
+    struct domain *domain;
+    struct av *av;
+    struct cq *tx, *rx;
+    struct eq *eq;
+    struct location location;
+    int wanted_number; /* a PID or a port, or -1 */
+    enum { NEW, ENABLED, DRAINING, DISABLED } state;
+    int regions;
+
+    struct wire *wire;
+    int listener, tether_events;
+    int64_t tethers_seen_at;
+    LIST_HEAD(, peer) peers;
+    LIST_HEAD(, caller) callers;
+
+    struct operations posted, begun, unexpected;
+    size_t send_count, receive_count, untagged_rendezvous, eager_limit;
+    uint64_t last_id;
+    /* cxi */
+    size_t overflow_bytes;
+    int64_t flow_control_until;
+
+    pthread_t thread;
+    int alarm;
+    atomic_bool stops, is_awaited, sleeps;
+    _Atomic uint64_t polls;
+    struct counters counters;
+};
+
+struct cached_range {
+    TAILQ_ENTRY(cached_range) link;
+    const char *start, *end;
+};
 
 struct domain {
     struct fid_domain outer;
-    struct fi_info *info;
-    struct fid_fabric *fabric;
-    struct fid_domain *inner;
-    uint8_t auth_key[AUTH_KEY_SIZE];
-    /* Closed ones too: a queue may still hold their operations. */
-    struct endpoint *_Atomic endpoints;
+    pthread_mutex_t lock;
+    struct fi_info *info, *wire_info;
+    struct nic nic;
+    uint32_t api_version;
+    uint16_t vni;
+    struct eq *eq;
+    LIST_HEAD(, endpoint) endpoints;
+    int children;
+    bool has_cache;
+    TAILQ_HEAD(cache, cached_range) cache;
+    size_t cache_size;
+    uint64_t registrations, cache_hits, cache_misses;
 };
 
 struct av {
     struct fid_av outer;
-    struct fid_av *inner;
+    struct domain *domain;
+    struct av_entry {
+        struct location location;
+        unsigned uses;
+    } * entries;
+    size_t count;
+};
+
+struct entry {
+    STAILQ_ENTRY(entry) link;
+    struct fi_cq_err_entry fields;
 };
 
 struct cq {
     struct fid_cq outer;
-    struct fid_cq *inner;
     struct domain *domain;
+    STAILQ_HEAD(, entry) entries;
     size_t entry_size;
+    int descriptor;
+    bool is_armed;
 };
 
 struct region {
     struct fid_mr outer;
+    struct domain *domain;
     const char *start;
     size_t length;
     uint64_t access;
@@ -74,35 +227,115 @@ struct region {
     bool enabled;
 };
 
-/* The context that TCP sees. */
-struct operation {
-    atomic_bool pending;
-    bool has_checksum;
-    void *context;
-    const void *buffer;
-    size_t length;
-    uint64_t checksum;
-};
+/* Personalities. A hook that is NULL does nothing. */
 
-struct endpoint {
-    struct fid_ep outer;
-    struct fid_ep *inner;
-    struct endpoint *older;
-    bool enabled;
-    atomic_int regions;
-    struct operation sends[TX_DEPTH], receives[RX_DEPTH];
+enum order { IN_ORDER, NEVER_DELIVERED };
+
+struct personality {
+    const char *file, *name, *core, *domain_format;
+    uint32_t address_format;
+    size_t address_size, inject_size, max_message, tx_depth, rx_depth, eager_limit;
+    unsigned tag_bits;
+    int mr_mode;
+    bool takes_local_mr, takes_keys, numbers_endpoints, hides_failed_injects;
+
+    /* `location` is NULL for the address in an fi_info. */
+    void (*write_address)(const struct nic *nic, const struct location *location, void *address);
+    struct location (*read_address)(const void *address);
+    /* False leaves the NIC out of fi_getinfo's answer. */
+    bool (*describe)(struct fi_info *info, const struct fi_info *hints);
+    int (*open_domain)(struct domain *domain);
+    int (*open_cq)(const struct domain *domain, const struct fi_cq_attr *attr);
+    int (*open_endpoint)(struct endpoint *endpoint, const struct fi_info *info);
+    /* 0, or -FI_EAGAIN. */
+    int (*admit)(struct endpoint *endpoint, struct peer *peer, uint64_t kind, size_t length);
+    enum order (*arrive)(struct endpoint *endpoint, struct peer *peer, const struct header *header);
+    /* The provider's software, which runs only in its user's calls. */
+    void (*poll)(struct endpoint *endpoint);
+    /* The error of an operation that was under way. With `err` 0 it never completes. */
+    struct error (*fail)(struct endpoint *endpoint, struct peer *peer,
+                         const struct operation *operation, enum loss loss);
+    const char *(*error_text)(int prov_errno);
+    int cancel_of_unknown;
+    void (*remove_peer)(struct endpoint *endpoint, struct peer *peer);
+    /* Called with the lock held, which `linger` lets go. */
+    void (*close)(struct endpoint *endpoint);
 };
+extern const struct personality CXI, EFA, VERBS, PLAIN, *personality;
+
+/* provider.c */
+
+bool demands_registration(void);
+bool find_nic(const char *domain_name, struct nic *found);
+
+/* domain.c, regions.c, av.c, cq.c, eq.c, endpoint.c and transfer.c */
 
 int open_domain(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **opened,
                 void *context);
+void lock(struct domain *domain);
+void unlock(struct domain *domain);
+void count_child(struct domain *domain, int change);
+extern struct fi_ops_mr region_ops;
+/* Registers a range, through the cache if the domain has one. */
+void pin(struct domain *domain, const char *start, size_t length);
+void empty_cache(struct domain *domain);
 int open_av(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **opened,
             void *context);
 int open_cq(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **opened,
             void *context);
+void push_entry(struct cq *cq, struct fi_cq_err_entry fields);
+int try_wait(struct fid_fabric *fabric, struct fid **queues, int count);
+int open_eq(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **opened,
+            void *context);
+void count_binding(struct eq *eq, int change);
+/* False if the queue is full. */
+bool push_event(struct eq *eq, struct error error);
 int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep **opened,
                   void *context);
-int try_wait(struct fid_fabric *fabric, struct fid **queues, int count);
-/* Frees an operation's place in its queue, and gives back its user's context. */
-void *finish(struct operation *operation);
+/* Keeps a closing endpoint running while `waits` holds, or always for NULL, up to `limit_us`. */
+void linger(struct endpoint *endpoint, bool (*waits)(const struct endpoint *), int64_t limit_us);
 extern struct fi_ops_msg message_ops;
 extern struct fi_ops_tagged tagged_ops;
+uint64_t checksum(const void *buffer, size_t length);
+
+/* hardware.c: what a NIC does whether or not its user polls */
+
+void start_hardware(struct endpoint *endpoint);
+void stop_hardware(struct endpoint *endpoint);
+void wake_hardware(struct endpoint *endpoint);
+void run_hardware(struct endpoint *endpoint);
+/* The hardware's work, and then the provider's. */
+void poll_endpoint(struct endpoint *endpoint);
+
+/* sends.c */
+
+void queue_send(struct endpoint *endpoint, struct operation *send);
+void transmit(struct endpoint *endpoint, struct peer *peer);
+void take_answer(struct endpoint *endpoint, const struct header *header);
+bool has_live_sends(const struct peer *peer);
+void fail_sends(struct endpoint *endpoint, struct peer *peer, enum loss loss);
+/* They get no completion. */
+void discard_sends(struct endpoint *endpoint, struct peer *peer);
+
+/* receives.c */
+
+void post_receive(struct endpoint *endpoint, struct operation *receive);
+int cancel_receive(struct endpoint *endpoint, void *context);
+void take_segment(struct endpoint *endpoint, const struct header *header, const char *bytes);
+void send_answers(struct endpoint *endpoint, struct caller *caller);
+/* Ends the message that `caller` has left unfinished; a receive gets an error if `is_told`. */
+void fail_arrival(struct endpoint *endpoint, struct caller *caller, bool is_told);
+void discard_receives(struct endpoint *endpoint);
+void free_operation(struct operation *operation);
+
+/* tether.c */
+
+int listen_for_tethers(struct endpoint *endpoint);
+struct peer *peer_at(struct endpoint *endpoint, struct location location);
+struct caller *caller_on(const struct endpoint *endpoint, uint64_t tether);
+void dial(struct endpoint *endpoint, struct peer *peer);
+void untie(struct peer *peer);
+void watch_tethers(struct endpoint *endpoint);
+/* Drops the tethers that `peer` has dialled. */
+void hang_up_on(struct endpoint *endpoint, struct peer *peer, bool is_told);
+void close_tethers(struct endpoint *endpoint);

@@ -1,5 +1,5 @@
-/* The strict provider's sends and receives. Every form goes through `post`, which checks the
- * rules, refuses one call in four with -FI_EAGAIN, and hands the rest to TCP. */
+/* The calls that send and receive. Every form goes through `post`, which checks the rules and
+ * refuses one call in four with -FI_EAGAIN. */
 #include "strict.h"
 
 /* Marks fi_inject, which has no context and no completion. */
@@ -7,20 +7,11 @@
 #define ALLOWED_FLAGS                                                                              \
     (FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE)
 
-static uint64_t checksum(const void *buffer, size_t length) {
+uint64_t checksum(const void *buffer, size_t length) {
     uint64_t sum = 0;
     for (size_t i = 0; i < length && i < 256; i++)
         sum = sum * 31 + ((const uint8_t *)buffer)[i];
     return sum;
-}
-
-void *finish(struct operation *operation) {
-    RULE(!operation->has_checksum ||
-             operation->checksum == checksum(operation->buffer, operation->length),
-         "a send's buffer is left alone until its completion");
-    void *context = operation->context;
-    operation->pending = false;
-    return context;
 }
 
 static bool feigns_being_busy(void) {
@@ -29,80 +20,92 @@ static bool feigns_being_busy(void) {
     return (mixed ^ mixed >> 31) * UINT64_C(0xbf58476d1ce4e5b9) >> 62 == 0;
 }
 
-static struct operation *free_place(struct operation *queue, size_t depth) {
-    for (size_t i = 0; i < depth; i++)
-        if (!queue[i].pending && !atomic_exchange(&queue[i].pending, true))
-            return &queue[i];
-    return NULL;
-}
-
 static void check_region(const struct endpoint *endpoint, const struct region *region,
                          struct iovec piece, uint64_t access) {
-    RULE(region || !demands_registration() || !piece.iov_len, "a buffer is registered");
+    int mr_mode = endpoint->domain->info->domain_attr->mr_mode;
+    RULE(region || !(mr_mode & FI_MR_LOCAL) || !piece.iov_len, "a buffer is registered");
     if (!region)
         return;
     const char *start = piece.iov_base;
-    RULE(region->enabled && region->endpoint == endpoint,
+    RULE(region->domain == endpoint->domain, "a region is of the endpoint's domain");
+    RULE(!(mr_mode & FI_MR_ENDPOINT) || (region->enabled && region->endpoint == endpoint),
          "a region is bound to the endpoint that uses it, and enabled");
     RULE(start >= region->start && start + piece.iov_len <= region->start + region->length,
          "a buffer lies within its region");
     RULE(region->access & access, "a region allows the access that is made");
 }
 
-static ssize_t hand_to_tcp(struct fid_ep *tcp, uint64_t kind, struct fi_msg_tagged tagged,
-                           uint64_t flags) {
-    struct iovec piece = *tagged.msg_iov;
-    struct fi_msg plain = {&piece, NULL, 1, tagged.addr, tagged.context, 0};
-    if (flags & UNREPORTED)
-        return kind & FI_MSG
-                   ? fi_inject(tcp, piece.iov_base, piece.iov_len, tagged.addr)
-                   : fi_tinject(tcp, piece.iov_base, piece.iov_len, tagged.addr, tagged.tag);
-    if (kind & FI_SEND)
-        return kind & FI_MSG ? fi_sendmsg(tcp, &plain, flags) : fi_tsendmsg(tcp, &tagged, flags);
-    return kind & FI_MSG ? fi_recvmsg(tcp, &plain, flags) : fi_trecvmsg(tcp, &tagged, flags);
+static int admit_send(struct endpoint *endpoint, struct operation *send, fi_addr_t to) {
+    const struct av *av = endpoint->av;
+    RULE(to < av->count && av->entries[to].uses, "a send goes to an address in the vector");
+    send->to = peer_at(endpoint, av->entries[to].location);
+    if (endpoint->send_count >= personality->tx_depth)
+        return -FI_EAGAIN;
+    return personality->admit ? personality->admit(endpoint, send->to, send->kind, send->length)
+                              : 0;
+}
+
+static void start_send(struct endpoint *endpoint, struct operation *send, uint64_t flags) {
+    send->is_unreported = flags & UNREPORTED;
+    send->owns_buffer = flags & FI_INJECT;
+    if (send->owns_buffer)
+        send->buffer = copy_of(send->buffer, send->length);
+    /* A tagged send may be from a window that its owner goes on changing. */
+    send->has_checksum = send->kind & FI_MSG && !send->owns_buffer;
+    send->checksum = send->has_checksum ? checksum(send->buffer, send->length) : 0;
+    endpoint->counters.sends++;
+    endpoint->counters.sends_over_eager_limit += send->length > endpoint->eager_limit;
+    queue_send(endpoint, send);
+}
+
+static int start(struct endpoint *endpoint, struct operation wanted, fi_addr_t to,
+                 bool is_registered, uint64_t flags) {
+    bool is_send = wanted.kind & FI_SEND;
+    if (is_send ? admit_send(endpoint, &wanted, to)
+                : endpoint->receive_count >= personality->rx_depth)
+        return -FI_EAGAIN;
+    if (demands_registration() && !(flags & UNREPORTED)) {
+        RULE(wanted.context, "an operation has a context");
+        memset(wanted.context, 0xa5, sizeof(struct fi_context2));
+    }
+    /* cxip_map, efa_rdm_ope_try_fill_desc, rxm_msg_mr_regv: what is not copied is registered. */
+    if (!is_registered && wanted.length > personality->inject_size)
+        pin(endpoint->domain, wanted.buffer, wanted.length);
+    struct operation *operation = copy_of(&wanted, sizeof wanted);
+    if (is_send)
+        start_send(endpoint, operation, flags);
+    else
+        post_receive(endpoint, operation);
+    return 0;
 }
 
 /* `kind` is FI_MSG or FI_TAGGED, with FI_SEND or FI_RECV. */
 static ssize_t post(struct fid_ep *outer, uint64_t kind, struct fi_msg_tagged call,
                     uint64_t flags) {
     struct endpoint *endpoint = (struct endpoint *)outer;
-    RULE(endpoint->enabled, "an endpoint is enabled before it is used");
+    RULE(endpoint->state == ENABLED, "an endpoint is enabled before it is used");
     RULE(call.iov_count <= 1, "a message has one piece");
     struct iovec piece = call.iov_count ? *call.msg_iov : (struct iovec){0};
-    RULE(!((call.tag | call.ignore) >> TAG_BITS), "a tag has 48 bits");
+    const struct region *region = call.desc ? *call.desc : NULL;
+    RULE(personality->tag_bits == 64 || !((call.tag | call.ignore) >> personality->tag_bits),
+         "a tag has 48 bits");
     RULE(!(flags & ~(ALLOWED_FLAGS | UNREPORTED)), "only the flags that were offered are used");
-    RULE(piece.iov_len <= (flags & FI_INJECT ? INJECT_SIZE : MAX_MESSAGE),
+    RULE(piece.iov_len <= (flags & FI_INJECT ? personality->inject_size : personality->max_message),
          "a message is within inject_size or max_msg_size");
     if (!(flags & FI_INJECT))
-        check_region(endpoint, call.desc ? *call.desc : NULL, piece, kind & (FI_SEND | FI_RECV));
+        check_region(endpoint, region, piece, kind & (FI_SEND | FI_RECV));
     if (feigns_being_busy())
         return -FI_EAGAIN;
-    void *context = call.context;
-    call.msg_iov = &piece;
-    call.iov_count = 1;
-    call.desc = NULL;
-    if (flags & UNREPORTED)
-        return hand_to_tcp(endpoint->inner, kind, call, flags);
-
-    struct operation *operation = kind & FI_SEND ? free_place(endpoint->sends, TX_DEPTH)
-                                                 : free_place(endpoint->receives, RX_DEPTH);
-    if (!operation)
-        return -FI_EAGAIN;
-    if (demands_registration()) {
-        RULE(context, "an operation has a context");
-        memset(context, 0xa5, sizeof(struct fi_context2));
-    }
-    /* A tagged send may be from a window that its owner goes on changing. */
-    operation->has_checksum = kind == (FI_MSG | FI_SEND) && !(flags & FI_INJECT);
-    operation->checksum = operation->has_checksum ? checksum(piece.iov_base, piece.iov_len) : 0;
-    operation->context = context;
-    operation->buffer = piece.iov_base;
-    operation->length = piece.iov_len;
-    call.context = operation;
-    ssize_t error = hand_to_tcp(endpoint->inner, kind, call, flags | FI_COMPLETION);
-    if (error)
-        operation->pending = false;
-    return error;
+    struct operation wanted = {.kind = kind,
+                               .tag = call.tag,
+                               .ignore = call.ignore,
+                               .context = call.context,
+                               .buffer = piece.iov_base,
+                               .length = piece.iov_len};
+    lock(endpoint->domain);
+    int verdict = start(endpoint, wanted, call.addr, region != NULL, flags);
+    unlock(endpoint->domain);
+    return verdict;
 }
 
 #define CALL(...) ((struct fi_msg_tagged){__VA_ARGS__})

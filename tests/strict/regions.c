@@ -1,0 +1,139 @@
+/* Memory regions and the registration cache. Under FI_MR_ENDPOINT a region serves one endpoint,
+ * once bound and enabled. The cache only counts, and does not notice memory that is unmapped. */
+#include "strict.h"
+
+/* Room for plait's largest packet: 64 KiB and its headers. */
+enum { PACKET_BUFFER = 68 * 1024 };
+
+static void evict(struct domain *domain, struct cached_range *range) {
+    TAILQ_REMOVE(&domain->cache, range, link);
+    domain->cache_size--;
+    free(range);
+}
+
+/* ofi_mr_cache_search: one entry must hold the whole range. Those that lie within a new one are
+ * dropped, and none are ever merged. */
+void pin(struct domain *domain, const char *start, size_t length) {
+    if (!domain->has_cache) {
+        domain->registrations++;
+        return;
+    }
+    const char *end = start + length;
+    for (struct cached_range *next = TAILQ_FIRST(&domain->cache), *range; (range = next);) {
+        next = TAILQ_NEXT(range, link);
+        if (range->start <= start && end <= range->end) {
+            TAILQ_REMOVE(&domain->cache, range, link);
+            TAILQ_INSERT_HEAD(&domain->cache, range, link);
+            domain->cache_hits++;
+            return;
+        }
+        if (start <= range->start && range->end <= end)
+            evict(domain, range);
+    }
+    domain->cache_misses++;
+    domain->registrations++;
+    struct cached_range *range = zeroed(sizeof *range);
+    range->start = start;
+    range->end = end;
+    TAILQ_INSERT_HEAD(&domain->cache, range, link);
+    if (++domain->cache_size > (size_t)setting("FI_MR_CACHE_MAX_COUNT", 1024))
+        evict(domain, TAILQ_LAST(&domain->cache, cache));
+}
+
+void empty_cache(struct domain *domain) {
+    for (struct cached_range *next = TAILQ_FIRST(&domain->cache), *range; (range = next);) {
+        next = TAILQ_NEXT(range, link);
+        free(range);
+    }
+}
+
+static int close_region(struct fid *fid) {
+    struct region *region = (struct region *)fid;
+    lock(region->domain);
+    if (region->endpoint)
+        region->endpoint->regions--;
+    region->domain->children--;
+    unlock(region->domain);
+    region->enabled = false;
+    free(region);
+    return 0;
+}
+
+static int bind_region(struct fid *fid, struct fid *to, uint64_t flags) {
+    struct region *region = (struct region *)fid;
+    if (!(personality->mr_mode & FI_MR_ENDPOINT))
+        return -FI_ENOSYS;
+    RULE(to->fclass == FI_CLASS_EP && !flags, "a region is bound to an endpoint, without flags");
+    RULE(!region->endpoint, "a region is bound once");
+    lock(region->domain);
+    region->endpoint = (struct endpoint *)to;
+    RULE(region->endpoint->state == ENABLED, "a region is bound to an endpoint that is enabled");
+    region->endpoint->regions++;
+    unlock(region->domain);
+    return 0;
+}
+
+static int control_region(struct fid *fid, int command, void *argument) {
+    (void)argument;
+    struct region *region = (struct region *)fid;
+    if (command != FI_ENABLE || !(personality->mr_mode & FI_MR_ENDPOINT))
+        return -FI_ENOSYS;
+    RULE(region->endpoint, "a region is bound before it is enabled");
+    region->enabled = true;
+    return 0;
+}
+
+static bool refuses(size_t length) {
+    static atomic_bool told;
+    if (length <= PACKET_BUFFER || !getenv("STRICT_REFUSE_LARGE"))
+        return false;
+    if (!atomic_exchange(&told, true))
+        fprintf(stderr, "strict: refused a registration of %zu bytes\n", length);
+    return true;
+}
+
+static int register_region(struct fid *fid, const void *start, size_t length, uint64_t access,
+                           uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **opened,
+                           void *context) {
+    (void)key;
+    static struct fi_ops ops = {
+        .size = sizeof ops, .close = close_region, .bind = bind_region, .control = control_region};
+    struct domain *domain = (struct domain *)fid;
+    RULE(!offset && !flags, "a region has no offset and no flags");
+    RULE(!(access & (FI_REMOTE_READ | FI_REMOTE_WRITE)), "no remote access without FI_RMA");
+    if (refuses(length))
+        return -FI_ENOMEM;
+    struct region *region = zeroed(sizeof *region);
+    *region = (struct region){.outer = {{FI_CLASS_MR, context, &ops}, region, ~(uintptr_t)region},
+                              .domain = domain,
+                              .start = start,
+                              .length = length,
+                              .access = access};
+    lock(domain);
+    domain->children++;
+    /* efa_rdm_domain_init: a user's own registration never goes through efa's cache. */
+    if (personality == &EFA)
+        domain->registrations++;
+    else
+        pin(domain, start, length);
+    unlock(domain);
+    *opened = &region->outer;
+    return 0;
+}
+
+static int register_pieces(struct fid *domain, const struct iovec *pieces, size_t count,
+                           uint64_t access, uint64_t offset, uint64_t key, uint64_t flags,
+                           struct fid_mr **opened, void *context) {
+    RULE(count == 1, "a region has one piece");
+    return register_region(domain, pieces->iov_base, pieces->iov_len, access, offset, key, flags,
+                           opened, context);
+}
+
+static int register_by_attributes(struct fid *domain, const struct fi_mr_attr *attr, uint64_t flags,
+                                  struct fid_mr **opened) {
+    return register_pieces(domain, attr->mr_iov, attr->iov_count, attr->access, attr->offset,
+                           attr->requested_key, flags, opened, attr->context);
+}
+
+struct fi_ops_mr region_ops = {sizeof region_ops, register_region, register_pieces,
+                               register_by_attributes};

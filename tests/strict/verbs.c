@@ -1,0 +1,164 @@
+/* The personality "verbs": an RDM endpoint that poses as "verbs;ofi_rxm", after prov/rxm and
+ * prov/verbs of the libfabric that has loaded it. It takes the place of the real ofi_rxm. */
+#include "strict.h"
+
+#include <strings.h>
+
+/* enum ibv_wc_status */
+enum { WR_FLUSH_ERR = 5, RETRY_EXC_ERR = 12 };
+/* A receive buffer has room for rxm's header and its own bookkeeping too. */
+enum { BUFFER_SIZE = 16384, BUFFER_OVERHEAD = 1024, SHARED_RECEIVES = 4096, OWN_RECEIVES = 128 };
+
+static long receive_count;
+static bool closes_on_removal;
+
+static bool is_true(const char *text) {
+    return text && (!strcmp(text, "1") || !strcasecmp(text, "yes") || !strcasecmp(text, "true") ||
+                    !strcasecmp(text, "on"));
+}
+
+/* fi_ini reads FI_AV_REMOVE_CLEANUP before it loads any provider, so none can set it. */
+static bool was_true_at_start(const char *assignment) {
+    FILE *file = fopen("/proc/self/environ", "re");
+    RULE(file, "/proc has the environment");
+    char *entry = NULL;
+    bool found = false;
+    for (size_t room = 0; getdelim(&entry, &room, '\0', file) > 0;)
+        if (strncmp(entry, assignment, strlen(assignment)) == 0)
+            found = is_true(entry + strlen(assignment));
+    free(entry);
+    fclose(file);
+    return found;
+}
+
+/* RXM_INI reads its variables after the providers in FI_PROVIDER_PATH are loaded, and before the
+ * first fi_getinfo goes on. */
+static void read_variables(void) {
+    receive_count = setting("FI_OFI_RXM_MSG_RX_SIZE", 0);
+    closes_on_removal = was_true_at_start("FI_AV_REMOVE_CLEANUP=");
+}
+
+static void write_address(const struct nic *nic, const struct location *at, void *bytes) {
+    struct sockaddr_in address = socket_address(at ? *at : (struct location){.ip = nic->ip});
+    memcpy(bytes, &address, sizeof address);
+}
+
+static struct location read_address(const void *bytes) {
+    struct sockaddr_in address;
+    memcpy(&address, bytes, sizeof address);
+    RULE(address.sin_family == AF_INET, "an address is the socket address that fi_getname gave");
+    return (struct location){address.sin_addr, ntohs(address.sin_port), 0};
+}
+
+static bool describe(struct fi_info *info, const struct fi_info *hints) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_variables);
+    if (!hints || !hints->src_addr)
+        return true;
+    bool is_here =
+        read_address(hints->src_addr).ip.s_addr == read_address(info->src_addr).ip.s_addr;
+    memcpy(info->src_addr, hints->src_addr, info->src_addrlen);
+    return is_here;
+}
+
+/* vrb_mr_reg_iface */
+static int open_cache(struct domain *domain) {
+    domain->has_cache = true;
+    return 0;
+}
+
+/* rxm_info_to_core, rxm_use_srx */
+static bool shares_receives(void) {
+    return is_true(getenv("FI_OFI_RXM_USE_SRX"));
+}
+
+static uint64_t queue_bytes(long usual_count) {
+    return (uint64_t)(receive_count ?: usual_count) * (BUFFER_SIZE + BUFFER_OVERHEAD);
+}
+
+static int open_listener(struct endpoint *endpoint, const struct fi_info *info) {
+    if (info->src_addr)
+        endpoint->wanted_number = (int)read_address(info->src_addr).port;
+    endpoint->counters.pinned_bytes = shares_receives() ? queue_bytes(SHARED_RECEIVES) : 0;
+    return 0;
+}
+
+/* rxm_get_conn: -FI_EAGAIN until there is a connection. rxm_handle_error only logs a refusal, so a
+ * dead peer gives -FI_EAGAIN for ever. */
+static int await_connection(struct endpoint *endpoint, struct peer *peer, uint64_t kind,
+                            size_t length) {
+    (void)kind, (void)length;
+    if (peer->is_connected || peer->is_in_error)
+        return 0;
+    dial(endpoint, peer);
+    run_hardware(endpoint);
+    return -FI_EAGAIN;
+}
+
+/* vrb_cq_readerr: the request whose retries ran out fails, and the others are flushed. Since 1.19
+ * vrb_poll_cq then ends the connection; before, it stays "connected", and flushes every send.
+ * rxm_close_conn does not know of a rendezvous that waits for the peer's read, which is stranded.
+ */
+static struct error fail(struct endpoint *endpoint, struct peer *peer,
+                         const struct operation *operation, enum loss loss) {
+    (void)endpoint;
+    if (operation->stage == ANNOUNCED)
+        return (struct error){0};
+    if (loss != TIMED_OUT || peer->is_in_error || !peer->is_connected)
+        return (struct error){FI_ECANCELED, WR_FLUSH_ERR};
+    peer->is_in_error = fi_version() < FI_VERSION(1, 19);
+    peer->is_connected = false;
+    return (struct error){FI_EIO, RETRY_EXC_ERR};
+}
+
+static const char *error_text(int code) {
+    return code == RETRY_EXC_ERR  ? "transport retry counter exceeded"
+           : code == WR_FLUSH_ERR ? "Work Request Flushed Error"
+                                  : "success";
+}
+
+/* rxm_av_remove_handler, which rxm_av_open installs only under FI_AV_REMOVE_CLEANUP. */
+static void close_connection(struct endpoint *endpoint, struct peer *peer) {
+    if (!closes_on_removal)
+        return;
+    untie(peer);
+    fail_sends(endpoint, peer, RESET);
+    hang_up_on(endpoint, peer, true);
+    peer->is_connected = peer->is_in_error = false;
+}
+
+/* rxm_open_conn: without a shared queue, each connection posts receives of its own. */
+static void count_own_receives(struct endpoint *endpoint) {
+    const struct peer *peer;
+    LIST_FOREACH (peer, &endpoint->peers, link)
+        endpoint->counters.pinned_bytes += shares_receives() ? 0 : queue_bytes(OWN_RECEIVES);
+}
+
+const struct personality VERBS = {
+    .file = "verbs",
+    .name = "ofi_rxm",
+    .core = "verbs",
+    .domain_format = "mlx5_%u",
+    .address_format = FI_SOCKADDR_IN,
+    .address_size = sizeof(struct sockaddr_in),
+    .inject_size = BUFFER_SIZE,
+    .max_message = 1 << 30,
+    .tx_depth = 2048,
+    .rx_depth = 2048,
+    /* rxm_ep_init_proto */
+    .eager_limit = BUFFER_SIZE,
+    .tag_bits = 64,
+    .takes_local_mr = true,
+    /* rxm_handle_comp_error */
+    .hides_failed_injects = true,
+    .write_address = write_address,
+    .read_address = read_address,
+    .describe = describe,
+    .open_domain = open_cache,
+    .open_endpoint = open_listener,
+    .admit = await_connection,
+    .fail = fail,
+    .error_text = error_text,
+    .remove_peer = close_connection,
+    .close = count_own_receives,
+};
