@@ -22,6 +22,8 @@ pub struct RailError {
     pub text: String,
     /// Nothing listens there, so waiting will not help.
     pub refused: bool,
+    /// The connection stays broken until it is reset, whatever becomes of the wire.
+    pub sticks: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,7 +34,7 @@ pub enum RailRefusal {
     Failed(RailError),
 }
 
-/// The outcome of a connect probe.
+/// The outcome of a connect probe, or of a send probe.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ProbeOutcome {
     Answered,
@@ -78,7 +80,7 @@ pub struct Access {
 #[derive(Debug)]
 pub enum Action {
     Notify(Notice),
-    /// Drops all work and routes of the rail, and opens it at a new address. Its first address must
+    /// Drops all work and routes of the rail, and opens it at a new address. Its first address should
     /// still take packets. Until `Engine::on_reopened` the rail is busy, and holds its chunks.
     Reopen(RailId),
     /// Tests the wire on a fresh connection, for `Engine::on_connect_probe`.
@@ -132,6 +134,11 @@ pub trait Rails {
         head: &[u8],
         body: &[u8],
     ) -> Result<(), RailRefusal>;
+    /// Sends an empty packet, for `Engine::on_send_probe`. Only a NIC is asked to.
+    fn send_probe(&mut self, route: Route, token: PathToken) -> Result<(), RailRefusal>;
+    /// Ends the route's connection and no other; what was on it ends in errors, or never. The route
+    /// stays good. False when the provider cannot do that.
+    fn reset_route(&mut self, route: Route) -> bool;
     /// The rail holds the extent until `Engine::on_chunk`, or until it is reopened.
     fn send_chunk(
         &mut self,

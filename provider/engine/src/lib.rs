@@ -42,7 +42,7 @@ pub use io::{
 pub use matching::MatchPattern;
 pub use notice::{Notice, Severity};
 pub use progress::{Pace, ProgressLoop, Transport};
-pub use rail::LocalRail;
+pub use rail::{LocalRail, RailClass};
 pub use request::{Level, OneSided, Peek, Receive, Send};
 pub use shared::{Config, OnFailure};
 pub use stats::{RailStats, Stats};

@@ -37,7 +37,9 @@ enum Phase {
     Running,
     /// What was reported sent has yet to arrive.
     Draining,
-    /// The rails have until then to send the goodbyes.
+    /// The goodbyes have yet to be answered.
+    Parting,
+    /// The rails have until then to send what is left.
     Leaving(Nanos),
 }
 
@@ -111,20 +113,23 @@ impl<T: Transport> ProgressLoop<T> {
     /// The caller then makes progress until [`Self::has_closed`].
     pub fn begin_close(&mut self) {
         self.phase = Phase::Draining;
+        self.transport.track_sends();
         self.call(|engine, tx| engine.begin_close(tx));
     }
 
-    /// True once what was reported sent has arrived or its peer is lost, and the goodbyes have left.
+    /// True once what was reported sent has arrived or its peer is lost, and the goodbyes are answered.
     pub fn has_closed(&mut self) -> bool {
         if matches!(self.phase, Phase::Draining) && self.call(|engine, tx| engine.has_drained(tx)) {
+            self.call(|engine, tx| engine.say_goodbye(tx));
+            self.phase = Phase::Parting;
+        }
+        if matches!(self.phase, Phase::Parting) && self.engine.has_parted() {
             self.phase = Phase::Leaving(self.engine.tick(self.transport.tx()) + GOODBYE_TIME);
         }
         let Phase::Leaving(until) = self.phase else {
             return false;
         };
-        self.transport.track_sends();
-        let is_said = self.call(|engine, tx| engine.say_goodbye(tx));
-        is_said && self.transport.has_sent_all() || self.engine.now() > until
+        self.transport.has_sent_all() || self.engine.now() > until
     }
 
     #[inline(never)]

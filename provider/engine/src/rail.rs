@@ -8,6 +8,7 @@ use crate::budget::ProbeBudget;
 use crate::ids::{MILLIS, NEVER, Nanos, PeerId, RailId, SECONDS};
 use crate::rtt::SharedRtt;
 use crate::timer::Backoff;
+use crate::tuning::{LINGER, SOCKET_LINGER};
 use crate::wire::address::RailAddress;
 use crate::wire::hello::RailEntry;
 
@@ -18,6 +19,16 @@ const SUSPECT_FOR: Nanos = 10 * SECONDS;
 /// How long a lapse speaks against a rail.
 const LOSSY_FOR: Nanos = 2 * SECONDS;
 
+/// How a rail's provider fails, which decides how it is tested and closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RailClass {
+    /// Its addresses are TCP listeners, so connect probes test the wire. A closed one does no harm.
+    Socket,
+    /// A send completes when it has arrived, so empty packets test the wire. One that meets a closing
+    /// endpoint may harm its sender, so peers are told first.
+    Nic,
+}
+
 pub struct LocalRail {
     /// As the user knows it: `tcp:eth0`.
     pub name: String,
@@ -26,8 +37,9 @@ pub struct LocalRail {
     pub prefix_len: u8,
     /// On the NUMA node that the process runs on.
     pub near: bool,
-    /// Whether it can make connect probes.
-    pub can_probe: bool,
+    pub class: RailClass,
+    /// The largest packet that its provider sends without a rendezvous of its own.
+    pub packet_limit: usize,
 }
 
 pub struct Network {
@@ -55,6 +67,19 @@ impl Network {
             lag: SharedRtt::default(),
             demand: 0,
         }
+    }
+
+    /// How long to wait for a peer's goodbye.
+    pub fn goodbye_patience(&self) -> Nanos {
+        if self.has_nic() {
+            LINGER
+        } else {
+            SOCKET_LINGER
+        }
+    }
+
+    pub fn has_nic(&self) -> bool {
+        self.rails.iter().any(|rail| rail.class == RailClass::Nic)
     }
 
     pub fn ids(&self) -> impl Iterator<Item = RailId> + use<> {
@@ -88,7 +113,9 @@ pub struct Rail {
     pub is_tried: bool,
     /// How long its packets wait for their reports.
     pub delay: SharedRtt,
-    pub can_probe: bool,
+    pub class: RailClass,
+    /// When it last gave an error for something that it had taken.
+    pub last_error: Option<Nanos>,
     pub reopen_at: Nanos,
     pub is_reopening: bool,
     /// Between reopenings that no buffer of the user's waits for.
@@ -112,7 +139,8 @@ impl Rail {
             was_reported: false,
             is_tried: false,
             delay: SharedRtt::default(),
-            can_probe: rail.can_probe,
+            class: rail.class,
+            last_error: None,
             reopen_at: NEVER,
             is_reopening: false,
             turns: Backoff::default(),

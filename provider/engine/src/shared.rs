@@ -10,7 +10,7 @@ use crate::completion::{Completion, Completions};
 use crate::connection::CreditPool;
 use crate::ids::{Epoch, Nanos, PathToken, PeerId, RailId, SessionId};
 use crate::io::{Action, Clock, RailRefusal, Rails, Route, Sinks};
-use crate::limits::{INJECT_SIZE, MAX_EAGER};
+use crate::limits::{FRAME_ALLOWANCE, INJECT_SIZE, MAX_PACKET, ORDERED_SIZE};
 use crate::matching::Interest;
 use crate::notice::{Notice, Severity};
 use crate::pool::Pool;
@@ -20,6 +20,7 @@ use crate::timer::{EndpointTimer, ReadyQueue, Timers};
 use crate::transfer::{Chunk, Transfers};
 use crate::tuning::{CANCEL_GRACE, KEEPALIVES, LATELY, LONGEST_KEEPALIVE, SWEEP_PAUSE};
 use crate::wire::address::{Address, RailAddress};
+use crate::wire::packet::MAX_HEAD;
 
 /// What follows when an operation fails with its peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +53,8 @@ pub struct Settings {
     pub rank_on_node: u32,
     pub is_ordered: bool,
     pub eager_limit: usize,
+    /// The largest body of a packet that fits every rail's limit.
+    pub body_limit: usize,
     pub timeout: Option<Nanos>,
     pub stall_warn: Option<Nanos>,
     pub on_failure: OnFailure,
@@ -89,12 +92,17 @@ impl Shared {
         let keepalive = config.timeout.map_or(LONGEST_KEEPALIVE, |timeout| {
             LONGEST_KEEPALIVE.min(timeout / KEEPALIVES)
         });
+        let limits = config.rails.iter().map(|rail| rail.packet_limit);
+        let body_limit = (limits.fold(MAX_PACKET, usize::min).saturating_sub(MAX_HEAD))
+            .max(ORDERED_SIZE + FRAME_ALLOWANCE);
+        let largest_eager = body_limit - FRAME_ALLOWANCE;
         Self {
             me: config.address,
             settings: Settings {
                 rank_on_node: config.rank_on_node,
                 is_ordered: config.is_ordered,
-                eager_limit: config.eager_limit.clamp(INJECT_SIZE, MAX_EAGER),
+                eager_limit: config.eager_limit.clamp(INJECT_SIZE, largest_eager),
+                body_limit,
                 timeout: config.timeout,
                 stall_warn: config.stall_warn,
                 on_failure: config.on_failure,
@@ -217,7 +225,7 @@ impl<I: Rails> Env<'_, I> {
         }
     }
 
-    /// A rail that still holds one of these chunks after `grace` is reopened.
+    /// A rail that still holds one of these chunks after `grace` is made to let go.
     pub fn recall_chunks(&mut self, grace: Nanos, is_meant: impl Fn(&Chunk) -> bool) {
         let due = self.shared.now + grace;
         self.transfers.chunks_mut().recall(due, is_meant);
@@ -226,11 +234,15 @@ impl<I: Rails> Env<'_, I> {
 
     /// Takes back chunks whose other end has let go.
     pub fn cancel_chunks(&mut self, is_meant: impl Fn(&Chunk) -> bool) {
+        self.cancel_chunks_within(CANCEL_GRACE, is_meant);
+    }
+
+    pub fn cancel_chunks_within(&mut self, grace: Nanos, is_meant: impl Fn(&Chunk) -> bool) {
         for (id, chunk) in self.transfers.chunks().iter() {
             if chunk.is_incoming() && is_meant(chunk) {
                 self.io.cancel_chunk(chunk.rail, id);
             }
         }
-        self.recall_chunks(CANCEL_GRACE, is_meant);
+        self.recall_chunks(grace, is_meant);
     }
 }

@@ -36,6 +36,8 @@ pub enum EndpointTimer {
     StallScan,
     /// Looks at idle peers, and frees those that have gone.
     Sweep,
+    /// A goodbye has yet to leave, or to be answered.
+    Farewell,
 }
 
 /// When each timer of one connection is due. An entry in the heap counts only while this agrees.
@@ -65,18 +67,18 @@ pub struct Timers {
     heap: BinaryHeap<Reverse<Expiry>>,
     /// The heap is cleared of stale entries when it is longer.
     longest: usize,
-    endpoint: [Nanos; 6],
+    endpoint: [Nanos; 7],
     /// No timer is due before.
     next: Nanos,
 }
 
 impl Timers {
-    pub fn new(now: Nanos) -> Self {
+    pub fn new(first_round: Nanos) -> Self {
         Self {
             heap: BinaryHeap::with_capacity(64),
             longest: 32,
-            endpoint: [NEVER; 6],
-            next: now,
+            endpoint: [NEVER; 7],
+            next: first_round,
         }
     }
 

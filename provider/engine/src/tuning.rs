@@ -127,6 +127,18 @@ pub const FOLLOWER_GRACE: Nanos = 600 * MILLIS;
 /// The most that is added to that for the sake of a rail's other peers, if it has had any lately.
 pub const BUSY_RAIL_GRACE: Nanos = 3 * SECONDS;
 pub const BUSY_RAIL_MEMORY: Nanos = SECONDS;
+/// How long a rail has to give chunks back once it has reset their connection.
+pub const RESET_GRACE: Nanos = 50 * MILLIS;
+/// How long the peers have to acknowledge that a NIC's endpoint is withdrawn, and how long it then
+/// stays open for what they had sent before.
+pub const WITHDRAWAL_PATIENCE: Nanos = 500 * MILLIS;
+pub const WITHDRAWAL_SETTLING: Nanos = 5 * MILLIS;
+/// How long nothing is sent to an endpoint that was withdrawn. cxi's close may take 6 s.
+pub const LONGEST_CLOSE: Nanos = 8 * SECONDS;
+/// A rail that is being reopened refuses for a moment, and may refuse many packets in it. A NIC may
+/// also refuse at an address that its peer has left, until the news comes.
+pub const SOCKET_REFUSAL: Nanos = 50 * MILLIS;
+pub const NIC_REFUSAL: Nanos = 2 * SECONDS;
 /// From an error of a whole rail to its reopening, and from a reopening that failed to the next.
 pub const BROKEN_RAIL_PAUSE: Nanos = 100 * MILLIS;
 pub const REOPEN_RETRY: Nanos = SECONDS;
@@ -154,9 +166,12 @@ pub const MOST_LEFT_OVER: u32 = 1024;
 
 // Closing.
 
-/// How long the rails get to send the goodbyes.
+/// How long the rails get to send what is left, once the goodbyes are answered.
 pub const GOODBYE_TIME: Nanos = 20 * MILLIS;
-
+/// How long a goodbye waits for its answer where all rails are sockets.
+pub const SOCKET_LINGER: Nanos = 100 * MILLIS;
+/// Once a goodbye has come on one path, those on the others get this part of the wait.
+pub const STRAGGLER_DIVISOR: Nanos = 8;
 /// After this long a close says for whom it waits, and gives up silent peers to which nothing was
 /// reported sent.
 pub const LINGER: Nanos = 3 * SECONDS;

@@ -10,7 +10,7 @@ use crate::buffer::Buffer;
 use crate::completion::Violation;
 use crate::ids::TxOpId;
 use crate::io::Io;
-use crate::limits::{MAX_FETCHES, SHM_EAGER};
+use crate::limits::{FRAME_ALLOWANCE, MAX_FETCHES, SHM_EAGER};
 use crate::shared::Env;
 use crate::transfer::{Fin, Range, Transfers};
 use crate::tuning::PIECE_BACKLOG;
@@ -92,7 +92,13 @@ pub(super) fn on_piece(
 
 /// Puts pieces while the control lane is short. A ring takes them straight, or not at all.
 pub(super) fn serve(link: &mut Link, env: &mut Env<impl Io>) {
-    let backlog = if link.is_shm() { 0 } else { PIECE_BACKLOG };
+    let (backlog, longest) = match link {
+        Link::Shm(_) => (0, SHM_EAGER),
+        Link::Net(_) => (
+            PIECE_BACKLOG,
+            SHM_EAGER.min(env.shared.settings.body_limit - FRAME_ALLOWANCE),
+        ),
+    };
     while link.session().outbox(Lane::Control).unacked() <= backlog {
         let serving = &mut link.session_mut().fetches.serving;
         let Some((op, offset, len)) = serving.front_mut() else {
@@ -100,7 +106,7 @@ pub(super) fn serve(link: &mut Link, env: &mut Env<impl Io>) {
         };
         let piece = env
             .transfers
-            .source(*op, *offset, SHM_EAGER.min(*len))
+            .source(*op, *offset, longest.min(*len))
             .unwrap_or_default();
         *offset += piece.len();
         *len -= piece.len();

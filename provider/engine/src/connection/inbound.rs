@@ -14,7 +14,7 @@ use crate::shared::Env;
 use crate::wire::Malformed;
 use crate::wire::frame::Frame;
 use crate::wire::hello::Hello;
-use crate::wire::packet::{Header, Packet, session};
+use crate::wire::packet::{Header, Packet};
 
 /// What a packet or a record holds for the engine.
 pub enum Inbound<'a> {
@@ -117,13 +117,10 @@ impl Connection {
         else {
             return Ok(Inbound::Nothing);
         };
-        let own = &link.session;
-        let ends = (
-            (own.address.incarnation, own.peer_epoch()),
-            (env.shared.me.incarnation, own.id.epoch),
-        );
         // A hello has been checked against its own epochs.
-        if !packet.has_hello() && packet.header.session.get() != session(ends.0, ends.1) {
+        if !packet.has_hello()
+            && packet.header.session.get() != link.session.mark_of_peer(env.shared)
+        {
             return Err(Malformed::STRANGE);
         }
         link.on_packet(rail, packet, len, env)

@@ -227,6 +227,11 @@ impl Connection {
         }
     }
 
+    /// Whether its first hello has left on a rail, and the answer may be on its way.
+    pub fn is_calling(&self) -> bool {
+        matches!(&self.state, State::Connecting(Link::Net(link)) if link.has_called())
+    }
+
     /// Whether it has been silent for longer than a courtesy is worth.
     pub fn has_outstayed(&self, now: Nanos) -> bool {
         self.link()

@@ -32,11 +32,11 @@ pub use self::lane::Lane;
 pub use self::lifecycle::Debt;
 use self::link::Link;
 pub use self::link::Queued;
-pub use self::net::{Finding, NetLink};
+pub use self::net::{Finding, Goodbyes, NetLink};
 pub use self::timers::Verdict;
 use crate::buffer::Buffer;
 use crate::completion::{Cause, Completion, Context, Fault, Operation, Refusal, Violation};
-use crate::ids::{Epoch, Nanos, PeerId, SessionId};
+use crate::ids::{Epoch, Nanos, PeerId, Seq, SessionId};
 use crate::io::Io;
 use crate::limits::MAX_ONE_SIDED;
 use crate::matching::ORPHANED;
@@ -161,6 +161,12 @@ impl Connection {
         if let Some(Link::Net(link)) = self.link() {
             link.note_speeds(stats);
         }
+    }
+
+    /// Whether that session goes on, and the peer has not acknowledged its control lane that far.
+    pub fn lacks_control(&self, session: SessionId, end: Seq) -> bool {
+        let own = self.link().map(Link::session);
+        own.is_some_and(|own| own.id == session && own.outbox(Lane::Control).acked().past(end) < 0)
     }
 
     /// Whether no send waits for an acknowledgement.

@@ -184,6 +184,15 @@ impl Session {
         self.greeting.map_or(Epoch::NONE, |greeting| greeting.epoch)
     }
 
+    /// The session field of the peer's packets, once it has been greeted.
+    #[inline]
+    pub fn mark_of_peer(&self, shared: &Shared) -> u64 {
+        packet::session(
+            (self.address.incarnation, self.peer_epoch()),
+            (shared.me.incarnation, self.id.epoch),
+        )
+    }
+
     /// Comes first when a timer runs. `late` is how long after its time that is. True when the peer is needed.
     pub fn observe<I>(&mut self, is_dialling: bool, late: Nanos, env: &Env<I>) -> bool {
         if std::mem::take(&mut self.liveness.was_heard) {

@@ -2,11 +2,12 @@
 
 use super::Engine;
 use crate::completion::Cause;
-use crate::connection::{Connection, Debt, Flush};
-use crate::ids::{Nanos, PeerId};
+use crate::connection::{Connection, Debt};
+use crate::ids::{Nanos, PeerId, RailId};
 use crate::io::Io;
 use crate::notice::{self, Severity};
 use crate::tuning::LINGER;
+use crate::wire::packet::Header;
 
 pub struct Closing {
     began: Nanos,
@@ -16,7 +17,8 @@ pub struct Closing {
 }
 
 impl Engine {
-    /// The caller then makes progress until [`Self::has_drained`], and calls [`Self::say_goodbye`].
+    /// The caller then makes progress until [`Self::has_drained`], calls [`Self::say_goodbye`], and
+    /// goes on until [`Self::has_parted`].
     pub fn begin_close(&mut self, io: &mut impl Io) {
         let began = self.tick(io);
         self.matcher.close();
@@ -39,9 +41,13 @@ impl Engine {
         let Some(closing) = &mut self.closing else {
             return true;
         };
-        closing
-            .awaited
-            .retain(|&peer| connections.get(peer).and_then(Connection::debt).is_some());
+        // The answer to a first hello must not meet a NIC's endpoint as it closes.
+        let awaits_answers = shared.network.has_nic() && shared.now <= closing.began + LINGER;
+        closing.awaited.retain(|&peer| {
+            connections.get(peer).is_some_and(|connection| {
+                connection.debt().is_some() || awaits_answers && connection.is_calling()
+            })
+        });
         if closing.awaited.is_empty() || shared.now <= closing.began + LINGER {
             return closing.awaited.is_empty();
         }
@@ -59,17 +65,48 @@ impl Engine {
         false
     }
 
-    /// False when a rail was busy, and the call is worth repeating.
-    pub fn say_goodbye(&mut self, io: &mut impl Io) -> bool {
+    /// From now on it sends nothing else, and takes no packet but the answers.
+    pub fn say_goodbye(&mut self, io: &mut impl Io) {
+        let mut farewells = std::mem::take(&mut self.farewells);
         let (connections, mut env) = self.split(io);
-        let mut flush = Flush::Done;
         for link in connections
             .iter_mut()
             .filter(|connection| connection.is_open() || connection.is_closing())
             .filter_map(Connection::net)
         {
-            flush |= link.say_goodbye(&mut env);
+            farewells.begin(link.goodbyes(&mut env), &mut env);
         }
-        flush == Flush::Done
+        self.farewells = farewells;
+        self.has_left = true;
+    }
+
+    /// Whether every goodbye is answered, or overdue.
+    pub fn has_parted(&self) -> bool {
+        self.farewells.is_empty()
+    }
+
+    /// The first goodbye of a peer has come on a rail.
+    #[cold]
+    pub(super) fn answer_goodbye(
+        &mut self,
+        io: &mut impl Io,
+        peer: PeerId,
+        rail: RailId,
+        header: &Header,
+    ) {
+        let mut farewells = std::mem::take(&mut self.farewells);
+        let (connection, mut env) = self.enter(io, peer);
+        if let Some(link) = connection.net() {
+            farewells.begin(link.goodbyes(&mut env), &mut env);
+            farewells.hear(rail, header, env.shared);
+        }
+        self.farewells = farewells;
+        self.fail_peer(io, peer, Cause::Closed);
+    }
+
+    pub(super) fn serve_farewells(&mut self, io: &mut impl Io) {
+        let mut farewells = std::mem::take(&mut self.farewells);
+        farewells.on_timer(&mut self.split(io).1);
+        self.farewells = farewells;
     }
 }

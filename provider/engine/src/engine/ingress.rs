@@ -7,7 +7,7 @@ use super::Engine;
 use crate::completion::Cause;
 use crate::connection::{Finding, Inbound, Lane};
 use crate::ids::{ChunkId, PathToken, PeerId, RailId, SessionId};
-use crate::io::{Io, ProbeOutcome, RailError};
+use crate::io::{Io, ProbeOutcome, RailError, Route};
 use crate::notice::Severity;
 use crate::wire::Malformed;
 use crate::wire::frame::Frame;
@@ -82,10 +82,27 @@ impl Engine {
 
     /// A packet that a rail had taken could not be sent.
     pub fn on_path_error(&mut self, io: &mut impl Io, token: PathToken, error: RailError) {
-        if let Some((connection, mut env)) = self.enter_session(io, token.session)
+        self.farewells.on_error(token.session, &mut self.shared);
+        if !self.has_left
+            && let Some((connection, mut env)) = self.enter_session(io, token.session)
             && let Some(link) = connection.net()
         {
             link.on_path_error(token, error, &mut env);
+        }
+    }
+
+    /// The probe that was sent on that route has arrived, or has failed.
+    pub fn on_send_probe(
+        &mut self,
+        io: &mut impl Io,
+        token: PathToken,
+        route: Route,
+        outcome: ProbeOutcome,
+    ) {
+        if let Some((connection, env)) = self.enter_session(io, token.session)
+            && let Some(link) = connection.net()
+        {
+            link.on_send_probe(token, route, outcome, env.shared);
         }
     }
 
@@ -128,7 +145,16 @@ impl Engine {
         rail: RailId,
         bytes: &[u8],
     ) -> Result<bool, Malformed> {
+        // A send probe has done its work by arriving.
+        if bytes.is_empty() {
+            return Ok(false);
+        }
         let packet = Packet::decode(bytes)?;
+        let is_farewell =
+            packet.kind == Kind::Bye && self.farewells.hear(rail, packet.header, &mut self.shared);
+        if is_farewell || self.has_left {
+            return Ok(false);
+        }
         let mut peer = PeerId(packet.header.slot.get());
         if packet.has_hello() {
             let Some((sender, hello)) = self.welcome(io, &packet, Some(rail))? else {
@@ -152,6 +178,7 @@ impl Engine {
                     self.shared.pool.give(parked);
                 }
             }
+            Inbound::Goodbye => self.answer_goodbye(io, peer, rail, packet.header),
             other => self.on_signal(io, peer, other),
         }
         Ok(matches!(packet.kind, Kind::Data | Kind::Control))

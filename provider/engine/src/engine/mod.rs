@@ -5,7 +5,9 @@
 
 mod close;
 mod connections;
+mod farewell;
 mod ingress;
+mod recall;
 mod receive;
 mod reopen;
 mod send;
@@ -16,6 +18,8 @@ mod welcome;
 
 use self::close::Closing;
 use self::connections::Connections;
+use self::farewell::Farewells;
+use self::reopen::Withdrawal;
 use self::send::Batch;
 use self::sweep::Sweep;
 use crate::completion::{Cause, Completion, Fault, Violation};
@@ -38,7 +42,11 @@ pub struct Engine {
     shared: Shared,
     batch: Batch,
     sweep: Sweep,
+    withdrawals: Vec<Withdrawal>,
     closing: Option<Closing>,
+    farewells: Farewells,
+    /// It has said goodbye.
+    has_left: bool,
     /// Room for the timers that are due.
     expired: Vec<Expiry>,
     bad_packets: u64,
@@ -58,7 +66,10 @@ impl Engine {
             shared,
             batch: Batch::default(),
             sweep: Sweep::default(),
+            withdrawals: Vec::new(),
             closing: None,
+            farewells: Farewells::default(),
+            has_left: false,
             expired: Vec::new(),
             bad_packets: 0,
             has_told_of_version: false,
@@ -210,7 +221,7 @@ impl Engine {
     fn flush_ready(&mut self, io: &mut impl Io) {
         let was_holding = std::mem::take(&mut self.batch.is_held);
         for _ in 0..self.shared.ready.len() {
-            if let Some(peer) = self.shared.ready.pop() {
+            if let Some(peer) = self.shared.ready.pop().filter(|_| !self.has_left) {
                 self.flush_peer(io, peer);
             }
         }

@@ -1,15 +1,26 @@
 //! Rails that are reopened.
 //!
 //! Only closing a rail's endpoint makes it let go of users' buffers and of stuck connections.
-//! That drops its work for every peer, so all of them are told, and all is sent again.
+//! That drops its work for every peer, so all of them are told, and all is sent again. A NIC's
+//! endpoint is withdrawn first, so that no peer sends to it as it closes.
 
 use super::Engine;
 use crate::connection::Connection;
-use crate::ids::{NEVER, RailId};
+use crate::ids::{NEVER, Nanos, RailId, Seq, SessionId};
 use crate::io::{Action, Io, RailError};
+use crate::rail::RailClass;
 use crate::timer::EndpointTimer;
-use crate::tuning::{BROKEN_RAIL_PAUSE, REOPEN_RETRY};
+use crate::tuning::{
+    BROKEN_RAIL_PAUSE, DRAIN_CHECK, REOPEN_RETRY, WITHDRAWAL_PATIENCE, WITHDRAWAL_SETTLING,
+};
 use crate::wire::address::RailAddress;
+
+pub struct Withdrawal {
+    rail: RailId,
+    /// The peers that have not acknowledged the news, and where it ends in their control lanes.
+    awaited: Vec<(SessionId, Seq)>,
+    until: Nanos,
+}
 
 impl Engine {
     /// A rail is broken as a whole.
@@ -28,33 +39,69 @@ impl Engine {
         }
     }
 
-    pub(super) fn reopen_for_overdue_chunks(&mut self) {
-        let (now, shared) = (self.shared.now, &mut self.shared);
-        let next = self
-            .transfers
-            .chunks_mut()
-            .take_overdue(now, |rail| shared.reopen_by(rail, now));
-        shared.timers.set_endpoint(EndpointTimer::Recall, next);
+    /// A rail has lost something, and does not say whose.
+    pub fn on_stray_error(&mut self, rail: RailId) {
+        self.shared.network[rail].last_error = Some(self.shared.now);
     }
 
-    pub(super) fn reopen_due_rails(&mut self) {
-        let shared = &mut self.shared;
-        for id in shared.network.ids() {
-            let rail = &mut shared.network[id];
+    pub(super) fn reopen_due_rails(&mut self, io: &mut impl Io) {
+        for id in self.shared.network.ids() {
+            let (shared, rail) = (&self.shared, &self.shared.network[id]);
             if rail.is_reopening {
                 continue;
             }
             if rail.reopen_at > shared.now {
-                shared
-                    .timers
-                    .set_endpoint(EndpointTimer::Reopen, rail.reopen_at);
+                let due = rail.reopen_at;
+                self.shared.timers.set_endpoint(EndpointTimer::Reopen, due);
                 continue;
             }
-            rail.is_reopening = true;
-            shared.actions.push_back(Action::Reopen(id));
+            match rail.class == RailClass::Nic && !rail.entry.is_withdrawn {
+                true => self.withdraw(io, id),
+                false => self.shared.actions.push_back(Action::Reopen(id)),
+            }
+            self.shared.network[id].is_reopening = true;
             let links = self.connections.iter_mut().filter_map(Connection::net);
-            links.for_each(|link| link.on_rail_closing(id, shared));
+            links.for_each(|link| link.on_rail_closing(id, &mut self.shared));
         }
+        self.close_withdrawn_rails();
+    }
+
+    /// The news leaves while the rail can still carry it.
+    fn withdraw(&mut self, io: &mut impl Io, rail: RailId) {
+        let (connections, mut env) = self.split(io);
+        let entry = &mut env.shared.network[rail].entry;
+        entry.generation += 1;
+        entry.is_withdrawn = true;
+        let links = connections.iter_mut().filter_map(Connection::net);
+        let awaited = links.filter_map(|link| link.announce_rail(rail, &mut env));
+        let withdrawal = Withdrawal {
+            rail,
+            awaited: awaited.collect(),
+            until: self.shared.now + WITHDRAWAL_PATIENCE,
+        };
+        self.withdrawals.push(withdrawal);
+        self.flush(io);
+    }
+
+    fn close_withdrawn_rails(&mut self) {
+        let (connections, shared) = (&self.connections, &mut self.shared);
+        self.withdrawals.retain_mut(|withdrawal| {
+            withdrawal.awaited.retain(|&(session, end)| {
+                let connection = connections.get(session.peer);
+                connection.is_some_and(|connection| connection.lacks_control(session, end))
+            });
+            if withdrawal.awaited.is_empty() {
+                withdrawal.until = withdrawal.until.min(shared.now + WITHDRAWAL_SETTLING);
+            }
+            let is_due = shared.now >= withdrawal.until;
+            match is_due {
+                true => shared.actions.push_back(Action::Reopen(withdrawal.rail)),
+                false => shared
+                    .timers
+                    .set_endpoint(EndpointTimer::Reopen, shared.now + DRAIN_CHECK),
+            }
+            !is_due
+        });
     }
 
     /// Ends an [`Action::Reopen`]. On an error the rail's work is dropped all the same.
@@ -74,6 +121,7 @@ impl Engine {
             Ok(address) => {
                 tracing::warn!("{me} reopened {} at {address}", rail.name);
                 rail.entry.current = address;
+                rail.entry.is_withdrawn = false;
                 rail.reopen_at = NEVER;
             }
             Err(error) => {
@@ -84,8 +132,6 @@ impl Engine {
         env.shared
             .timers
             .set_endpoint(EndpointTimer::Reopen, rail.reopen_at);
-        let mut entry = Vec::new();
-        rail.entry.encode(&mut entry);
         for dropped in env.transfers.chunks().on_rail(id) {
             if let Some(chunk) = env
                 .transfers
@@ -98,7 +144,7 @@ impl Engine {
             }
         }
         for link in connections.iter_mut().filter_map(Connection::net) {
-            link.on_rail_reopened(id, &entry, &mut env);
+            link.on_rail_reopened(id, &mut env);
         }
     }
 }

@@ -2,20 +2,31 @@
 
 use super::Engine;
 use crate::connection::Verdict;
-use crate::ids::{Nanos, PeerId};
+use crate::ids::{NEVER, Nanos, PeerId};
 use crate::io::Io;
 use crate::notice::FailedOp;
-use crate::timer::{EndpointTimer, Timer};
+use crate::timer::{EndpointTimer, Timer, Timers};
 use crate::tuning::KEEPALIVES;
 
 impl Engine {
     pub(super) fn run_timers(&mut self, io: &mut impl Io) {
         let now = self.shared.now;
+        if self.has_left {
+            self.shared.timers = Timers::new(NEVER);
+            return self.serve_farewells(io);
+        }
+        if self
+            .shared
+            .timers
+            .take_endpoint(EndpointTimer::Farewell, now)
+        {
+            self.serve_farewells(io);
+        }
         if self.shared.timers.take_endpoint(EndpointTimer::Recall, now) {
-            self.reopen_for_overdue_chunks();
+            self.recall_overdue_chunks(io);
         }
         if self.shared.timers.take_endpoint(EndpointTimer::Reopen, now) {
-            self.reopen_due_rails();
+            self.reopen_due_rails(io);
         }
         if self
             .shared

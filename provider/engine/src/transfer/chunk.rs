@@ -43,10 +43,26 @@ impl Chunk {
     }
 }
 
+/// The ways to make a rail let go of a chunk, the cheapest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Remedy {
+    Cancel,
+    /// Of that peer's connection.
+    Reset,
+    Reopen,
+}
+
+/// A rail must let go of the chunk by that time, or the next remedy is tried.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Recall {
+    pub chunk: ChunkId,
+    pub due: Nanos,
+    pub remedy: Remedy,
+}
+
 pub struct Chunks {
     held: SlotMap<ChunkId, Chunk>,
-    /// Those that their rail must let go of by that time, or be reopened.
-    recalled: Vec<(ChunkId, Nanos)>,
+    recalled: Vec<Recall>,
     last_tag: u64,
 }
 
@@ -76,34 +92,40 @@ impl Chunks {
         self.held.iter()
     }
 
-    /// A rail that still holds one of these at `due` is to be reopened.
+    pub fn get(&self, id: ChunkId) -> &Chunk {
+        &self.held[id]
+    }
+
+    /// Their rails must let go of these by `due`.
     pub fn recall(&mut self, due: Nanos, is_meant: impl Fn(&Chunk) -> bool) {
         let meant = self.held.iter().filter(|(_, chunk)| is_meant(chunk));
-        self.recalled.extend(meant.map(|(id, _)| (id, due)));
+        let remedy = Remedy::Cancel;
+        self.recalled
+            .extend(meant.map(|(chunk, _)| Recall { chunk, due, remedy }));
+    }
+
+    pub fn recall_again(&mut self, recall: Recall) {
+        self.recalled.push(recall);
     }
 
     pub fn has_recalled(&self, path: PathToken) -> bool {
         let mut recalled = self
             .recalled
             .iter()
-            .filter_map(|(id, _)| self.held.get(*id));
+            .filter_map(|recall| self.held.get(recall.chunk));
         recalled.any(|chunk| chunk.path == path)
     }
 
-    /// Tells of each rail that has kept a recalled chunk too long. Returns when to ask again.
-    pub fn take_overdue(&mut self, now: Nanos, mut on_overdue: impl FnMut(RailId)) -> Nanos {
-        self.recalled.retain(|&(id, due)| match self.held.get(id) {
-            Some(chunk) if due <= now => {
-                on_overdue(chunk.rail);
-                false
-            }
-            chunk => chunk.is_some(),
-        });
+    /// The recalls of chunks that their rails have kept too long.
+    pub fn take_overdue(&mut self, now: Nanos) -> Vec<Recall> {
         self.recalled
-            .iter()
-            .map(|&(_, due)| due)
-            .min()
-            .unwrap_or(NEVER)
+            .retain(|recall| self.held.contains_key(recall.chunk));
+        Vec::from_iter(self.recalled.extract_if(.., |recall| recall.due <= now))
+    }
+
+    pub fn next_recall(&self) -> Nanos {
+        let dues = self.recalled.iter().map(|recall| recall.due);
+        dues.min().unwrap_or(NEVER)
     }
 
     /// The newest first, so that the oldest ends up at the head of its queue when they are put back.

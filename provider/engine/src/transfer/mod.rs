@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use slotmap::{Key, KeyData};
 
 use self::chunk::Hold;
-pub use self::chunk::{Chunk, Chunks, TAG_MASK};
+pub use self::chunk::{Chunk, Chunks, Recall, Remedy, TAG_MASK};
 use self::loans::Loans;
 pub use self::range::{Range, RangeQueue};
 use crate::buffer::Buffer;

@@ -56,20 +56,16 @@ fn a_send_that_is_over_completes_only_once_the_rail_has_let_go_and_the_rail_is_r
         .unwrap();
     assert!(!transfers.end_tx(op, None, 500, &mut completions) && completions.is_empty());
 
-    let mut overdue = Vec::new();
+    let chunks = transfers.chunks_mut();
     assert_eq!(
-        transfers
-            .chunks_mut()
-            .take_overdue(499, |rail| overdue.push(rail)),
-        500
+        (chunks.take_overdue(499).len(), chunks.next_recall()),
+        (0, 500)
     );
     assert_eq!(
-        transfers
-            .chunks_mut()
-            .take_overdue(500, |rail| overdue.push(rail)),
-        NEVER
+        chunks.take_overdue(500).first().map(|recall| recall.chunk),
+        chunk
     );
-    assert_eq!(overdue, [CARRIER.1]);
+    assert_eq!(chunks.next_recall(), NEVER);
 
     transfers.take_back(chunk.unwrap(), None, &mut completions);
     assert!(completions.len() == 1 && transfers.work(PEER).is_empty());

@@ -14,7 +14,9 @@ use crate::limits::MAX_RAILS;
 pub const ADDRESS_LEN: usize = 64;
 pub const MAX_RAIL_ADDRESS: usize = 62;
 const FIXED_LEN: usize = 15;
-/// Contacts leave this much room for the host name.
+/// Contacts leave this much room for the host name, but for the first two: a first contact must
+/// not hang on one rail.
+const SURE_CONTACTS: usize = 2;
 const HOST_RESERVE: usize = 10;
 /// Ends a host name that was cut, which could otherwise be that of another host.
 const CUT_MARK: u8 = b'~';
@@ -150,7 +152,7 @@ impl Address {
         let mut tail = Vec::new();
         let mut count = 0;
         for (index, contact) in self.contacts.iter().enumerate().take(MAX_RAILS) {
-            let reserve = if index == 0 {
+            let reserve = if index < SURE_CONTACTS {
                 0
             } else {
                 self.host.len().min(HOST_RESERVE)

@@ -5,13 +5,18 @@ use super::{Malformed, Reader, printable};
 use crate::ids::Epoch;
 use crate::limits::MAX_RAILS;
 
+const NEAR: u8 = 1;
+const WITHDRAWN: u8 = 2;
+
 /// One rail of an endpoint, as its peers know it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RailEntry {
-    /// How often it has been reopened.
+    /// Grows whenever it is withdrawn or reopened.
     pub generation: u32,
     pub near: bool,
-    /// Its first address, which takes packets for as long as the endpoint lives.
+    /// It is about to close, or is closed, and nothing may be sent to `current`.
+    pub is_withdrawn: bool,
+    /// Its first address. Where the provider allows, that takes packets for as long as the endpoint lives.
     pub home: RailAddress,
     pub current: RailAddress,
 }
@@ -21,6 +26,7 @@ impl RailEntry {
         Self {
             generation: 0,
             near,
+            is_withdrawn: false,
             home: address.clone(),
             current: address,
         }
@@ -28,7 +34,8 @@ impl RailEntry {
 
     pub fn encode(&self, to: &mut Vec<u8>) {
         to.extend(self.generation.to_le_bytes());
-        to.extend([u8::from(self.near), self.home.kind]);
+        let flags = u8::from(self.near) * NEAR + u8::from(self.is_withdrawn) * WITHDRAWN;
+        to.extend([flags, self.home.kind]);
         for address in [&self.home, &self.current] {
             to.push(address.bytes.len() as u8);
             to.extend(address.bytes());
@@ -41,14 +48,15 @@ impl RailEntry {
 
     fn read(reader: &mut Reader) -> Result<Self, Malformed> {
         let generation = reader.number(4)? as u32;
-        let (near, kind) = (reader.byte()? != 0, reader.byte()?);
+        let (flags, kind) = (reader.byte()?, reader.byte()?);
         let mut address = || {
             let len = reader.byte()?;
             RailAddress::checked(kind, reader.bytes(len.into())?)
         };
         Ok(Self {
             generation,
-            near,
+            near: flags & NEAR != 0,
+            is_withdrawn: flags & WITHDRAWN != 0,
             home: address()?,
             current: address()?,
         })

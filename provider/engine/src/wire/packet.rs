@@ -23,7 +23,7 @@ pub enum Kind {
     /// Asks for a pong on the same path. The body is empty, or a hello.
     Ping = 3,
     Pong = 4,
-    /// The sender has closed its endpoint.
+    /// The last packet of a session on its path: the sender closes its endpoint, or answers such a packet.
     Bye = 5,
     /// Asks to end an idle session. On a rail the body is a hello.
     Release = 6,
@@ -71,7 +71,8 @@ pub struct Header {
     pub stamp: U32,
     /// See [`session`].
     pub session: U64,
-    /// The body's position in its lane; in a ping and its pong, when the ping left.
+    /// The body's position in its lane; in a ping and its pong, when the ping left; in a bye, on how
+    /// many paths the sender says it.
     pub seq: U64,
     /// How far the data lane and the control lane have been carried out.
     pub acked: [U64; 2],

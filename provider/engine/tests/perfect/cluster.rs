@@ -118,6 +118,14 @@ impl Rails for Plug {
         Ok(Route { rail, handle })
     }
 
+    fn send_probe(&mut self, _: Route, _: PathToken) -> Result<(), RailRefusal> {
+        Err(RailRefusal::Busy)
+    }
+
+    fn reset_route(&mut self, _: Route) -> bool {
+        false
+    }
+
     fn send_packet(
         &mut self,
         route: Route,
@@ -232,7 +240,8 @@ fn config(node: usize, link: Link) -> Config {
         address: contact(index),
         prefix_len: 16,
         near: true,
-        can_probe: false,
+        class: RailClass::Nic,
+        packet_limit: usize::MAX,
     };
     Config {
         address: Address {

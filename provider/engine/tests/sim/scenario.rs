@@ -4,10 +4,10 @@
 //! end. So everything must complete, and only what involves a node that is ended may fail.
 
 use fastrand::Rng;
-use plait_engine::limits::{HEADER_RESERVE, INJECT_SIZE, MAX_BODY, MAX_SHARE, WINDOW};
-use plait_engine::{Level, MICROS, MILLIS, Nanos, OnFailure, SECONDS};
+use plait_engine::limits::{HEADER_RESERVE, INJECT_SIZE, MAX_BODY, MAX_PACKET, MAX_SHARE, WINDOW};
+use plait_engine::{Level, MICROS, MILLIS, Nanos, OnFailure, RailClass, SECONDS};
 
-use crate::world::{Cancels, Condition, Life, Place, Setup, Task, WINDOW_LEN, World};
+use crate::world::{Cancels, Condition, Life, Place, Scar, Setup, Task, WINDOW_LEN, World};
 
 /// How long a job may go on after the last thing that is done to it.
 const RECOVERY: Nanos = 30 * SECONDS;
@@ -55,6 +55,12 @@ fn setup(seed: u64, rng: &mut Rng) -> Setup {
     } else {
         rng.usize(1..=4)
     };
+    let (class, scar) = match rng.u8(..8) {
+        0 => (RailClass::Nic, Scar::None),
+        1 => (RailClass::Nic, Scar::Errors),
+        2 => (RailClass::Nic, Scar::Gap),
+        _ => (RailClass::Socket, Scar::None),
+    };
     Setup {
         seed,
         nodes: match rng.u8(..250) {
@@ -81,7 +87,10 @@ fn setup(seed: u64, rng: &mut Rng) -> Setup {
         copied_chunks: pick(rng, &[0.0, 0.5, 1.0]),
         cancels: pick(rng, &[Cancels::Never, Cancels::Unmatched]),
         unregistered: pick(rng, &[0.0, 0.0, 0.0, 0.0, 0.05, 1.0]),
-        connect_probes: rng.u8(..4) > 0,
+        class,
+        packet_limit: pick(rng, &[MAX_PACKET, MAX_PACKET, 16 << 10]),
+        scar,
+        resets: scar != Scar::Gap && rng.u8(..3) == 0,
         ring_size: pick(rng, &[20 << 10, 256 << 10]),
         pulls: rng.bool(),
         blind_node: (rng.u8(..8) == 0).then(|| rng.usize(..2)),

@@ -103,6 +103,7 @@ impl NetLink {
                 code: 0,
                 text: "the peer could not send on it".into(),
                 refused: false,
+                sticks: false,
             };
             self.fail_path(index, Some(error), env);
         }

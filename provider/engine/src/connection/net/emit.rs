@@ -166,10 +166,8 @@ impl NetLink {
         if let Some(route) = path.route {
             return Ok(route);
         }
-        let route = env.route(
-            path.local,
-            &self.paths.remote_rails[path.remote.index()].current,
-        )?;
+        let to = self.paths.destination(index, env.shared.now);
+        let route = env.route(path.local, to.ok_or(RailRefusal::Busy)?)?;
         Ok(*self.paths[index].route.insert(route))
     }
 }

@@ -1,13 +1,16 @@
 //! Paths that go out of use, for a fault or because a rail was reopened. What was on them is sent again.
 
 use super::NetLink;
+use super::path::Path;
 use super::path::health::Need;
 use crate::connection::lane::Lane;
 use crate::connection::liveness::Traffic;
-use crate::ids::{Nanos, PathToken, RailId};
+use crate::ids::{Nanos, PathToken, RailId, Seq, SessionId};
 use crate::io::{Io, RailError};
+use crate::rail::RailClass;
 use crate::shared::{Env, Shared};
-use crate::tuning::{NEWS_GRACE, SHED_GRACE};
+use crate::transfer::Chunk;
+use crate::tuning::{NEWS_GRACE, SEND_COMPLETION_GRACE, SHED_GRACE};
 use crate::wire::frame::Frame;
 use crate::wire::hello::RailEntry;
 
@@ -27,13 +30,41 @@ impl NetLink {
     /// A local rail is about to drop its work and its routes. The other rails take over meanwhile.
     pub fn on_rail_closing(&mut self, rail: RailId, shared: &mut Shared) {
         self.restart_paths(|local, _| local == rail, shared);
+        if shared.network[rail].entry.is_withdrawn {
+            self.replace_last_path(shared);
+        }
     }
 
-    /// A local rail has dropped its work. `entry` says where it is now.
-    pub fn on_rail_reopened(&mut self, rail: RailId, entry: &[u8], env: &mut Env<impl Io>) {
+    /// A local rail has dropped its work.
+    pub fn on_rail_reopened(&mut self, rail: RailId, env: &mut Env<impl Io>) {
         self.restart_paths(|local, _| local == rail, env.shared);
-        self.session
-            .enqueue_control(Frame::Moved { rail: rail.0 }, entry, env);
+        self.announce_rail(rail, env);
+    }
+
+    /// Tells the peer what has become of a local rail. If it can hear that, returns where the news
+    /// ends in the control lane.
+    pub fn announce_rail(
+        &mut self,
+        rail: RailId,
+        env: &mut Env<impl Io>,
+    ) -> Option<(SessionId, Seq)> {
+        let (session, mut entry) = (&mut self.session, Vec::new());
+        env.shared.network[rail].entry.encode(&mut entry);
+        session.enqueue_control(Frame::Moved { rail: rail.0 }, &entry, env);
+        let end = session.outbox(Lane::Control).end();
+        session.greeting.map(|_| (session.id, end))
+    }
+
+    /// Ends the path's connection and no other. False when its rail cannot do that.
+    pub fn reset_path(&mut self, index: usize, env: &mut Env<impl Io>) -> bool {
+        let Path { local, route, .. } = self.paths[index];
+        let is_reset = route.is_some_and(|route| env.io.reset_route(route));
+        if is_reset {
+            let (me, rail) = (&env.shared.me, &env.shared.network[local].name);
+            tracing::warn!("{me} reset {rail} to {}", self.session.address);
+            self.write_off(index, env.shared);
+        }
+        is_reset
     }
 
     /// Takes the peer's word on one of its rails.
@@ -47,6 +78,7 @@ impl NetLink {
         let Some(known) = known.filter(|known| entry.generation > known.generation) else {
             return;
         };
+        let is_withdrawn = entry.is_withdrawn;
         *known = entry;
         let moved = (0..self.paths.len()).filter(|&index| self.paths[index].remote == rail);
         let moved = Vec::from_iter(moved.map(|index| self.token(index)));
@@ -55,7 +87,15 @@ impl NetLink {
             .filter_map(|token| self.paths[token.path].route);
         routes.for_each(|route| env.io.release_route(route));
         self.restart_paths(|_, remote| remote == rail, env.shared);
-        env.cancel_chunks(|chunk| moved.contains(&chunk.path));
+        let is_meant = |chunk: &Chunk| moved.contains(&chunk.path);
+        if is_withdrawn {
+            self.paths.last_withdrawal = env.shared.now;
+            self.replace_last_path(env.shared);
+            // It is still open, so what is on its way may yet arrive.
+            env.cancel_chunks_within(SEND_COMPLETION_GRACE, is_meant);
+        } else {
+            env.cancel_chunks(is_meant);
+        }
     }
 
     pub(super) fn fail_path(
@@ -65,11 +105,16 @@ impl NetLink {
         env: &mut Env<impl Io>,
     ) {
         let remote = &self.paths.remote_rails[self.paths[index].remote.index()];
-        let (is_home, broke) = (remote.current == remote.home, error.is_some());
+        let (rail, broke) = (
+            &mut env.shared.network[self.paths[index].local],
+            error.is_some(),
+        );
+        let may_prove_death = rail.class == RailClass::Nic || remote.current == remote.home;
         if let Some(error) = error {
+            rail.last_error = Some(env.shared.now);
             self.paths[index]
                 .health
-                .note_error(error, is_home, env.shared.now);
+                .note_error(error, may_prove_death, env.shared.now);
         }
         self.take_path_out(index, broke, if broke { NEWS_GRACE } else { 0 }, env);
     }
@@ -108,9 +153,15 @@ impl NetLink {
         if self.paths.need(shared.now) != Need::None {
             self.open_more_paths(shared);
         }
-        // They are not cancelled: one that came after all would block its connection.
         let token = self.token(index);
         env.recall_chunks(grace, |chunk| chunk.path == token && chunk.is_incoming());
+    }
+
+    /// A withdrawn rail may be away for seconds.
+    fn replace_last_path(&mut self, shared: &mut Shared) {
+        if !self.paths.any_is_up() {
+            self.open_more_paths(shared);
+        }
     }
 
     /// Sends again what is on a path.
@@ -135,6 +186,8 @@ impl NetLink {
             if is_meant(path.local, path.remote) {
                 path.health.moved(shared.now);
                 path.route = None;
+                // A send probe goes with its route.
+                path.is_probed &= shared.network[path.local].class == RailClass::Socket;
                 path.out.chunks_until = 0;
                 path.out.cts_queue.clear();
                 self.write_off(index, shared);

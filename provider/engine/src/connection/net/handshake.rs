@@ -20,6 +20,7 @@ impl NetLink {
             self.learn_rail(RailId(rail as u8), entry, env);
         }
         if is_first || has_more {
+            self.paths.last_withdrawal = env.shared.now;
             self.plan_paths(true, env.shared);
             self.open_wanted_paths(env.shared);
         }

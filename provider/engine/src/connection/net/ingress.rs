@@ -46,7 +46,10 @@ impl NetLink {
         match packet.kind {
             Kind::Data => return Ok(self.on_frames(index, Lane::Data, packet, env.shared)),
             Kind::Control => return Ok(self.on_frames(index, Lane::Control, packet, env.shared)),
-            Kind::Bye => return Ok(Inbound::Goodbye),
+            Kind::Bye => {
+                self.paths[index].has_brought_bye = true;
+                return Ok(Inbound::Goodbye);
+            }
             Kind::Release => return Ok(Inbound::Release(header)),
             Kind::Ping => self.on_ping(index, packet, env),
             Kind::Pong => self.on_pong(index, header.seq.get().min(now), env),

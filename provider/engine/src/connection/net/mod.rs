@@ -24,6 +24,7 @@ mod transmit;
 use self::fast_path::{BatchPart, CachedPath};
 use self::loss::LossDetector;
 use self::path::{Direction, Path, Paths, Reach};
+pub use self::ping::Goodbyes;
 pub use self::presence::Finding;
 use self::presence::Presence;
 use self::rtt_probes::RttProbes;
@@ -87,6 +88,10 @@ impl NetLink {
         link
     }
 
+    pub(super) fn has_called(&self) -> bool {
+        self.has_pinged
+    }
+
     pub(super) fn has_path_up(&self) -> bool {
         self.paths.any_is_up()
     }
@@ -115,7 +120,7 @@ impl NetLink {
                 .min(self.test_wire(index, env));
             index += 1;
         }
-        if self.is_refused(now) {
+        if self.is_refused(env.shared) {
             return Err(Cause::Refused);
         }
         next = next.min(self.watch_reach(env.shared));

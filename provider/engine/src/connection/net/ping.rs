@@ -7,26 +7,48 @@ use super::NetLink;
 use super::emit::{Body, Unsent};
 use crate::budget::Urgency;
 use crate::connection::Flush;
-use crate::connection::session::Stub;
+use crate::connection::session::{Carrier, Stub};
+use crate::ids::{RailId, SessionId};
 use crate::io::Io;
 use crate::shared::Env;
 use crate::tuning::PONG_PATIENCE;
+use crate::wire::address::RailAddress;
 use crate::wire::packet::{Flags, Kind};
 
+/// A session's last packets.
+pub struct Goodbyes {
+    pub session: SessionId,
+    /// The session field of the peer's packets.
+    pub mark: u64,
+    pub packets: Vec<(RailId, RailAddress, Vec<u8>)>,
+}
+
 impl NetLink {
-    /// On every path, as a goodbye is never acknowledged.
-    pub fn say_goodbye(&mut self, env: &mut Env<impl Io>) -> Flush {
-        let mut flush = Flush::Done;
-        for index in 0..self.paths.len() {
-            if self.paths[index].health.is_up() && !self.paths[index].has_carried_bye {
-                let has_left = self
-                    .emit(index, Stub::bare(Kind::Bye), Body::Bytes(&[]), env)
-                    .is_ok();
-                self.paths[index].has_carried_bye = has_left;
-                flush |= Flush::again_if(!has_left);
-            }
+    /// One for each path on which a packet may be under way. Nothing may be sent after them.
+    pub fn goodbyes<I>(&mut self, env: &mut Env<I>) -> Goodbyes {
+        let ends = Vec::from_iter((0..self.paths.len()).filter_map(|index| {
+            let path = &self.paths[index];
+            let to = self.paths.destination(index, env.shared.now)?;
+            (path.health.is_up() || path.has_brought_bye).then_some((path, to))
+        }));
+        let stub = Stub {
+            seq: ends.len() as u64,
+            ..Stub::bare(Kind::Bye)
+        };
+        let packets = Vec::from_iter(ends.into_iter().map(|(path, to)| {
+            let carrier = Carrier {
+                rail: path.local.0,
+                stamp: path.out.stamp,
+                reports: 0,
+            };
+            self.session.write_header(stub, carrier, env);
+            (path.local, to.clone(), env.shared.head.clone())
+        }));
+        Goodbyes {
+            session: self.session.id,
+            mark: self.session.mark_of_peer(env.shared),
+            packets,
         }
-        flush
     }
 
     /// On every path that has worked: the peer may have ended the session, and answer no ping.

@@ -1,4 +1,4 @@
-//! Paths that do not work: pings to bring them up, and connect probes to test their wire.
+//! Paths that do not work: pings to bring them up, and probes to test their wire.
 
 use super::NetLink;
 use super::path::Path;
@@ -6,11 +6,12 @@ use super::path::health::Need;
 use super::presence::{Finding, Listener};
 use crate::budget::Urgency;
 use crate::ids::{MILLIS, NEVER, Nanos, PathToken};
-use crate::io::{Io, ProbeOutcome};
+use crate::io::{Io, ProbeOutcome, RailRefusal, Route};
+use crate::rail::RailClass;
 use crate::shared::{Env, Shared};
 use crate::tuning::{
-    BUSY_RAIL_GRACE, BUSY_RAIL_MEMORY, DRAIN_CHECK, FOLLOWER_GRACE, LEADER_GRACE, NO_CONTACT,
-    NO_RAIL_PATIENCE, OUTAGE, QUICK_PEER,
+    BUSY_RAIL_GRACE, BUSY_RAIL_MEMORY, DRAIN_CHECK, FOLLOWER_GRACE, LEADER_GRACE, NIC_REFUSAL,
+    NO_CONTACT, NO_RAIL_PATIENCE, OUTAGE, QUICK_PEER, SOCKET_REFUSAL,
 };
 use crate::wire::packet::Flags;
 
@@ -18,7 +19,8 @@ impl NetLink {
     /// Begins a check of an idle peer. False when none can be made now.
     pub(in crate::connection) fn check_presence(&mut self, shared: &mut Shared) -> bool {
         let can_probe = |index: usize| {
-            shared.network[self.paths[index].local].can_probe && !self.paths[index].is_probed
+            shared.network[self.paths[index].local].class == RailClass::Socket
+                && !self.paths[index].is_probed
         };
         let first = self.presence.begin(&self.paths, can_probe);
         first
@@ -54,11 +56,42 @@ impl NetLink {
         finding
     }
 
+    pub fn on_send_probe(
+        &mut self,
+        token: PathToken,
+        route: Route,
+        outcome: ProbeOutcome,
+        shared: &mut Shared,
+    ) {
+        if self.paths[token.path].route == Some(route) {
+            self.paths[token.path].is_probed = false;
+            self.judge_wire(token, outcome, shared);
+        }
+    }
+
+    /// A path has one at a time. A NIC ends it by itself, however long that takes.
+    fn send_probe(&mut self, index: usize, env: &mut Env<impl Io>) {
+        if self.paths[index].is_probed {
+            return;
+        }
+        let (token, route) = (self.token(index), self.route(index, env));
+        match route.and_then(|route| env.io.send_probe(route, token)) {
+            Ok(()) => {
+                self.paths[index].is_probed = true;
+                env.shared.count_probe();
+            }
+            Err(RailRefusal::Failed(error)) => {
+                self.judge_wire(token, ProbeOutcome::Failed(error), env.shared)
+            }
+            Err(RailRefusal::Busy | RailRefusal::Unregistered) => {}
+        }
+    }
+
     /// A path has one at a time.
     fn connect_probe(&mut self, listener: Listener, shared: &mut Shared) {
         let path = &mut self.paths[listener.path()];
         let (local, remote) = (path.local, path.remote);
-        if shared.network[local].can_probe && !std::mem::replace(&mut path.is_probed, true) {
+        if !std::mem::replace(&mut path.is_probed, true) {
             let remote = &self.paths.remote_rails[remote.index()];
             let to = match listener {
                 Listener::Home(_) => &remote.home,
@@ -93,8 +126,11 @@ impl NetLink {
         {
             grace += BUSY_RAIL_GRACE.min(now - since);
         }
+        let rail = &shared.network[path.local];
+        // After a loss, a provider that keeps order waits for the missing packet for ever.
+        let has_gap = rail.class == RailClass::Nic && rail.last_error >= Some(since);
         let health = &mut self.paths[token.path].health;
-        health.connect_probe_ended(outcome, is_heard && !health.is_up(), grace, now);
+        health.connect_probe_ended(outcome, is_heard && !health.is_up() || has_gap, grace, now);
         self.watch_paths_by(now, shared);
     }
 
@@ -133,7 +169,7 @@ impl NetLink {
         next_ping.min(self.watch_outage(index, env.shared))
     }
 
-    /// Tests the wire under a silent path, and reopens the rail if only the connection is stuck.
+    /// Tests the wire under a silent path, and starts afresh if only the connection is stuck.
     /// Returns when to look again.
     pub(super) fn test_wire(&mut self, index: usize, env: &mut Env<impl Io>) -> Nanos {
         let now = env.shared.now;
@@ -145,26 +181,21 @@ impl NetLink {
             self.paths[index].health.reopen_at = NEVER;
         }
         let is_watched = self.paths[index].health.is_up() || self.paths.is_worth_probing(index);
-        let path = &mut self.paths[index];
-        let Some(since) = path.silent_since().filter(|_| is_watched) else {
+        let Some(since) = self.paths[index].silent_since().filter(|_| is_watched) else {
             return NEVER;
         };
-        let local = path.local;
-        if now >= path.health.reopen_at {
-            match env.shared.network[local].take_turn_to_reopen(now) {
-                Ok(()) => {
-                    path.health.spend_reopen();
-                    env.shared.reopen_by(local, now);
-                }
-                Err(turn) => path.health.reopen_at = turn,
-            }
+        if now >= self.paths[index].health.reopen_at {
+            self.start_afresh(index, env);
         }
         let timeout = self.path_timeout(&self.paths[index], since, env.shared);
         if now >= self.paths[index].health.connect_probe_due(since, timeout) {
             if !env.shared.may_probe(self.session.id.peer, Urgency::Routine) {
                 return NEVER;
             }
-            self.connect_probe(Listener::Home(index), env.shared);
+            match env.shared.network[self.paths[index].local].class {
+                RailClass::Socket => self.connect_probe(Listener::Home(index), env.shared),
+                RailClass::Nic => self.send_probe(index, env),
+            }
             self.paths[index].health.connect_probe_began(since, now);
         }
         let health = &self.paths[index].health;
@@ -173,8 +204,26 @@ impl NetLink {
             .min(health.reopen_at)
     }
 
+    /// Gives the path a new connection: by itself, or else with all others of its rail.
+    fn start_afresh(&mut self, index: usize, env: &mut Env<impl Io>) {
+        let (local, now) = (self.paths[index].local, env.shared.now);
+        if !self.reset_path(index, env) {
+            if let Err(turn) = env.shared.network[local].take_turn_to_reopen(now) {
+                self.paths[index].health.reopen_at = turn;
+                return;
+            }
+            env.shared.reopen_by(local, now);
+        }
+        self.paths[index].health.spend_reopen();
+    }
+
     /// Whether nothing listens at any of the peer's addresses that could be reached.
-    pub(super) fn is_refused(&self, now: Nanos) -> bool {
+    pub(super) fn is_refused(&self, shared: &Shared) -> bool {
+        let now = shared.now;
+        let lasting = |path: &Path| match shared.network[path.local].class {
+            RailClass::Socket => SOCKET_REFUSAL,
+            RailClass::Nic => NIC_REFUSAL,
+        };
         let any_worked = self.paths.iter().any(|path| path.health.has_worked());
         let is_untried =
             |path: &Path| path.health.is_idle() || now < path.health.since() + NO_CONTACT;
@@ -187,7 +236,7 @@ impl NetLink {
                 .liveness
                 .unreached_since()
                 .is_some_and(|since| now > since + NO_RAIL_PATIENCE);
-        has_had_time && relevant.all(|path| path.health.is_refused())
+        has_had_time && relevant.all(|path| path.health.is_refused_for(lasting(path)))
     }
 
     /// Tries the spares of a path that stays out, and tells the user. Returns when to look again.

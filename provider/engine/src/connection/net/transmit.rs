@@ -157,7 +157,7 @@ impl NetLink {
             let one_tag =
                 (lane == Lane::Data && env.shared.network.policy.reads_tag()).then_some(tag);
             let cut = outbox.cut(
-                place.len.min(MAX_BODY),
+                place.len.min(env.shared.settings.body_limit),
                 self.session.tx_credit.available(),
                 one_tag,
             );

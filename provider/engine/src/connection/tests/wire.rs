@@ -8,7 +8,7 @@ use crate::io::{
     Access, Clock, Directory, Memory, Pull, RailRefusal, Rails, RingOpening, Rings, Route, Sinks,
 };
 use crate::matching::Interest;
-use crate::rail::LocalRail;
+use crate::rail::{LocalRail, RailClass};
 use crate::request::{Level, Send};
 use crate::shared::{Config, Env, OnFailure, Shared};
 use crate::transfer::Transfers;
@@ -53,7 +53,8 @@ impl End {
             address: address(node).contacts[0].clone(),
             prefix_len: 24,
             near: true,
-            can_probe: false,
+            class: RailClass::Nic,
+            packet_limit: usize::MAX,
         };
         let config = Config {
             address: address(node),
@@ -194,6 +195,12 @@ impl Rails for Collector {
     }
     fn release_route(&mut self, _: Route) {
         self.routes -= 1;
+    }
+    fn send_probe(&mut self, _: Route, _: PathToken) -> Result<(), RailRefusal> {
+        Err(RailRefusal::Busy)
+    }
+    fn reset_route(&mut self, _: Route) -> bool {
+        false
     }
     fn send_packet(
         &mut self,

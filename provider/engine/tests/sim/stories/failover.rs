@@ -132,7 +132,7 @@ fn a_path_that_loses_chunks_rests_although_it_shares_the_rail_that_is_reopened()
 fn refusals_at_an_address_that_the_peer_has_left_do_not_end_it() {
     let mut world = connected(Setup {
         rails: 1,
-        connect_probes: false,
+        class: plait_engine::RailClass::Nic,
         ..Setup::default()
     });
     world.break_rail(1, 0, 0);

@@ -7,6 +7,7 @@ mod failover;
 mod flow_control;
 mod loss;
 mod multi_receive;
+mod nics;
 mod scale;
 mod visitors;
 

@@ -6,7 +6,7 @@ use std::hash::Hash;
 use std::net::SocketAddr;
 use std::rc::Rc;
 
-use plait_engine::limits::{MAX_CHUNK, MAX_PACKET, MAX_RECORD};
+use plait_engine::limits::{MAX_CHUNK, MAX_RECORD};
 use plait_engine::wire::frame::Frame;
 use plait_engine::wire::packet::{Kind, Packet};
 use plait_engine::*;
@@ -50,6 +50,15 @@ pub fn port_at(address: &RailAddress) -> Option<Port> {
         rail,
         opening,
     })
+}
+
+fn destination(route: Route) -> Port {
+    let [node, rail, opening, _]: [u16; 4] = zerocopy::transmute!(route.handle);
+    Port {
+        node: node.into(),
+        rail: rail.into(),
+        opening: opening.into(),
+    }
 }
 
 fn describe(bytes: &[u8]) -> String {
@@ -98,17 +107,13 @@ impl SimIo {
     /// The ends of a route, if the rail takes something for it now.
     fn admit(&self, network: &mut Network, route: Route) -> Result<(Port, Port), RailRefusal> {
         let from = self.own_port(network, route.rail)?;
-        let [node, rail, opening, made_in]: [u16; 4] = zerocopy::transmute!(route.handle);
+        let [.., made_in]: [u16; 4] = zerocopy::transmute!(route.handle);
         assert_eq!(
             u32::from(made_in),
             from.opening,
             "a route outlived its rail"
         );
-        let to = Port {
-            node: node.into(),
-            rail: rail.into(),
-            opening: opening.into(),
-        };
+        let to = destination(route);
         let condition = network.wire(from.node, to.node, from.rail).condition;
         match condition {
             Condition::Refuses => Err(RailRefusal::Busy),
@@ -202,7 +207,7 @@ impl Rails for SimIo {
         let network = &mut *self.network.borrow_mut();
         let (from, to) = self.admit(network, route)?;
         let bytes = [head, body].concat();
-        assert!(bytes.len() <= MAX_PACKET);
+        assert!(bytes.len() <= network.setup.packet_limit);
         network.trace(self.node, || format!("to {to:?}: {}", describe(&bytes)));
         if let Some(tap) = &mut network.tap {
             tap.push((to.node, to.rail, bytes.clone()));
@@ -210,6 +215,26 @@ impl Rails for SimIo {
         network.packets += 1;
         network.launch(from, to, Cargo::Packet(bytes, token));
         Ok(())
+    }
+
+    fn send_probe(&mut self, route: Route, token: PathToken) -> Result<(), RailRefusal> {
+        let network = &mut *self.network.borrow_mut();
+        let (from, to) = self.admit(network, route)?;
+        network.trace(self.node, || format!("to {to:?}: probe"));
+        network.launch(from, to, Cargo::Probe(token, route));
+        Ok(())
+    }
+
+    fn reset_route(&mut self, route: Route) -> bool {
+        let network = &mut *self.network.borrow_mut();
+        let from = self.own_port(network, route.rail).ok();
+        let Some(from) = from.filter(|_| network.setup.resets) else {
+            return false;
+        };
+        network
+            .scars
+            .retain(|&ends| ends != (from, destination(route)));
+        true
     }
 
     fn send_chunk(

@@ -35,6 +35,16 @@ pub enum Cancels {
     Unmatched,
 }
 
+/// What a failed send leaves of its connection, whatever becomes of the wire.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scar {
+    None,
+    /// Every later send fails, as on a queue pair in error.
+    Errors,
+    /// Every later send succeeds and is never handed up, as behind a gap in efa's order.
+    Gap,
+}
+
 #[derive(Clone, Debug)]
 pub struct Setup {
     pub seed: u64,
@@ -67,7 +77,11 @@ pub struct Setup {
     pub cancels: Cancels,
     /// The share of chunks whose buffer a rail cannot register.
     pub unregistered: f32,
-    pub connect_probes: bool,
+    pub class: RailClass,
+    pub packet_limit: usize,
+    pub scar: Scar,
+    /// Whether a rail can reset one connection.
+    pub resets: bool,
     pub ring_size: usize,
     pub pulls: bool,
     /// A node that finds no neighbour's ring, though they find its own.
@@ -100,7 +114,10 @@ impl Default for Setup {
             copied_chunks: 0.0,
             cancels: Cancels::Unmatched,
             unregistered: 0.0,
-            connect_probes: true,
+            class: RailClass::Socket,
+            packet_limit: limits::MAX_PACKET,
+            scar: Scar::None,
+            resets: false,
             ring_size: 256 << 10,
             pulls: true,
             blind_node: None,
@@ -141,7 +158,8 @@ impl Setup {
             address: address.clone(),
             prefix_len: 8,
             near: true,
-            can_probe: self.connect_probes,
+            class: self.class,
+            packet_limit: self.packet_limit,
         };
         Config {
             rails: address.contacts.iter().enumerate().map(rail).collect(),
@@ -323,6 +341,11 @@ impl World {
     /// Of all kinds, that all nodes have sent.
     pub fn packets(&self) -> u64 {
         self.network().packets
+    }
+
+    /// What has reached an endpoint that was closing or closed.
+    pub fn strays(&self) -> u64 {
+        self.network().strays
     }
 
     /// Equal for two runs that sent the same bytes at the same times.

@@ -6,13 +6,13 @@ use std::hash::Hash;
 use fastrand::Rng;
 use plait_engine::{
     Buffer, ChunkId, Extent, MICROS, MILLIS, NEVER, Nanos, Notice, PathToken, ProbeOutcome,
-    RailError, RailId,
+    RailError, RailId, Route,
 };
 use rustc_hash::{FxHashMap, FxHasher};
 
-use super::Setup;
 use super::memory::Memory;
 use super::scheduler::Scheduler;
+use super::{Scar, Setup};
 
 /// Linux's least retransmission timeout.
 const RETRANSMISSION_TIMEOUT: Nanos = 200 * MILLIS;
@@ -90,6 +90,7 @@ pub struct Connection {
 #[derive(Clone)]
 pub enum Cargo {
     Packet(Vec<u8>, PathToken),
+    Probe(PathToken, Route),
     /// Copied when it was sent, as into a socket's buffer.
     Copied(u64, Vec<u8>),
     /// Read from the sender's memory at the last moment.
@@ -110,6 +111,7 @@ pub enum Arrival {
     PathError(usize, PathToken, RailError),
     RailError(usize),
     Probe(PathToken, ProbeOutcome),
+    SendProbe(PathToken, Route, ProbeOutcome),
     Reopened(RailId),
 }
 
@@ -198,6 +200,9 @@ pub struct Network {
     pub tap: Option<Vec<(usize, usize, Vec<u8>)>>,
     pub is_traced: bool,
     pub packets: u64,
+    pub strays: u64,
+    /// The ends of connections on which a send has failed.
+    pub scars: Vec<(Port, Port)>,
     /// Of all that was sent: its time, its ends and its bytes.
     pub digest: FxHasher,
     pub scheduler: Scheduler,
@@ -211,6 +216,7 @@ pub fn error(code: i32, text: &str) -> RailError {
         code,
         text: text.into(),
         refused: code == 111,
+        sticks: false,
     }
 }
 
@@ -247,6 +253,8 @@ impl Network {
             tap: None,
             is_traced: std::env::var_os("PLAIT_SIM_TRACE").is_some(),
             packets: 0,
+            strays: 0,
+            scars: Vec::new(),
             digest: FxHasher::default(),
             scheduler: Scheduler::new(setup.nodes, setup.cores, now),
             wires: FxHashMap::default(),
@@ -326,6 +334,7 @@ impl Network {
         let now = self.spend(from.node, self.setup.call_time);
         match &cargo {
             Cargo::Packet(bytes, _) => (now, from, to, bytes).hash(&mut self.digest),
+            Cargo::Probe(..) => (now, from, to).hash(&mut self.digest),
             Cargo::Copied(tag, _) | Cargo::Held(tag, ..) => {
                 (now, from, to, tag, cargo.len()).hash(&mut self.digest)
             }
@@ -400,6 +409,7 @@ impl Network {
             | Arrival::Chunk(rail, ..)
             | Arrival::PathError(rail, ..)
             | Arrival::RailError(rail) => *rail != index,
+            Arrival::SendProbe(_, route, _) => route.rail.index() != index,
             Arrival::Probe(..) | Arrival::Reopened(_) => true,
         });
     }
@@ -437,7 +447,17 @@ impl Network {
                 return self.fail_match(&transit);
             }
         }
+        let is_scarred = self.scars.contains(&(from, to));
         match condition {
+            _ if is_scarred && self.setup.scar == Scar::Errors => {
+                let sticks = true;
+                self.tell_sender(&transit, Err(RailError { sticks, ..reset() }));
+            }
+            Condition::Clear if is_scarred && !matches!(transit.cargo, Cargo::Probe(..)) => {}
+            // A NIC gives up a probe in the end, and leaves no path waiting for one.
+            Condition::Drops | Condition::Lossy(_) if matches!(transit.cargo, Cargo::Probe(..)) => {
+                self.tell_sender(&transit, Err(unreachable()))
+            }
             Condition::Drops => {}
             Condition::Lossy(share) if self.chance(share) => self.begin_chunk(&transit),
             Condition::Retransmits(share) if self.chance(share) => self.retransmit(transit),
@@ -478,6 +498,8 @@ impl Network {
         } = transit.connection;
         let (life, rail) = (self.stations[to.node].life, self.rail(to));
         let is_listening = to.opening == 0 || to.opening == rail.opening && !rail.is_closed;
+        self.strays += u64::from(life == Life::Exited || self.rail(to).is_reopening);
+        let rail = self.rail(to);
         match life {
             Life::Vanished => return,
             Life::Running if is_listening && accepted_by == rail.opening => {}
@@ -506,7 +528,19 @@ impl Network {
         if self.rail(from).opening != from.opening {
             return;
         }
+        let ends = (from, transit.connection.to);
+        if verdict == Err(unreachable())
+            && self.setup.scar != Scar::None
+            && !self.scars.contains(&ends)
+        {
+            self.scars.push(ends);
+        }
         match (&transit.cargo, verdict) {
+            (&Cargo::Probe(token, route), verdict) => {
+                let outcome =
+                    verdict.map_or_else(ProbeOutcome::Failed, |()| ProbeOutcome::Answered);
+                self.hand(from.node, Arrival::SendProbe(token, route, outcome));
+            }
             (&Cargo::Packet(_, token), Err(error)) => {
                 self.hand(from.node, Arrival::PathError(from.rail, token, error));
             }
@@ -534,6 +568,7 @@ impl Network {
         match &transit.cargo {
             Cargo::Held(_, extent, _) => self.memory.bytes(*extent).to_vec(),
             Cargo::Copied(_, bytes) | Cargo::Packet(bytes, _) => bytes.clone(),
+            Cargo::Probe(..) => Vec::new(),
         }
     }
 
@@ -578,6 +613,7 @@ impl Cargo {
     fn len(&self) -> usize {
         match self {
             Self::Packet(bytes, _) | Self::Copied(_, bytes) => bytes.len(),
+            Self::Probe(..) => 0,
             Self::Held(_, extent, _) => extent.len,
         }
     }

@@ -61,6 +61,9 @@ impl Transport for SimIo {
                     engine.on_rail_error(RailId(rail as u8), &error(5, "I/O error"))
                 }
                 Arrival::Probe(token, outcome) => engine.on_connect_probe(self, token, outcome),
+                Arrival::SendProbe(token, route, outcome) => {
+                    engine.on_send_probe(self, token, route, outcome)
+                }
                 Arrival::Reopened(rail) => {
                     let outcome = self.finish_reopening(rail);
                     engine.on_reopened(self, rail, outcome);

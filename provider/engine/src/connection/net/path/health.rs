@@ -24,8 +24,6 @@ const MAX_FALSE_ALARMS: u32 = 4;
 const NEWS: Nanos = 50 * MILLIS;
 /// A path that works this long is forgiven its past.
 const STEADY: Nanos = 10 * SECONDS;
-/// A rail that is being reopened refuses for a moment, and may refuse many packets in it.
-const LASTING_REFUSAL: Nanos = 50 * MILLIS;
 const FIRST_HOLD_DOWN: Nanos = 125 * MILLIS;
 const LONGEST_HOLD_DOWN: Nanos = 3 * SECONDS;
 /// Loss does no harm to traffic that seldom pauses, so in the end that traffic decides. A path that
@@ -84,7 +82,7 @@ pub struct Health {
     next_connect_probe: Nanos,
     /// A connect probe has failed in this outage, so connections are in their back-off.
     wire_was_cut: bool,
-    /// When to reopen the local rail, because the wire works and the connection does not.
+    /// When to reset it or reopen the local rail, because the wire works and the connection does not.
     pub reopen_at: Nanos,
     futile_reopens: u32,
     /// The first and the latest of an unbroken run of refusals.
@@ -188,9 +186,9 @@ impl Health {
         !matches!(self.state, State::Idle | State::Connecting)
     }
 
-    pub fn is_refused(&self) -> bool {
+    pub fn is_refused_for(&self, span: Nanos) -> bool {
         self.refusals
-            .is_some_and(|(first, latest)| latest >= first + LASTING_REFUSAL)
+            .is_some_and(|(first, latest)| latest >= first + span)
     }
 
     /// When it counts as failed, on the evidence so far. `timeout` is the peer's answer timeout, and
@@ -387,12 +385,12 @@ impl Health {
         self.next_connect_probe = now + (pause << self.futile_reopens);
     }
 
-    /// `peer_is_heard` is true when the peer answers on another path. A stopped peer's kernel
-    /// takes a connect probe too, and no reopening would help with that.
+    /// `blames_connection` when the peer answers on another path, or the rail has lost something. A
+    /// stopped peer takes a probe too, and no reopening would help with that.
     pub fn connect_probe_ended(
         &mut self,
         outcome: ProbeOutcome,
-        peer_is_heard: bool,
+        blames_connection: bool,
         grace: Nanos,
         now: Nanos,
     ) {
@@ -400,7 +398,7 @@ impl Health {
             ProbeOutcome::Answered => {
                 self.refusals = None;
                 let has_had_time = self.has_worked() || now - self.since > 3 * SECONDS;
-                if !self.is_held_down && (self.wire_was_cut || peer_is_heard && has_had_time) {
+                if !self.is_held_down && (self.wire_was_cut || blames_connection && has_had_time) {
                     (self.epoch, self.next_ping) = (now, now);
                     self.reopen_at = self.reopen_at.min(now + grace);
                 }
@@ -409,22 +407,25 @@ impl Health {
             ProbeOutcome::Skipped => {}
             ProbeOutcome::Failed(error) => {
                 self.wire_was_cut = true;
+                if error.sticks {
+                    self.reopen_at = self.reopen_at.min(now + grace);
+                }
                 self.note_error(error, true, now);
             }
         }
     }
 
-    /// Only a refusal at the peer's first address counts: it may have moved on from any other.
-    pub fn note_error(&mut self, error: RailError, is_from_home: bool, now: Nanos) {
+    /// A refusal counts only if it `may_prove_death`: the peer may have moved on from that address.
+    pub fn note_error(&mut self, error: RailError, may_prove_death: bool, now: Nanos) {
         if !error.refused {
             self.refusals = None;
-        } else if is_from_home {
+        } else if may_prove_death {
             self.refusals.get_or_insert((now, now)).1 = now;
         }
         self.last_error = Some(error);
     }
 
-    /// The local rail is about to be reopened for this path's sake.
+    /// Its connection is about to be reset, or the local rail reopened.
     pub fn spend_reopen(&mut self) {
         (self.reopen_at, self.wire_was_cut) = (NEVER, false);
         self.futile_reopens = (self.futile_reopens + 1).min(6);

@@ -81,8 +81,8 @@ pub struct Path {
     pub is_spare: bool,
     /// The user has been told of its trouble.
     pub was_reported: bool,
-    pub has_carried_bye: bool,
-    /// A connect probe is under way.
+    pub has_brought_bye: bool,
+    /// A probe is under way.
     pub is_probed: bool,
 }
 
@@ -115,7 +115,7 @@ impl Path {
             is_planned: false,
             is_spare: false,
             was_reported: false,
-            has_carried_bye: false,
+            has_brought_bye: false,
             is_probed: false,
         }
     }

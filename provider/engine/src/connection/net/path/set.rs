@@ -10,6 +10,8 @@ use super::Path;
 use super::health::Need;
 use crate::ids::{MICROS, MILLIS, Nanos, RailId};
 use crate::limits::{MAX_CTS, MAX_PATHS};
+use crate::tuning::LONGEST_CLOSE;
+use crate::wire::address::RailAddress;
 use crate::wire::hello::RailEntry;
 
 /// A path that was not used for this long is thought faster than measured, so that it gets
@@ -57,6 +59,8 @@ pub struct Paths {
     pub endpoint_demand: u64,
     /// The path of the peer's latest frames.
     pub last_used: Option<usize>,
+    /// When the peer last withdrew a rail.
+    pub last_withdrawal: Nanos,
 }
 
 impl Deref for Paths {
@@ -88,6 +92,14 @@ impl Paths {
                 self.list.len() - 1
             })
         })
+    }
+
+    /// Where the path leads, unless that endpoint may be closing. The news of its successor may need
+    /// this end's help, so the silence does not last.
+    pub fn destination(&self, index: usize, now: Nanos) -> Option<&RailAddress> {
+        let remote = &self.remote_rails[self[index].remote.index()];
+        (!remote.is_withdrawn || now >= self.last_withdrawal + LONGEST_CLOSE)
+            .then_some(&remote.current)
     }
 
     pub fn order(&self) -> &[usize] {
