@@ -6,6 +6,7 @@ use std::ptr;
 use std::rc::Rc;
 
 use crate::av::ADDRESS_ROOM;
+use crate::eq::{Eq, Event};
 use crate::handle::Handle;
 use crate::private::Relay;
 use crate::sys::fi_addr_t;
@@ -26,6 +27,7 @@ pub struct Local {
 /// An open endpoint. It closes when it is dropped and no [`crate::Mr`] is bound to it.
 pub struct Endpoint {
     pub(crate) handle: Rc<Handle<sys::fid_ep>>,
+    events: Option<Eq>,
 }
 
 /// `$table->$operation(ep, buf, len, desc, ..., context)`, the shape of every posted transfer.
@@ -45,16 +47,36 @@ impl Endpoint {
                 call!(raw, ops.endpoint(raw, info.as_ptr(), ep, ptr::null_mut()))
             })
         })?;
-        Ok(Self { handle })
+        Ok(Self {
+            handle,
+            events: None,
+        })
     }
 
-    /// Opens an endpoint, binds `av`, binds `cq` for both directions, and enables it.
+    /// Opens an endpoint, binds an event queue and `av`, binds `cq` for both directions, and enables it.
     pub fn open_enabled(domain: &Domain, info: &InfoRef, av: &Av, cq: &Cq) -> Result<Self, Error> {
-        let endpoint = Self::open(domain, info)?;
-        endpoint.bind_av(av)?;
-        endpoint.bind_cq(cq, sys::FI_TRANSMIT | sys::FI_RECV)?;
-        endpoint.enable()?;
-        Ok(endpoint)
+        Self::open(domain, info)?
+            .with_events(domain)
+            .enabled(av, cq)
+    }
+
+    /// Binds an event queue, if the provider takes one. efa aborts the process for want of one.
+    pub fn with_events(mut self, domain: &Domain) -> Self {
+        let events = Eq::open(&domain.fabric).ok();
+        self.events = events.filter(|events| self.handle.bind(&events.handle, 0).is_ok());
+        self
+    }
+
+    /// Binds `av`, binds `cq` for both directions, and enables it.
+    pub fn enabled(self, av: &Av, cq: &Cq) -> Result<Self, Error> {
+        self.bind_av(av)?;
+        self.bind_cq(cq, sys::FI_TRANSMIT | sys::FI_RECV)?;
+        self.enable()?;
+        Ok(self)
+    }
+
+    pub fn read_event(&self) -> Option<Event> {
+        self.events.as_ref()?.read()
     }
 
     pub fn bind_av(&self, av: &Av) -> Result<(), Error> {

@@ -53,6 +53,7 @@ impl Fabric {
 #[derive(Clone)]
 pub struct Domain {
     pub(crate) handle: Rc<Handle<sys::fid_domain>>,
+    pub(crate) fabric: Fabric,
     pub(crate) relay: Option<Relay>,
     pub(crate) mr_mode: i32,
     pub(crate) av_type: sys::fi_av_type,
@@ -69,6 +70,7 @@ impl Domain {
         })?;
         Ok(Self {
             handle,
+            fabric: fabric.clone(),
             relay: fabric.relay.clone(),
             mr_mode: info.domain().mr_mode,
             av_type: info.domain().av_type,

@@ -22,6 +22,7 @@
 mod av;
 mod cq;
 mod endpoint;
+mod eq;
 mod error;
 mod fabric;
 mod handle;
@@ -35,6 +36,7 @@ pub mod sys;
 pub use av::Av;
 pub use cq::{Completion, Cq, CqError};
 pub use endpoint::{Endpoint, Local};
+pub use eq::Event;
 pub use error::Error;
 pub use fabric::{Domain, Fabric};
 pub use info::{Info, InfoRef};

@@ -51,6 +51,16 @@ impl Provider {
     }
 }
 
+/// Whether `FI_AV_REMOVE_CLEANUP` is on. libfabric reads it before it loads any provider, so only
+/// the user can set it.
+pub fn removal_ends_connections() -> bool {
+    let mut value: std::ffi::c_int = 0;
+    let (core, name) = (std::ptr::null_mut(), c"av_remove_cleanup".as_ptr());
+    // SAFETY: the name is a C string, and that of a boolean, for which it writes an int.
+    unsafe { sys::fi_param_get(core, name, (&raw mut value).cast()) };
+    value != 0
+}
+
 /// The folders in which the loaded libfabric looks for providers without `FI_PROVIDER_PATH`,
 /// joined by colons. It tells them only in that variable's help.
 pub fn default_provider_path() -> Option<String> {

@@ -103,6 +103,7 @@ fn failed(error: &io::Error) -> ProbeOutcome {
         code: errno as i32,
         text: errno.desc().to_lowercase(),
         refused: errno == Errno::ECONNREFUSED,
+        sticks: false,
     })
 }
 

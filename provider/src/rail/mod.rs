@@ -4,6 +4,8 @@
 
 pub mod connect_probe;
 mod endpoint;
+mod errors;
+mod names;
 mod opening;
 mod site;
 
@@ -12,10 +14,11 @@ use std::thread::JoinHandle;
 
 use plait_config::RailPlan;
 use plait_config::profile::Profile;
-use plait_engine::{LocalRail, Nanos, RailAddress, RailError, RailRefusal};
+use plait_engine::{LocalRail, Nanos, RailAddress, RailClass, RailError, RailRefusal};
 use plait_ffi::{Error, sys};
 
 pub use self::endpoint::{Purpose, RailEndpoint};
+pub use self::errors::{in_own_terms, rail_error, refusal};
 use self::opening::Opening;
 use crate::{log, process};
 
@@ -31,6 +34,8 @@ pub struct Rail {
     /// `None` while the thread has it.
     opening: Option<Opening>,
     reopening: Option<JoinHandle<(Opening, Outcome)>>,
+    /// The engine has not asked for that, and is not told of its end.
+    is_renewing: bool,
     pub label: String,
     pub profile: &'static Profile,
     home: RailAddress,
@@ -54,12 +59,17 @@ impl Rail {
             address: home.clone(),
             prefix_len,
             near,
-            can_probe: profile.connect_probes,
+            class: match profile.connect_probes {
+                true => RailClass::Socket,
+                false => RailClass::Nic,
+            },
+            packet_limit: profile.packet_limit,
         };
         Ok((
             Self {
                 opening: Some(opening),
                 reopening: None,
+                is_renewing: false,
                 label,
                 profile,
                 home,
@@ -87,7 +97,7 @@ impl Rail {
         opening
             .data
             .as_mut()
-            .ok_or_else(|| refusal(Error(sys::FI_ENETDOWN)))
+            .ok_or_else(|| RailRefusal::Failed(rail_error(Error(sys::FI_ENETDOWN))))
     }
 
     #[inline]
@@ -121,12 +131,6 @@ impl Rail {
             .is_some_and(|endpoint| now < self.hot_until || endpoint.outstanding > 0)
     }
 
-    /// Whether it is polled every time.
-    #[inline]
-    pub fn is_warm(&self, now: Nanos) -> bool {
-        self.is_busy(now) || !self.profile.polled_only_while_busy && self.has_routes()
-    }
-
     pub fn has_routes(&self) -> bool {
         self.data().is_some_and(RailEndpoint::has_routes)
     }
@@ -137,11 +141,36 @@ impl Rail {
 
     /// Returns the outcome only if there was no thread to be had, and it is done already.
     pub fn begin_reopening(&mut self) -> Option<Outcome> {
+        self.await_renewal();
+        self.begin(Opening::reopen)
+    }
+
+    /// Frees what the provider keeps of callers that have left, if they are many and nobody else is
+    /// there. The rail keeps its addresses, so the engine only finds it busy for a moment.
+    pub fn renew_if_deserted(&mut self) {
+        if self.profile.remembers_callers && self.data().is_some_and(RailEndpoint::is_deserted) {
+            self.is_renewing = self.begin(Opening::renew).is_none();
+        }
+    }
+
+    /// `None` unless a renewal has just ended.
+    pub fn poll_renewal(&mut self) -> Option<Outcome> {
+        self.reopening
+            .as_ref()
+            .filter(|thread| thread.is_finished())?;
+        self.await_renewal()
+    }
+
+    fn await_renewal(&mut self) -> Option<Outcome> {
+        std::mem::take(&mut self.is_renewing).then(|| self.await_reopening())?
+    }
+
+    fn begin(&mut self, work: fn(&mut Opening, &RailAddress) -> Outcome) -> Option<Outcome> {
         let (sender, receiver) = mpsc::channel::<Opening>();
         let home = self.home.clone();
         let thread = process::spawn("plait-reopen", move || {
             let mut opening = receiver.recv().expect("the rail follows its thread");
-            let outcome = opening.reopen(&home);
+            let outcome = work(&mut opening, &home);
             log::flush();
             (opening, outcome)
         });
@@ -151,14 +180,14 @@ impl Rail {
                 let _ = sender.send(self.opening.take()?);
                 None
             }
-            Err(_) => Some(self.opening.as_mut()?.reopen(&self.home)),
+            Err(_) => Some(work(self.opening.as_mut()?, &self.home)),
         }
     }
 
     pub fn poll_reopening(&mut self) -> Option<Outcome> {
         self.reopening
             .as_ref()
-            .filter(|thread| thread.is_finished())?;
+            .filter(|thread| thread.is_finished() && !self.is_renewing)?;
         self.await_reopening()
     }
 
@@ -173,22 +202,5 @@ impl Rail {
     #[inline]
     fn data(&self) -> Option<&RailEndpoint> {
         self.opening.as_ref()?.data.as_ref()
-    }
-}
-
-pub fn rail_error(error: Error) -> RailError {
-    RailError {
-        code: error.0,
-        text: error.to_string().to_lowercase(),
-        refused: error.0 == sys::FI_ECONNREFUSED,
-    }
-}
-
-#[inline]
-pub fn refusal(error: Error) -> RailRefusal {
-    if error == Error::AGAIN {
-        RailRefusal::Busy
-    } else {
-        RailRefusal::Failed(rail_error(error))
     }
 }

@@ -1,13 +1,12 @@
 //! All of libfabric's objects that one rail has. They move between threads only together.
 
 use plait_config::RailPlan;
-use plait_engine::wire::provider::provider_number;
-use plait_engine::{Family, RailAddress, RailError};
-use plait_ffi::{Domain, Error, Fabric, sockaddr, sys};
+use plait_engine::{RailAddress, RailError};
+use plait_ffi::{Domain, Error, Fabric, Info};
 
 use super::endpoint::RailEndpoint;
-use super::rail_error;
 use super::site::Site;
+use super::{names, rail_error};
 use crate::process;
 
 /// Free receive buffers of the endpoint that stays at a rail's first address.
@@ -41,44 +40,67 @@ impl Opening {
             shared,
         };
         let wanted = tcp_port.filter(|_| opening.plan.profile.shares_port_number);
-        let at_port = wanted.and_then(|number| opening.open_data(number).ok());
-        let home = at_port.map_or_else(|| opening.open_data(0), Ok)?;
+        let at_port = wanted.map(|number| opening.plan.info_at_port(number));
+        let at_port = at_port.and_then(|info| opening.open_data(&info).ok());
+        let home = at_port.map_or_else(|| opening.open_data(&opening.plan.info_at_port(0)), Ok)?;
         Ok((opening, home))
     }
 
     /// May take seconds.
     pub fn reopen(&mut self, home: &RailAddress) -> Result<RailAddress, RailError> {
         // This comes first, so that the first address refuses for no longer than it must.
-        let home = home.socket().filter(|_| self.contact.is_none());
-        let contact_site = home.map(|home| (home, self.open_site()));
+        let at_home = names::info_at(&self.plan, home).filter(|_| self.contact.is_none());
+        let contact_site = at_home.map(|info| (info, self.open_site()));
         self.data = None;
-        if let Some((home, site)) = contact_site {
-            let contact = site.and_then(|site| {
-                RailEndpoint::open(site, &self.plan, home.port(), CONTACT_RECEIVES)
-            });
-            self.contact = contact
-                .inspect_err(|error| {
-                    tracing::warn!("{} no longer listens at {home}: {error}", self.plan.label)
-                })
-                .ok();
+        if let Some((info, site)) = contact_site {
+            self.open_contact(site, &info, home);
         }
-        self.open_data(0).map_err(rail_error)
+        self.open_data(&self.plan.info_at_port(0))
+            .map_err(rail_error)
+    }
+
+    /// Closes its endpoints, and opens them again where they were.
+    pub fn renew(&mut self, home: &RailAddress) -> Result<RailAddress, RailError> {
+        let info_at = |address| names::info_at(&self.plan, address).ok_or(Error::INVALID);
+        let current = self
+            .data
+            .as_ref()
+            .ok_or(Error::INVALID)
+            .and_then(RailEndpoint::name);
+        let current = current.and_then(|name| names::address_of(&self.plan, &name));
+        let at_current = current.as_ref().map_err(|error| *error).and_then(info_at);
+        if let Ok(at_home) = info_at(home)
+            && self.contact.take().is_some()
+        {
+            self.open_contact(self.open_site(), &at_home, home);
+        }
+        self.data = None;
+        at_current
+            .and_then(|info| self.open_data(&info))
+            .map_err(rail_error)
     }
 
     fn open_site(&self) -> Result<Site, Error> {
         Site::open(&self.plan, self.shared.as_ref())
     }
 
-    fn open_data(&mut self, port: u16) -> Result<RailAddress, Error> {
-        let (site, plan) = (self.open_site()?.with_wait_queue(&self.plan), &self.plan);
-        let endpoint = RailEndpoint::open(site, plan, port, plan.profile.posted_receives)?;
-        let (name, provider) = (endpoint.name()?, provider_number(&plan.provider));
-        let address = match sockaddr::source_of(&plan.info).and_then(|_| sockaddr::decode(&name)) {
-            Some(socket) => RailAddress::from_socket(provider, socket),
-            None => {
-                RailAddress::new(provider, Family::Opaque, &name).ok_or(Error(sys::FI_ETOOSMALL))?
-            }
-        };
+    fn open_contact(&mut self, site: Result<Site, Error>, info: &Info, home: &RailAddress) {
+        let Self { plan, .. } = &*self;
+        self.contact = site
+            .and_then(|site| RailEndpoint::open(site, plan.profile, info, CONTACT_RECEIVES))
+            .inspect_err(|error| {
+                tracing::warn!("{} no longer listens at {home}: {error}", plan.label)
+            })
+            .ok();
+    }
+
+    fn open_data(&mut self, info: &Info) -> Result<RailAddress, Error> {
+        let (site, profile) = (
+            self.open_site()?.with_wait_queue(&self.plan),
+            self.plan.profile,
+        );
+        let endpoint = RailEndpoint::open(site, profile, info, profile.posted_receives)?;
+        let address = names::address_of(&self.plan, &endpoint.name()?)?;
         self.data = Some(endpoint);
         Ok(address)
     }

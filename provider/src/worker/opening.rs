@@ -47,6 +47,7 @@ pub fn open(
     let tx = Tx {
         rings,
         rails,
+        active_rails: 0,
         regions,
         remote_access: remote_access(caps),
         addresses: None,

@@ -1,14 +1,15 @@
 //! Which rails to poll, and handing their completions to the engine.
 //!
-//! Polling a tcp rail is a system call. Rails with traffic are polled every time, and the others
-//! take turns, rarely enough not to delay that traffic.
+//! Rails with traffic are polled every time, and the others take turns, so a poll costs the same
+//! however many there are. Polling a tcp rail is a system call, so those turns are rare.
 
+use plait_engine::limits::MAX_RAILS;
 use plait_engine::wire::Malformed;
-use plait_engine::{Engine, MICROS, MILLIS, Nanos, Pace, RailError, RailId};
-use plait_ffi::{Completion, CqError, Error, sys};
+use plait_engine::{Engine, MICROS, MILLIS, Nanos, Pace, ProbeOutcome, RailId};
+use plait_ffi::{Completion, Error, sys};
 
 use super::tx::Tx;
-use crate::rail::{Purpose, Rail, RailEndpoint, Role, rail_error};
+use crate::rail::{Purpose, Rail, RailEndpoint, Role, in_own_terms, rail_error};
 
 const BATCH: usize = 16;
 /// Batches in one poll. A timer must not take for late an answer that is only unread.
@@ -20,6 +21,10 @@ const COLD_STEP: Nanos = 8 * MICROS;
 /// The time between two rounds of what only brings first contacts, and of other chores.
 const CHORE_STEP: Nanos = 200 * MICROS;
 const AUDIT_STEP: Nanos = MILLIS;
+/// With no more rails than this, one that is cheap to poll is polled every time once it has been used.
+const FEW_RAILS: usize = 4;
+
+const _: () = assert!(MAX_RAILS <= u32::BITS as usize, "each rail has a bit");
 
 #[derive(Default)]
 pub struct Poller {
@@ -43,8 +48,13 @@ fn endpoint_at(tx: &mut Tx, (rail, role): Source) -> Option<&mut RailEndpoint> {
     tx.rails[rail.index()].endpoint_for(role)
 }
 
-fn rails(tx: &Tx) -> impl Iterator<Item = RailId> + use<> {
-    (0..tx.rails.len() as u8).map(RailId)
+#[inline]
+fn members(mut rails: u32) -> impl Iterator<Item = RailId> {
+    std::iter::from_fn(move || {
+        let lowest = (rails != 0).then(|| RailId(rails.trailing_zeros() as u8));
+        rails &= rails.wrapping_sub(1);
+        lowest
+    })
 }
 
 impl Poller {
@@ -65,12 +75,19 @@ impl Poller {
         if had_records {
             self.hot_until = now + HOT_FOR;
         }
-        let mut has_found = false;
+        let (mut has_found, mut polled) = (false, 0_u32);
         self.has_busy_rail = false;
-        for id in rails(tx) {
+        let all = ((1_u64 << tx.rails.len()) - 1) as u32;
+        for id in members(if is_thorough { all } else { tx.active_rails }) {
             let rail = &tx.rails[id.index()];
-            self.has_busy_rail |= rail.is_busy(now);
-            if is_thorough || rail.is_warm(now) {
+            let is_busy = rail.is_busy(now);
+            let is_cheap = !rail.profile.polled_only_while_busy && tx.rails.len() <= FEW_RAILS;
+            self.has_busy_rail |= is_busy;
+            if !is_busy && !is_cheap {
+                tx.active_rails &= !(1 << id.0);
+            }
+            if is_thorough || is_busy || is_cheap {
+                polled |= 1 << id.0;
                 has_found |= self.poll_endpoint(engine, tx, (id, Role::Data));
             }
         }
@@ -79,18 +96,26 @@ impl Poller {
         let is_due_chores = is_thorough || now >= self.next_chores + delay;
         if is_due_chores {
             self.next_chores = now + CHORE_STEP;
-            for id in rails(tx).filter(|_| !is_thorough) {
-                has_found |= self.poll_cold(engine, tx, id, now);
+            for id in members(all & !polled) {
+                has_found |= self.poll_endpoint(engine, tx, (id, Role::Data));
             }
         } else if now >= self.next_cold + delay {
-            self.next_cold = now + if now < self.hot_until { COLD_STEP } else { 0 };
             self.cold_turn = if self.cold_turn + 1 < tx.rails.len() {
                 self.cold_turn + 1
             } else {
                 0
             };
-            if tx.rails.get(self.cold_turn).is_some_and(Rail::has_routes) {
-                has_found |= self.poll_cold(engine, tx, RailId(self.cold_turn as u8), now);
+            let rail = tx.rails.get(self.cold_turn);
+            let is_dear = rail.is_none_or(|rail| rail.profile.polled_only_while_busy);
+            self.next_cold = now
+                + if is_dear && now < self.hot_until {
+                    COLD_STEP
+                } else {
+                    0
+                };
+            if polled & 1 << self.cold_turn == 0 && rail.is_some_and(Rail::has_routes) {
+                let id = RailId(self.cold_turn as u8);
+                has_found |= self.poll_endpoint(engine, tx, (id, Role::Data));
             }
         }
         (has_found, is_due_chores)
@@ -103,23 +128,17 @@ impl Poller {
         if is_due_audit {
             self.next_audit = now + AUDIT_STEP;
         }
-        for id in rails(tx) {
+        for id in (0..tx.rails.len() as u8).map(RailId) {
             if let Some(outcome) = tx.rails[id.index()].poll_reopening() {
                 engine.on_reopened(tx, id, outcome);
                 has_found = true;
             }
             has_found |= self.poll_endpoint(engine, tx, (id, Role::Contact));
-            if is_due_audit
-                && endpoint_at(tx, (id, Role::Data)).is_some_and(|endpoint| endpoint.audit(now))
-            {
-                engine.on_rail_clogged(id);
+            if is_due_audit {
+                audit(engine, &mut tx.rails[id.index()], id);
             }
         }
         has_found
-    }
-
-    fn poll_cold(&mut self, engine: &mut Engine, tx: &mut Tx, id: RailId, now: Nanos) -> bool {
-        !tx.rails[id.index()].is_warm(now) && self.poll_endpoint(engine, tx, (id, Role::Data))
     }
 
     #[inline]
@@ -163,15 +182,36 @@ impl Poller {
                     is_incoming,
                     ..
                 }) => engine.on_chunk(tx, chunk, Ok(if is_incoming { entry.len } else { len })),
+                Some(Purpose::Probe { token, route }) => {
+                    engine.on_send_probe(tx, token, route, ProbeOutcome::Answered)
+                }
                 Some(Purpose::Send { .. }) | None => {}
             }
         }
         if is_hot {
             tx.rails[source.0.index()].hot_until = now + HOT_FOR;
+            tx.active_rails |= 1 << source.0.0;
             self.hot_until = now + HOT_FOR;
             self.has_busy_rail = true;
         }
     }
+}
+
+fn audit(engine: &mut Engine, rail: &mut Rail, id: RailId) {
+    if let Some(Err(error)) = rail.poll_renewal() {
+        engine.on_rail_error(id, &error);
+    }
+    if let Some(error) = rail.endpoints().filter_map(|it| it.take_events()).last() {
+        tracing::warn!("{}: {error}", rail.label);
+        engine.on_stray_error(id);
+    }
+    if rail
+        .data_endpoint()
+        .is_some_and(|endpoint| endpoint.audit(engine.now()))
+    {
+        engine.on_rail_clogged(id);
+    }
+    rail.renew_if_deserted();
 }
 
 #[cold]
@@ -185,6 +225,7 @@ fn take_errors(engine: &mut Engine, tx: &mut Tx, source: Source, error: Error) -
         }
         return false;
     }
+    let profile = tx.rails[rail.index()].profile;
     for _ in 0..4 * BATCH {
         let Some(endpoint) = endpoint_at(tx, source) else {
             break;
@@ -200,10 +241,14 @@ fn take_errors(engine: &mut Engine, tx: &mut Tx, source: Source, error: Error) -
             }) => engine.on_chunk(
                 tx,
                 chunk,
-                Err((!was_cancelled).then(|| in_own_terms(&entry))),
+                Err((!was_cancelled).then(|| in_own_terms(profile, &entry))),
             ),
             Some(Purpose::Send { token, .. }) => {
-                engine.on_path_error(tx, token, in_own_terms(&entry))
+                engine.on_path_error(tx, token, in_own_terms(profile, &entry))
+            }
+            Some(Purpose::Probe { token, route }) => {
+                let outcome = ProbeOutcome::Failed(in_own_terms(profile, &entry));
+                engine.on_send_probe(tx, token, route, outcome);
             }
             Some(Purpose::Receive { .. }) if entry.error.0 == sys::FI_ETRUNC => {
                 engine.refuse_packet(Some(rail), Malformed::Invalid("an oversized body"));
@@ -211,22 +256,10 @@ fn take_errors(engine: &mut Engine, tx: &mut Tx, source: Source, error: Error) -
             Some(Purpose::Receive { .. }) if entry.error.0 == sys::FI_ECANCELED => {}
             // It names no peer. What was lost with it is missed, and sent again.
             Some(Purpose::Receive { .. }) | None => {
-                tracing::warn!("{}: {}", tx.rails[rail.index()].label, entry.text)
+                tracing::warn!("{}: {}", tx.rails[rail.index()].label, entry.text);
+                engine.on_stray_error(rail);
             }
         }
     }
     true
-}
-
-fn in_own_terms(entry: &CqError) -> RailError {
-    let code = if entry.prov_errno != 0 {
-        entry.prov_errno
-    } else {
-        entry.error.0
-    };
-    RailError {
-        code,
-        text: entry.text.to_lowercase(),
-        ..rail_error(entry.error)
-    }
 }

@@ -11,11 +11,12 @@ use plait_engine::{
     PathToken, Pull, RailAddress, RailId, RailRefusal, Rails, RingOpening, Rings, Route, SessionId,
     Sinks, Target,
 };
+use plait_ffi::Error;
 
 use super::reporting::Bindings;
 use crate::domain::{Addresses, Regions, allows};
 use crate::limits::MAX_COUNT;
-use crate::rail::{Rail, refusal};
+use crate::rail::{Rail, RailEndpoint, refusal};
 use crate::shm::{HasRings, TxRings};
 use crate::sink::Entries;
 use crate::{clock, memory};
@@ -23,6 +24,8 @@ use crate::{clock, memory};
 pub struct Tx {
     pub(super) rings: TxRings,
     pub(super) rails: Vec<Rail>,
+    /// A bit for each rail that may have work under way.
+    pub(super) active_rails: u32,
     pub(super) regions: Arc<Regions>,
     /// What the endpoint lets peers do to registered memory.
     pub(super) remote_access: Access,
@@ -31,6 +34,24 @@ pub struct Tx {
     pub(super) entries: [Entries; 2],
     /// FI_SOURCE.
     pub(super) tells_sources: bool,
+}
+
+impl Tx {
+    #[inline]
+    fn activate(&mut self, rail: RailId) -> &mut Rail {
+        self.active_rails |= 1 << rail.0;
+        &mut self.rails[rail.index()]
+    }
+
+    #[inline(always)]
+    fn post<T>(
+        &mut self,
+        rail: RailId,
+        post: impl FnOnce(&mut RailEndpoint) -> Result<T, Error>,
+    ) -> Result<T, RailRefusal> {
+        let rail = self.activate(rail);
+        post(rail.endpoint()?).map_err(|error| refusal(rail.profile, error))
+    }
 }
 
 impl HasRings for Tx {
@@ -102,10 +123,7 @@ impl Memory for Tx {
 
 impl Rails for Tx {
     fn route(&mut self, rail: RailId, to: &RailAddress) -> Result<Route, RailRefusal> {
-        let handle = self.rails[rail.index()]
-            .endpoint()?
-            .route(to)
-            .map_err(refusal)?;
+        let handle = self.post(rail, |endpoint| endpoint.route(to))?;
         Ok(Route {
             rail,
             handle: handle as u64,
@@ -126,10 +144,18 @@ impl Rails for Tx {
         head: &[u8],
         body: &[u8],
     ) -> Result<(), RailRefusal> {
-        let endpoint = self.rails[route.rail.index()].endpoint()?;
-        endpoint
-            .send_packet(route.handle as usize, token, head, body)
-            .map_err(refusal)
+        self.post(route.rail, |endpoint| {
+            endpoint.send_packet(route.handle as usize, token, head, body)
+        })
+    }
+
+    fn send_probe(&mut self, route: Route, token: PathToken) -> Result<(), RailRefusal> {
+        self.post(route.rail, |endpoint| endpoint.send_probe(route, token))
+    }
+
+    fn reset_route(&mut self, route: Route) -> bool {
+        let endpoint = self.rails[route.rail.index()].data_endpoint();
+        endpoint.is_some_and(|endpoint| endpoint.reset_route(route.handle as usize))
     }
 
     fn send_chunk(
@@ -139,7 +165,7 @@ impl Rails for Tx {
         from: Extent,
         chunk: ChunkId,
     ) -> Result<(), RailRefusal> {
-        let endpoint = self.rails[route.rail.index()].endpoint()?;
+        let endpoint = self.activate(route.rail).endpoint()?;
         // SAFETY: the extent is the engine's, which completes nothing while a rail holds a chunk of it.
         unsafe { endpoint.post_chunk(Some(route.handle as usize), tag, from, chunk) }
     }
@@ -151,7 +177,7 @@ impl Rails for Tx {
         to: Extent,
         chunk: ChunkId,
     ) -> Result<(), RailRefusal> {
-        let endpoint = self.rails[rail.index()].endpoint()?;
+        let endpoint = self.activate(rail).endpoint()?;
         // SAFETY: as for a chunk that is sent.
         unsafe { endpoint.post_chunk(None, tag, to, chunk) }
     }

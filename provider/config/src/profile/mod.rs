@@ -7,10 +7,12 @@ mod variables;
 use std::ops::Range;
 use std::time::Duration;
 
-use plait_ffi::{API_VERSION, Error, sys};
+use plait_ffi::{API_VERSION, CqError, Error, library_version, provider, sys};
 
 pub use variables::{LARGEST_SAFE_MESSAGE, Variable, variables_at_load};
-use variables::{RXM_NO_RENDEZVOUS, RXM_NO_SEGMENTS, RXM_SHARED_RECEIVES, SMALL_TCP_BUFFERS};
+use variables::{
+    RXM_FEW_RECEIVES, RXM_NO_RENDEZVOUS, RXM_NO_SEGMENTS, RXM_SHARED_RECEIVES, SMALL_TCP_BUFFERS,
+};
 
 /// How the rails of one provider are found, opened, driven and closed.
 #[derive(Debug)]
@@ -60,6 +62,8 @@ pub struct Profile {
     pub posted_receives: usize,
     /// Larger messages go by rendezvous. An endpoint takes the least of its rails' limits.
     pub eager_limit: usize,
+    /// A larger message costs the provider's own rendezvous, so no packet is larger.
+    pub packet_limit: usize,
     /// A poll is a system call, so an idle rail waits for its turn.
     pub polled_only_while_busy: bool,
     /// Any queue of a domain tells of all its arrivals, so the one that is read needs no wait object.
@@ -68,6 +72,19 @@ pub struct Profile {
     pub longest_sleep: Option<Duration>,
     /// Its addresses are plain TCP listeners, so a connection shows whether the wire works.
     pub connect_probes: bool,
+    /// It may have errors to report that belong to no operation.
+    pub has_events: bool,
+    /// The parts of an address that tell endpoints apart. The rest may be zero. Empty for all.
+    pub address_parts: &'static [Range<usize>],
+    /// An endpoint takes the opaque address that it is given as its source.
+    pub chooses_address: bool,
+
+    /// Besides `FI_ECONNREFUSED`, the errors which say that no endpoint is at an address.
+    refusals: &'static [Refusal],
+    /// The versions of libfabric in which a connection stays broken after an error.
+    errors_stick: Versions,
+    /// Under `FI_AV_REMOVE_CLEANUP`, removing an address ends its connection.
+    resets_by_removal: bool,
 
     /// An address may be removed while its peer lives, and inserted again.
     pub removes_addresses: bool,
@@ -75,10 +92,20 @@ pub struct Profile {
     pub drain_before_close: bool,
     /// As it closes, it forgets the sockets that it has accepted and not heard from.
     pub leaks_accepted_sockets: bool,
+    /// It keeps a record of everyone who has ever connected, until its endpoint closes.
+    pub remembers_callers: bool,
+}
+
+#[derive(Debug)]
+enum Refusal {
+    ProvErrno(i32),
+    /// Within what `fi_cq_strerror` says, where only a driver's header has the number.
+    Text(&'static str),
 }
 
 type Versions = Range<u32>;
 const ALWAYS: Versions = 0..u32::MAX;
+const NEVER: Versions = 0..0;
 const BEFORE_1_18: Versions = 0..sys::version(1, 18);
 const SINCE_1_18: Versions = BEFORE_1_18.end..u32::MAX;
 
@@ -88,6 +115,7 @@ static PROFILES: [Profile; 10] = [
         providers: &["tcp", "net"],
         variables: &[SMALL_TCP_BUFFERS],
         separate_wait_queue: true,
+        remembers_callers: true,
         ..OVER_TCP
     },
     Profile {
@@ -101,7 +129,10 @@ static PROFILES: [Profile; 10] = [
         // It connects through the RDMA connection manager.
         needs_ip: true,
         serves_rdma_devices: true,
-        variables: &[RXM_NO_SEGMENTS, RXM_SHARED_RECEIVES],
+        variables: &[RXM_NO_SEGMENTS, RXM_SHARED_RECEIVES, RXM_FEW_RECEIVES],
+        packet_limit: 16_384,
+        errors_stick: 0..sys::version(1, 19),
+        resets_by_removal: true,
         ..OVER_VERBS
     },
     OVER_VERBS,
@@ -114,6 +145,12 @@ static PROFILES: [Profile; 10] = [
         providers: &["cxi"],
         takes_auth_key: true,
         open_errors: &[(Error::NOT_IMPLEMENTED, NO_VNI)],
+        packet_limit: 18_433,
+        chooses_address: true,
+        refusals: &[
+            Refusal::Text("PTLTE_NOT_FOUND"),
+            Refusal::Text("VNI_NOT_FOUND"),
+        ],
         shared_among_ranks: true,
         ..UNKNOWN
     },
@@ -126,6 +163,10 @@ static PROFILES: [Profile; 10] = [
         caps: UNKNOWN.caps | sys::FI_REMOTE_COMM,
         // It takes FI_MR_LOCAL if that is offered, and then keeps no registration cache.
         mr_mode: UNKNOWN.mr_mode & !sys::FI_MR_LOCAL,
+        // The GID and the queue pair's number, and its key. The rest is padding and a pointer.
+        address_parts: &[0..18, 20..24],
+        // EFA_IO_COMP_STATUS_REMOTE_ERROR_BAD_DEST_QPN
+        refusals: &[Refusal::ProvErrno(9)],
         shared_among_ranks: true,
         ..UNKNOWN
     },
@@ -171,13 +212,21 @@ const UNKNOWN: Profile = Profile {
     posted_receives: 64,
     // Where a NIC places bytes by itself, a copy stops paying sooner than over a socket.
     eager_limit: 16 << 10,
+    packet_limit: usize::MAX,
     polled_only_while_busy: false,
     separate_wait_queue: false,
     longest_sleep: Some(Duration::from_millis(10)),
     connect_probes: false,
+    has_events: true,
+    address_parts: &[],
+    chooses_address: false,
+    refusals: &[],
+    errors_stick: NEVER,
+    resets_by_removal: false,
     removes_addresses: false,
     drain_before_close: false,
     leaks_accepted_sockets: false,
+    remembers_callers: false,
 };
 
 const OVER_TCP: Profile = Profile {
@@ -193,6 +242,7 @@ const OVER_TCP: Profile = Profile {
     polled_only_while_busy: true,
     longest_sleep: None,
     connect_probes: true,
+    has_events: false,
     removes_addresses: true,
     leaks_accepted_sockets: true,
     ..UNKNOWN
@@ -221,6 +271,24 @@ impl Profile {
     /// Whether a domain is only another view of those that are listed beside it.
     pub fn repeats_others(&self, domain: &str) -> bool {
         self.repeated_domains.is_some_and(|it| matches(it, domain))
+    }
+
+    /// Whether the error says that no endpoint is at the address.
+    pub fn is_refusal(&self, entry: &CqError) -> bool {
+        let fits = |refusal: &Refusal| match *refusal {
+            Refusal::ProvErrno(number) => entry.prov_errno == number,
+            Refusal::Text(text) => entry.text.contains(text),
+        };
+        entry.error.0 == sys::FI_ECONNREFUSED || self.refusals.iter().any(fits)
+    }
+
+    pub fn do_errors_stick(&self) -> bool {
+        self.errors_stick.contains(&library_version())
+    }
+
+    /// Whether one peer's connection can be ended alone.
+    pub fn can_reset(&self) -> bool {
+        self.resets_by_removal && provider::removal_ends_connections()
     }
 }
 

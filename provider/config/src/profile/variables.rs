@@ -62,6 +62,14 @@ pub(super) const RXM_SHARED_RECEIVES: Variable = Variable {
     libfabric: ALWAYS,
 };
 
+/// A shared queue posts 4096 buffers of 16 KiB unless told otherwise, and pins them.
+pub(super) const RXM_FEW_RECEIVES: Variable = Variable {
+    name: c"FI_OFI_RXM_MSG_RX_SIZE",
+    value: c"256",
+    moment: Moment::Load,
+    libfabric: ALWAYS,
+};
+
 impl Profile {
     /// What to set before such a rail opens.
     pub fn variables_at_open(&self) -> impl Iterator<Item = &'static Variable> {

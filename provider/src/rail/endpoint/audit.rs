@@ -1,6 +1,8 @@
-//! Finds the buffers that stalled or dead peers keep from an endpoint.
+//! An endpoint's housekeeping: its events, and what stalled or departed peers keep from it.
 
 use plait_engine::{MILLIS, Nanos, SECONDS};
+
+use plait_ffi::Event;
 
 use super::{Purpose, RailEndpoint};
 
@@ -10,8 +12,27 @@ const HOARD: usize = 8;
 const HOARD_TIME: Nanos = 10 * SECONDS;
 /// How long an endpoint may have no receive buffer left to post.
 const DEAF_TIME: Nanos = 250 * MILLIS;
+/// So many callers leave about 64 KiB in a provider that remembers them.
+const DEPARTURES: usize = 256;
+const EVENTS_AT_ONCE: usize = 256;
 
 impl RailEndpoint {
+    /// Whether many peers have left, and none is there.
+    pub fn is_deserted(&self) -> bool {
+        self.routes.is_empty() && self.routes.removed >= DEPARTURES && self.outstanding == 0
+    }
+
+    /// Empties the event queue. Returns its last error.
+    pub fn take_events(&self) -> Option<String> {
+        let events = std::iter::from_fn(|| self.endpoint.read_event()).take(EVENTS_AT_ONCE);
+        let errors = events.filter_map(|event| match event {
+            Event::Error { error, prov_errno } => Some((error, prov_errno)),
+            Event::Other => None,
+        });
+        let (error, prov_errno) = errors.last()?;
+        Some(format!("{error} (the provider's code is {prov_errno})"))
+    }
+
     pub(super) fn cancel_receive(&mut self, wanted: usize) {
         let is_wanted =
             |purpose| matches!(purpose, Purpose::Receive { buffer } if buffer == wanted);

@@ -15,16 +15,16 @@ use std::mem::MaybeUninit;
 use std::ops::Deref;
 use std::ptr::{self, NonNull};
 
-use plait_config::RailPlan;
+use plait_config::profile::Profile;
 use plait_engine::limits::MAX_PACKET;
-use plait_engine::{Buffer, ChunkId, Extent, Nanos, PathToken, RailAddress, RailRefusal};
-use plait_ffi::{Av, Completion, Cq, CqError, Endpoint, Error, Local, Mr, sockaddr, sys};
+use plait_engine::{Buffer, ChunkId, Extent, Nanos, PathToken, RailAddress, RailRefusal, Route};
+use plait_ffi::{Av, Completion, Cq, CqError, Endpoint, Error, Info, Local, Mr, sockaddr, sys};
 
 use self::orphans::Orphans;
 use self::receives::Receives;
 use self::routes::Routes;
-use super::refusal;
 use super::site::Site;
+use super::{names, refusal};
 use crate::{clock, memory};
 
 /// Packets that may be in the provider's hands, for one destination and in all. Each destination
@@ -46,6 +46,10 @@ pub enum Purpose {
         route: usize,
         token: PathToken,
         since: Nanos,
+    },
+    Probe {
+        token: PathToken,
+        route: Route,
     },
     Chunk {
         chunk: ChunkId,
@@ -120,14 +124,16 @@ pub struct RailEndpoint {
 
     free_slots: Vec<usize>,
     free_buffers: Vec<usize>,
+    /// Any that is registered for sending.
+    probe_buffer: usize,
     /// Receive buffers that are not posted.
     spent: Vec<usize>,
     receives: Receives,
     last_audit: Nanos,
     routes: Routes,
-    removes_routes: bool,
+    profile: &'static Profile,
     inject_size: usize,
-    needs_silence: bool,
+    buffer_size: usize,
     /// Sends and chunks that are posted.
     pub outstanding: usize,
     /// The number of the background thread's watch that holds its descriptor.
@@ -136,7 +142,7 @@ pub struct RailEndpoint {
 
 impl Drop for RailEndpoint {
     fn drop(&mut self) {
-        if self.needs_silence {
+        if self.profile.drain_before_close {
             self.drain();
         }
         self.orphans.iter_mut().for_each(Orphans::note_accepted);
@@ -144,9 +150,14 @@ impl Drop for RailEndpoint {
 }
 
 impl RailEndpoint {
-    /// Opens at that port `number`, if the rail has such, and keeps that many `receives` free.
-    pub fn open(site: Site, plan: &RailPlan, number: u16, receives: usize) -> Result<Self, Error> {
-        let (domain, info, now) = (&site.domain, &plan.info_at_port(number), clock::now());
+    /// Keeps that many `receives` free.
+    pub fn open(
+        site: Site,
+        profile: &'static Profile,
+        info: &Info,
+        receives: usize,
+    ) -> Result<Self, Error> {
+        let (domain, now) = (&site.domain, clock::now());
         let av = Av::open(domain, 0)?;
         let cq = match site.wait_queue {
             None => Cq::open_with_fd(domain, CQ_SIZE).or_else(|_| Cq::open(domain, CQ_SIZE))?,
@@ -154,10 +165,14 @@ impl RailEndpoint {
         };
         // Half of the provider's queue is left to chunks.
         let most_receives = (info.rx().size / 2).clamp(1, MAX_RECEIVES);
+        let mut endpoint = Endpoint::open(domain, info)?;
+        if profile.has_events {
+            endpoint = endpoint.with_events(domain);
+        }
         let mut opened = Self {
             buffer_regions: Vec::new(),
             slots: Vec::new(),
-            endpoint: Endpoint::open_enabled(domain, info, &av, &cq)?,
+            endpoint: endpoint.enabled(&av, &cq)?,
             av,
             cq,
             site,
@@ -166,23 +181,24 @@ impl RailEndpoint {
             buffers: Vec::new(),
             free_slots: Vec::new(),
             free_buffers: Vec::new(),
+            probe_buffer: 0,
             spent: Vec::new(),
             receives: Receives::new(receives, most_receives, now),
             last_audit: now,
             routes: Routes::default(),
-            removes_routes: plan.profile.removes_addresses,
+            profile,
             inject_size: info.tx().inject_size.min(MAX_INJECT),
-            needs_silence: plan.profile.drain_before_close,
+            buffer_size: profile.packet_limit.min(MAX_PACKET),
             outstanding: 0,
             watched_in: 0,
         };
-        if plan.profile.leaks_accepted_sockets {
+        if profile.leaks_accepted_sockets {
             opened.orphans = sockaddr::decode(&opened.name()?).map(Orphans::of);
         }
         opened.repost()?;
         // With these, a registration that is refused later only slows the rail down.
-        let first = opened.add_buffer(sys::FI_SEND)?;
-        opened.free_buffers.push(first);
+        opened.probe_buffer = opened.add_buffer(sys::FI_SEND)?;
+        opened.free_buffers.push(opened.probe_buffer);
         // While no peer can have it, this shows whether the provider cancels at all.
         opened.cancel_receive(0);
         Ok(opened)
@@ -206,13 +222,38 @@ impl RailEndpoint {
     }
 
     pub fn route(&mut self, to: &RailAddress) -> Result<usize, Error> {
-        self.routes.acquire(to, &self.av)
+        self.routes
+            .acquire(&names::name_of(self.profile, to), &self.av)
     }
 
     pub fn release_route(&mut self, route: usize) {
-        if self.removes_routes {
+        if self.profile.removes_addresses {
             self.routes.release(route, clock::now());
         }
+    }
+
+    /// False when the provider cannot end one connection alone.
+    pub fn reset_route(&mut self, route: usize) -> bool {
+        self.profile.can_reset() && self.routes.reset(route, &self.av).is_ok()
+    }
+
+    /// An empty packet that is never injected, so that its fate is known.
+    pub fn send_probe(&mut self, route: Route, token: PathToken) -> Result<(), Error> {
+        let to = self.routes.get(route.handle as usize).address;
+        let (buf, desc) = self.buffer(self.probe_buffer);
+        // SAFETY: no byte is read, and the context is kept until it completes or the endpoint drops.
+        let send = |endpoint: &Endpoint, context| unsafe {
+            endpoint.send(
+                Local {
+                    buf,
+                    len: 0,
+                    desc,
+                    context,
+                },
+                to,
+            )
+        };
+        self.post(Purpose::Probe { token, route }, None, send)
     }
 
     /// From now on every packet counts as outstanding until the provider has sent it.
@@ -247,7 +288,7 @@ impl RailEndpoint {
             let mut room = MaybeUninit::<[u8; MAX_INJECT]>::uninit();
             return self.endpoint.inject(fill(room.as_mut_ptr().cast()), to);
         }
-        assert!(len <= MAX_PACKET, "the engine keeps packets short");
+        assert!(len <= self.buffer_size, "the engine keeps packets short");
         let sends = self.routes.get(route).sends;
         let buffer = match self.free_buffers.last() {
             _ if sends >= MAX_SENDS_TO_ONE => return Err(Error::AGAIN),
@@ -330,7 +371,7 @@ impl RailEndpoint {
                 None => endpoint.trecv(local, sys::FI_ADDR_UNSPEC, tag, 0),
             }
         })
-        .map_err(refusal)?;
+        .map_err(|error| refusal(self.profile, error))?;
         self.outstanding += 1;
         Ok(())
     }
@@ -397,7 +438,7 @@ impl RailEndpoint {
         Packet {
             buffer,
             index,
-            len: len.min(MAX_PACKET),
+            len: len.min(self.buffer_size),
         }
     }
 
@@ -417,6 +458,7 @@ impl RailEndpoint {
                 self.routes.get(route).sends -= 1;
                 self.outstanding -= 1;
             }
+            Purpose::Probe { .. } => {}
             Purpose::Chunk { .. } => self.outstanding -= 1,
         }
         Some(purpose)
@@ -430,7 +472,7 @@ impl RailEndpoint {
                 Err(error) if self.buffers.is_empty() => return Err(error),
                 Err(_) => break,
             };
-            let (buf, desc) = self.buffer(buffer);
+            let ((buf, desc), len) = (self.buffer(buffer), self.buffer_size);
             // SAFETY: the buffer and the context are kept until it completes or the endpoint drops.
             let outcome = self.post(
                 Purpose::Receive { buffer },
@@ -439,7 +481,7 @@ impl RailEndpoint {
                     endpoint.recv(
                         Local {
                             buf,
-                            len: MAX_PACKET,
+                            len,
                             desc,
                             context,
                         },
@@ -523,8 +565,8 @@ impl RailEndpoint {
     }
 
     fn add_buffer(&mut self, access: u64) -> Result<usize, Error> {
-        let buffer = Lent::new(Box::new_uninit_slice(MAX_PACKET));
-        let register = || self.register(buffer.0.as_ptr().cast(), MAX_PACKET, access);
+        let buffer = Lent::new(Box::new_uninit_slice(self.buffer_size));
+        let register = || self.register(buffer.0.as_ptr().cast(), self.buffer_size, access);
         let region = self
             .site
             .domain

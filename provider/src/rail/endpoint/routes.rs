@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use std::hash::BuildHasher;
 
 use hashbrown::HashTable;
-use plait_engine::{Nanos, RailAddress, SECONDS};
-use plait_ffi::{Av, Error, sockaddr, sys};
+use plait_engine::{Nanos, SECONDS};
+use plait_ffi::{Av, Error, sys};
 use rustc_hash::FxBuildHasher;
 use slab::Slab;
 
@@ -27,6 +27,7 @@ pub struct Routes {
     by_name: HashTable<usize>,
     /// In the order in which they were released, each with that time.
     unused: VecDeque<(usize, Nanos)>,
+    pub removed: usize,
 }
 
 impl Routes {
@@ -39,30 +40,35 @@ impl Routes {
         &mut self.destinations[route]
     }
 
-    pub fn acquire(&mut self, to: &RailAddress, av: &Av) -> Result<usize, Error> {
-        let (destinations, hash) = (&mut self.destinations, FxBuildHasher.hash_one(to.bytes()));
+    pub fn acquire(&mut self, name: &[u8], av: &Av) -> Result<usize, Error> {
+        let (destinations, hash) = (&mut self.destinations, FxBuildHasher.hash_one(name));
         if let Some(&route) = self
             .by_name
-            .find(hash, |&route| *destinations[route].name == *to.bytes())
+            .find(hash, |&route| *destinations[route].name == *name)
         {
             destinations[route].users += 1;
             return Ok(route);
         }
-        let address = av.insert(
-            &to.socket()
-                .map_or_else(|| to.bytes().to_vec(), sockaddr::encode),
-        )?;
+        let address = av.insert(name)?;
         let route = destinations.insert(Destination {
             address,
             sends: 0,
             users: 1,
             unused_since: 0,
-            name: to.bytes().into(),
+            name: name.into(),
         });
         self.by_name.insert_unique(hash, route, |&route| {
             FxBuildHasher.hash_one(&*destinations[route].name)
         });
         Ok(route)
+    }
+
+    /// Removes the address, and inserts it again.
+    pub fn reset(&mut self, route: usize, av: &Av) -> Result<(), Error> {
+        let destination = &mut self.destinations[route];
+        av.remove(destination.address)?;
+        destination.address = av.insert(&destination.name)?;
+        Ok(())
     }
 
     pub fn release(&mut self, route: usize, now: Nanos) {
@@ -93,6 +99,7 @@ impl Routes {
             }
             let Destination { address, name, .. } = self.destinations.remove(route);
             let _ = av.remove(address);
+            self.removed += 1;
             if let Ok(entry) = self
                 .by_name
                 .find_entry(FxBuildHasher.hash_one(&*name), |&other| other == route)
