@@ -1,13 +1,12 @@
 """plait over a rail that enforces cxi's rules; see strict/strict.h. No cxi hardware is involved."""
 
-import contextlib
-
 import pytest
 
-from bed import BUILD, OMPI4, OMPI5, plait_env, rails, read_stats, wait_until
+from bed import BUILD, OMPI4, OMPI5, plait_env, rails, read_stats
 from bed.programs import Stream, flow
 from clients import TOPICS, passed, run_ranks
-from strict import folder
+from strict import folder, personality_env
+from strict.slow_close import small_messages_during_a_slow_close
 
 KEY = "job-4711"
 REGISTER = {"STRICT_REGISTER": "1"}
@@ -90,34 +89,10 @@ def test_a_refused_registration_loses_nothing_and_fails_no_path(
 
 
 @pytest.mark.parametrize("stack", [OMPI4, OMPI5], ids=["libfabric1", "libfabric2"])
-def test_small_messages_go_on_while_a_rail_is_slow_to_reopen(
-    make_bed, over_strict, tmp_path, stack
-):
+def test_small_messages_go_on_while_a_rail_is_slow_to_reopen(make_bed, tmp_path, stack):
     bed = make_bed(rails([300] * 3))
-    sender = bed.nodes[0]
-
-    def stall_a_rail(ranks):
-        def closes(verb):
-            return sum(rank.stderr.count(f"a slow close {verb}") for rank in ranks)
-
-        def cut_in_mid_transfer():
-            before = sender.traffic()
-            ranks[0].until(lambda: sender.traffic(before)["r0"].sent > 4_000_000, "traffic on r0")
-            bed.cut("r0")
-
-        # A cut that falls between two chunks leaves the rail with no buffer to give back.
-        for _ in range(4):
-            cut_in_mid_transfer()
-            with contextlib.suppress(TimeoutError):
-                wait_until(lambda: closes("begins"), "a reopening", timeout=5)
-                break
-            bed.restore("r0")
-        ranks[0].until(lambda: 0 < closes("ends") == closes("begins"), "the end of a slow close")
-        ranks[0].write("stop\n")
-
-    case = "hardship.small_messages_go_on_while_a_rail_is_slow_to_close"
-    options = {"rail_list": "strict:r0,r1,r2", "bed": bed, "meanwhile": stall_a_rail}
-    print(passed(over_strict(case, env=stack.libfabric_env, **options)))
+    env = plait_env(rails="strict:r0,r1,r2", stats=tmp_path) | personality_env("strict")
+    print(small_messages_during_a_slow_close(bed, env | stack.libfabric_env), "ms")
     assert any(rail["reopens"] for endpoint in read_stats(tmp_path) for rail in endpoint["rails"])
 
 

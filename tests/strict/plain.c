@@ -65,6 +65,7 @@ const struct personality PLAIN = {
     .tag_bits = 48,
     .mr_mode = FI_MR_ENDPOINT | FI_MR_ALLOCATED | FI_MR_PROV_KEY,
     .takes_keys = true,
+    .hides_failed_injects = true,
     .write_address = write_address,
     .read_address = read_address,
     .describe = describe,

@@ -2,6 +2,7 @@
 #include "../harness.h"
 
 #include <poll.h>
+#include <signal.h>
 
 enum { SENDER, RECEIVER };
 
@@ -134,4 +135,22 @@ NAMED_CASE(small_messages_go_on_while_a_rail_is_slow_to_close) {
     printf("the longest gap between small messages was %d ms\n", (int)longest);
     fflush(stdout);
     CHECK(longest < LONGEST_GAP_MS);
+}
+
+/* Rank 1 dies without a word, and rank 0 ends the run. */
+NAMED_CASE(operations_fail_when_their_peer_is_killed) {
+    struct port *port = OPEN(.caps = FI_DIRECTED_RECV);
+    converse(port);
+    barrier();
+    if (rank == RECEIVER)
+        raise(SIGKILL);
+    int64_t began = now_ms();
+    void *buffer = blank(8);
+    POST(fi_trecv(port->ep, buffer, 8, NULL, port->peer, ECHO, 0, buffer));
+    start_send(port, port->peer, LARGE, BULK);
+    doing("waiting for the errors");
+    CHECK(next_done(port->tx).entry.err);
+    CHECK(next_done(port->rx).entry.err);
+    printf("the send and the receive have failed after %d ms\n", (int)(now_ms() - began));
+    exit(0);
 }
