@@ -11,6 +11,7 @@ import pytest
 
 from bed import BUILD, OMPI4, OMPI5, Nic, plait_command, plait_env, rails, read_stats
 from bed.programs import notices, start
+from strict import personality_env
 
 CPU = min(os.sched_getaffinity(0))
 
@@ -132,6 +133,28 @@ def test_capped_ranks_share_out_the_rails_of_their_numa_node(node, home, own):
         report = info(node, {"SLURM_LOCALID": str(rank)}, rails=node.rails, max_rails=1)
         taken.update(labels(report)[1:])
     assert taken == dict.fromkeys(own, 2)
+
+
+def test_where_the_common_subnet_is_down_a_rank_takes_all_other_nics(make_bed):
+    node = make_bed(rails(5, hosts=["node-a"]))["node-a"]
+    env = personality_env("verbs") | {"MPI_LOCALRANKID": "1", "MPI_LOCALNRANKS": "8"}
+    assert len(labels(info(node, env))) == 1 + 2
+
+    node.link_down("r0")
+    device = {"ports/1/state": "1: DOWN", "device/net/r0/mtu": 1500}
+    make_up(node, "/sys/class", {f"infiniband/down0/{name}": it for name, it in device.items()})
+    assert [rail["interface"] for rail in info(node, env)["rails"][1:]] == ["r1", "r2", "r3", "r4"]
+
+
+def test_shares_are_shown_for_ranks_bound_in_blocks(node):
+    make_up_two_sockets(node, home=1)
+    env = plait_env(rails="verbs") | personality_env("verbs")
+    text = node.run([plait_command(), "info", "--ranks", 6], env).check().stdout
+    # Each NIC has a subnet of its own, and the first is the one that all ranks have in common.
+    rows = re.findall(r"^verbs:mlx5_0 verbs:mlx5_(\d) +(\S+)$", text, re.MULTILINE)
+    assert rows == [("1", "0-2"), ("2", "3-4"), ("3", "5")]
+    assert "\n6 ranks: 12 endpoints on 4 rails, 1 to 6 on each\n" in text
+    assert node.run([plait_command(), "info", "--ranks", 0]).returncode == 2
 
 
 @pytest.fixture

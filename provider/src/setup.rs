@@ -3,21 +3,43 @@
 use std::fmt::Display;
 use std::sync::{Mutex, PoisonError};
 
-use plait_config::{Plan, Settings, discover};
+use plait_config::{Discovery, Plan, RailPlan, Seat, Settings, StartError, discover};
 use plait_ffi::Error;
 
 use crate::log;
 
-pub fn load(auth_key: Option<&[u8]>) -> Result<(Settings, Plan), Error> {
-    let refuse = |error| {
-        alert_once(error);
-        Error::NO_DATA
-    };
-    let settings = Settings::from_env().map_err(refuse)?;
-    settings.warnings.iter().for_each(alert_once);
-    let plan = discover(&settings, auth_key).map_err(refuse)?;
+/// Whether an endpoint could start, as far as that shows before any rail is opened.
+pub fn check(auth_key: Option<&[u8]>) -> Result<(), Error> {
+    let settings = settings().ok_or(Error::NO_DATA)?;
+    let plan = discover(&settings, auth_key).map_err(alert_once);
+    let plan = plan.map_err(|()| Error::NO_DATA)?;
     plan.warnings.iter().for_each(alert_once);
-    Ok((settings, plan))
+    Ok(())
+}
+
+/// `None` if one is bad.
+pub fn settings() -> Option<Settings> {
+    let settings = Settings::from_env().map_err(alert_once).ok()?;
+    settings.warnings.iter().for_each(alert_once);
+    Some(settings)
+}
+
+/// This process's plan, and what `open` has made of each of its rails.
+pub fn open_rails<T>(
+    settings: &Settings,
+    auth_key: Option<&[u8]>,
+    open: impl FnMut(&RailPlan) -> Result<T, Error>,
+) -> Result<(Plan, Vec<T>), Error> {
+    let outcome = Discovery::new(settings, auth_key).open(&Seat::of_this_process(), open);
+    let (plan, rails) = outcome.map_err(|error| {
+        alert_once(&error);
+        match error {
+            StartError::Setting(_) => Error::INVALID,
+            StartError::Rail { error, .. } => error,
+        }
+    })?;
+    plan.warnings.iter().for_each(alert_once);
+    Ok((plan, rails))
 }
 
 /// Programs ask for the provider many times as they start.

@@ -2,21 +2,30 @@
 //! runs, so the two agree, and it works when the provider is not installed.
 
 mod library;
+mod shares;
 
+use std::collections::HashMap;
 use std::env;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use plait_config::settings::{Origin, Value};
-use plait_config::{NAME, PassedOver, Plan, RailPlan, Settings, discover, launcher};
+use plait_config::{
+    Discovery, NAME, PassedOver, Plan, RailPlan, Seat, Settings, StartError, launcher,
+};
+use plait_ffi::{Av, Cq, Endpoint, Error};
 use serde::Serialize;
 
 use crate::{output, providers, table};
 use library::Libfabric;
+use shares::Shares;
 
 /// Show the rails that plait would use on this node, its libfabric and its settings
 #[derive(clap::Args)]
 pub struct Args {
+    /// Also show which rails each of so many ranks on this node would open
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
+    ranks: Option<u16>,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -31,6 +40,8 @@ struct Report {
     libfabric: Libfabric,
     rails: Vec<Rail>,
     passed_over: Vec<PassedOver>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    shares: Option<Shares>,
     settings: Vec<Value>,
     warnings: Vec<String>,
     /// What would keep a job from starting.
@@ -68,7 +79,7 @@ impl From<RailPlan> for Rail {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let report = Report::gather();
+    let report = Report::gather(args.ranks);
     output::report(&report, args.json, render)?;
     report.warnings.iter().for_each(output::warn);
     report.errors.iter().for_each(output::note);
@@ -76,7 +87,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 }
 
 impl Report {
-    fn gather() -> Self {
+    fn gather(ranks: Option<u16>) -> Self {
         let (settings, bad_values) = Settings::with_errors(env::vars_os());
         let libfabric = Libfabric::loaded();
         let library = library::provider(&libfabric);
@@ -87,15 +98,15 @@ impl Report {
             libfabric,
             rails: Vec::new(),
             passed_over: Vec::new(),
+            shares: None,
             settings: settings.values.clone(),
             warnings: settings.warnings.clone(),
             errors: bad_values.iter().map(ToString::to_string).collect(),
         };
-        if bad_values.is_empty() {
-            match discover(&settings, None) {
-                Ok(plan) => report.add(plan),
-                Err(refusal) => report.errors.push(refusal.to_string()),
-            }
+        if bad_values.is_empty()
+            && let Err(refusal) = report.survey(&settings, ranks)
+        {
+            report.errors.push(refusal.to_string());
         }
         let filter = env::var(providers::FILTER).unwrap_or_default();
         if hides_plait(&filter) {
@@ -105,6 +116,27 @@ impl Report {
         }
         report.errors.extend(library.err());
         report
+    }
+
+    fn survey(&mut self, settings: &Settings, ranks: Option<u16>) -> Result<(), StartError> {
+        let discovery = Discovery::new(settings, None);
+        let mut outcomes = HashMap::new();
+        let mut plan_at = |seat: &Seat| {
+            let planned = discovery.open(seat, |rail| {
+                let outcome = outcomes.entry(rail.label.clone());
+                *outcome.or_insert_with(|| try_to_open(rail))
+            });
+            planned.map(|(plan, _)| plan)
+        };
+        self.add(plan_at(&Seat::of_this_process())?);
+        if let Some(ranks) = ranks {
+            let mut shares = Shares::default();
+            for seat in Seat::in_blocks(ranks.into()) {
+                shares.add_rank(&plan_at(&seat)?);
+            }
+            self.shares = Some(shares);
+        }
+        Ok(())
     }
 
     fn add(&mut self, plan: Plan) {
@@ -126,6 +158,13 @@ impl Report {
         self.rails.extend(plan.rails.into_iter().map(Rail::from));
         self.warnings.extend(plan.warnings);
     }
+}
+
+/// A provider may list a rail and then refuse it, at any step up to an enabled endpoint.
+fn try_to_open(rail: &RailPlan) -> Result<(), Error> {
+    let (_, domain) = rail.open()?;
+    let (av, cq) = (Av::open(&domain, 1)?, Cq::open(&domain, 0)?);
+    Endpoint::open_enabled(&domain, &rail.info, &av, &cq).map(drop)
 }
 
 /// `filter` lists the providers that libfabric shows or, after a `^`, those that it does not.
@@ -164,7 +203,8 @@ fn render(report: &Report) -> String {
         &["SETTING", "VALUE", "ORIGIN"],
         report.settings.iter().map(setting_row),
     );
-    table::render(&about) + &rails + &passed_over + &settings
+    let shares = report.shares.as_ref().map(Shares::render);
+    table::render(&about) + &rails + &passed_over + &shares.unwrap_or_default() + &settings
 }
 
 /// A table after a blank line, or nothing if it has no rows.

@@ -85,7 +85,7 @@ unsafe extern "C" fn getinfo(
         let [node, service] =
             [node, service].map(|text| (!text.is_null()).then(|| CStr::from_ptr(text)));
         let offer = getinfo::offer(version, node, service, flags, hints)?;
-        setup::load(offer.endpoint_auth_key().or(offer.domain_auth_key()))?;
+        setup::check(offer.endpoint_auth_key().or(offer.domain_auth_key()))?;
         out.write(offer.into_raw());
         Ok(())
     })

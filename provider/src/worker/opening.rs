@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use plait_config::settings::{Order, StatsOutput};
-use plait_config::{RailPlan, Settings, launcher, stats};
+use plait_config::{Plan, Settings, launcher, stats};
 use plait_engine::limits::MAX_EAGER;
 use plait_engine::{Address, Config, Engine, LocalRail, MICROS, Nanos, ProgressLoop, RailStats};
 use plait_ffi::{Error, InfoRef, sys};
@@ -30,11 +30,9 @@ pub fn open(
     auth_key: Option<&[u8]>,
     regions: Arc<Regions>,
 ) -> Result<(ProgressLoop<EndpointIo>, Record), Error> {
-    let (settings, plan) =
-        setup::load(info.endpoint_auth_key().or(auth_key)).map_err(|_| Error::INVALID)?;
-    let (rails, described): (Vec<_>, _) = open_rails(plan.rails, settings.rails.is_some())?
-        .into_iter()
-        .unzip();
+    let settings = setup::settings().ok_or(Error::INVALID)?;
+    let (plan, opened) = open_rails(&settings, info.endpoint_auth_key().or(auth_key))?;
+    let (rails, described): (Vec<_>, _) = opened.into_iter().unzip();
     let incarnation = RandomState::new().hash_one((std::process::id(), clock::now())) >> 16;
     let rings = TxRings::new(incarnation, plan.shm, settings.single_copy);
     let config = configure(
@@ -66,28 +64,24 @@ pub fn open(
     ))
 }
 
-/// A rail that the user has named must open. Of those that plait has found, one must.
-fn open_rails(plans: Vec<RailPlan>, are_named: bool) -> Result<Vec<(Rail, LocalRail)>, Error> {
-    if plans.iter().any(|plan| plan.profile.descriptor_per_peer) {
-        process::raise_descriptor_limit();
-    }
-    let (mut rails, mut failure) = (Vec::<(Rail, _)>::new(), None);
-    for plan in plans {
-        let (label, host) = (plan.label.clone(), launcher::host_name());
-        match Rail::open(plan, rails.iter().find_map(|(rail, _)| rail.tcp_port())) {
-            Ok(rail) => rails.push(rail),
-            Err(error) => {
-                log::alert(format!(
-                    "cannot open {label} on {host}: {error}; FI_PLAIT_RAILS can leave it out"
-                ));
-                failure = Some(error);
-            }
+fn open_rails(
+    settings: &Settings,
+    auth_key: Option<&[u8]>,
+) -> Result<(Plan, Vec<(Rail, LocalRail)>), Error> {
+    let mut tcp_port = None;
+    let (plan, mut opened) = setup::open_rails(settings, auth_key, |plan| {
+        if plan.profile.descriptor_per_peer {
+            process::raise_descriptor_limit();
         }
+        let (rail, described) = Rail::open(plan.clone(), tcp_port)?;
+        tcp_port = tcp_port.or(rail.tcp_port());
+        Ok((rail, described))
+    })?;
+    // A rail that was far is near if the nearer ones would not open.
+    for ((_, described), planned) in opened.iter_mut().zip(&plan.rails) {
+        described.near = planned.near;
     }
-    match failure {
-        Some(error) if are_named || rails.is_empty() => Err(error),
-        _ => Ok(rails),
-    }
+    Ok((plan, opened))
 }
 
 fn configure(

@@ -1,6 +1,7 @@
 //! This host's rails, found by the code that the provider itself uses.
 
 use anyhow::{Context, Result};
+use plait_config::settings::MaxRails;
 use plait_config::{PassedOver, Plan, RailPlan, Settings, discover};
 use plait_ffi::Info;
 
@@ -26,7 +27,7 @@ impl Survey {
     pub fn take() -> Self {
         let planned = Settings::from_env().and_then(|mut settings| {
             // The cap is for one rank. A node's ranks together use every rail.
-            settings.max_rails = None;
+            settings.max_rails = MaxRails::All;
             Ok(Self::of(discover(&settings, None)?, &settings))
         });
         planned.unwrap_or_else(|error| Self {

@@ -93,6 +93,8 @@ pub(super) struct RdmaDevice {
     pub name: String,
     /// At least one of its ports is.
     pub active: bool,
+    /// The network interfaces of its ports.
+    pub netdevs: Vec<String>,
 }
 
 const RDMA_DEVICES: &str = "/sys/class/infiniband";
@@ -105,6 +107,9 @@ pub(super) fn rdma_devices() -> Vec<RdmaDevice> {
         .map(|device| RdmaDevice {
             name: device.file_name().to_string_lossy().into(),
             active: entries(&device.path().join("ports")).any(is_active),
+            netdevs: entries(&device.path().join("device/net"))
+                .map(|netdev| netdev.file_name().to_string_lossy().into())
+                .collect(),
         })
         .collect();
     devices.sort_by(|a, b| a.name.cmp(&b.name));

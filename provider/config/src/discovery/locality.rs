@@ -1,5 +1,5 @@
-//! Which rails a rank takes when it may not open them all: the nearest to its NUMA node, and
-//! among equally near ones a share that moves on from rank to rank. Ranks never confer.
+//! Where a rank sits on its node, and which rails it takes under a cap: the nearest to its NUMA
+//! node, and among equally near ones a share that moves on from rank to rank. Ranks never confer.
 
 use std::fs;
 use std::path::Path;
@@ -8,29 +8,54 @@ use nix::sched::sched_getaffinity;
 use nix::unistd::Pid;
 
 use super::interfaces::entries;
+use crate::launcher;
+
+const NUMA_NODES: &str = "/sys/devices/system/node";
 
 /// Where a rank sits on its node.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Seat {
-    pub local_rank: usize,
+#[derive(Clone, Debug)]
+pub struct Seat {
+    pub(super) local_rank: usize,
+    /// How many the node has: 1 if no launcher tells.
+    pub(super) ranks: usize,
     /// Each NUMA node that has processors, and how far it is from the rank's. Empty for a rank
     /// that is not bound within one node.
-    pub distances: Vec<(u32, u32)>,
+    pub(super) distances: Vec<(u32, u32)>,
 }
 
 impl Seat {
     pub fn of_this_process() -> Self {
-        let local_rank = crate::launcher::local_rank().unwrap_or_else(std::process::id);
+        let place = launcher::local_place();
         let allowed = sched_getaffinity(Pid::from_raw(0));
         let may_run_on = |cpu| allowed.is_ok_and(|set| set.is_set(cpu) == Ok(true));
         Self {
-            local_rank: local_rank as usize,
-            distances: read_distances(Path::new("/sys/devices/system/node"), may_run_on),
+            local_rank: place.map_or_else(std::process::id, |place| place.rank) as usize,
+            ranks: place.map_or(1, |place| place.ranks as usize),
+            distances: read_distances(Path::new(NUMA_NODES), may_run_on),
         }
     }
 
+    /// Those of so many ranks, if they were bound to this machine's NUMA nodes in equal blocks.
+    pub fn in_blocks(ranks: usize) -> Vec<Self> {
+        let sysfs = Path::new(NUMA_NODES);
+        let nodes = numbered(sysfs, "node").into_iter();
+        let homes: Vec<_> = nodes
+            .filter_map(|node| cpus(sysfs, node).first().copied())
+            .map(|first| read_distances(sysfs, |cpu| cpu == first as usize))
+            .collect();
+        let seat = |local_rank| {
+            let home = homes.get(local_rank * homes.len() / ranks);
+            Self {
+                local_rank,
+                ranks,
+                distances: home.cloned().unwrap_or_default(),
+            }
+        };
+        (0..ranks).map(seat).collect()
+    }
+
     /// A rail on no known node counts as just beyond the rank's own, which is at 10.
-    fn distance_to(&self, node: Option<u32>) -> u32 {
+    pub(super) fn distance_to(&self, node: Option<u32>) -> u32 {
         let known = self
             .distances
             .iter()
@@ -39,7 +64,7 @@ impl Seat {
     }
 
     /// For each rail, given by its NUMA node, whether none is nearer.
-    pub fn near(&self, rails: &[Option<u32>]) -> Vec<bool> {
+    pub(super) fn near(&self, rails: &[Option<u32>]) -> Vec<bool> {
         let least = rails.iter().map(|&node| self.distance_to(node)).min();
         rails
             .iter()
@@ -48,19 +73,23 @@ impl Seat {
     }
 
     /// The indices of at most `cap` rails, in rising order.
-    pub fn choose(&self, rails: &[Option<u32>], cap: usize) -> Vec<usize> {
+    pub(super) fn choose(&self, rails: &[Option<u32>], cap: usize) -> Vec<usize> {
         let distance = |rail: &usize| self.distance_to(rails[*rail]);
         let mut by_distance: Vec<_> = (0..rails.len()).collect();
         by_distance.sort_by_key(distance);
         let mut chosen = Vec::new();
         for equals in by_distance.chunk_by(|a, b| distance(a) == distance(b)) {
             let count = equals.len().min(cap - chosen.len());
-            let shares = equals.len() / gcd(equals.len(), count);
-            let first = self.turn(shares) * count % equals.len();
+            let first = self.first_of(equals.len(), count);
             chosen.extend(equals.iter().cycle().skip(first).take(count));
         }
         chosen.sort_unstable();
         chosen
+    }
+
+    /// Where this rank begins, if each takes `count` of so many equal rails.
+    pub(super) fn first_of(&self, equals: usize, count: usize) -> usize {
+        self.turn(equals / gcd(equals, count)) * count % equals
     }
 
     /// Which of `shares` is this rank's. Launchers deal ranks to NUMA nodes in blocks or in
@@ -92,9 +121,13 @@ fn numbered(folder: &Path, prefix: &str) -> Vec<u32> {
     numbers
 }
 
+fn cpus(sysfs: &Path, node: u32) -> Vec<u32> {
+    numbered(&sysfs.join(format!("node{node}")), "cpu")
+}
+
 fn read_distances(sysfs: &Path, may_run_on: impl Fn(usize) -> bool) -> Vec<(u32, u32)> {
     let nodes = numbered(sysfs, "node");
-    let cpus = |node: u32| numbered(&sysfs.join(format!("node{node}")), "cpu");
+    let cpus = |node: u32| cpus(sysfs, node);
     let is_home = |node: &&u32| cpus(**node).into_iter().any(|cpu| may_run_on(cpu as usize));
     let homes: Vec<_> = nodes.iter().filter(is_home).collect();
     let [home] = homes[..] else {
@@ -120,6 +153,7 @@ mod tests {
         let distances = (0..nodes).map(|node| (node, distance(node))).collect();
         Seat {
             local_rank,
+            ranks: local_rank + 1,
             distances,
         }
     }
@@ -156,12 +190,10 @@ mod tests {
     fn unbound_ranks_cover_all_rails_evenly() {
         for (count, cap) in [(4, 1), (4, 2), (4, 3), (5, 2), (16, 6)] {
             let rails: Vec<_> = (0..count).map(|rail| Some(rail as u32 % 2)).collect();
-            let seats = (0..count).map(|local_rank| Seat {
-                local_rank,
-                ..Seat::default()
-            });
+            let unbound = |local_rank| seat(local_rank, 0, 0);
+            let seats = (0..count).map(unbound);
             assert_eq!(ranks_on_each_rail(seats, &rails, cap), vec![cap; count]);
-            assert_eq!(Seat::default().near(&rails), vec![true; count]);
+            assert_eq!(unbound(0).near(&rails), vec![true; count]);
         }
     }
 

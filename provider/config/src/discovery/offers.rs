@@ -1,33 +1,57 @@
 //! What each libfabric provider offers as a rail. Providers are always asked by name: some that
 //! plait would never use take a long time to find that they have no hardware.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 
 use plait_ffi::private::hidden_getinfo;
 use plait_ffi::{Info, InfoRef, library_version, sockaddr, sys};
 
 use super::interfaces::{self, Interface, preference};
+use super::refusals::KEY_REFUSED;
+use super::sharing::{Nic, Subnet};
 use super::{PassedOver, RailPlan};
 use crate::profile::{Profile, kinds};
 
 /// The rails that one provider could give, and the interfaces on which it could give none.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Offers {
     pub rails: Vec<RailPlan>,
     pub unusable: Vec<Unusable>,
 }
 
+impl Offers {
+    /// Takes a rail off the offer, for a reason that the user must be told.
+    pub fn refuse(&mut self, label: &str, reason: &str) {
+        for rail in self.rails.extract_if(.., |rail| rail.label == label) {
+            self.unusable.push(Unusable {
+                nic: Some(rail.nic()),
+                interface: rail.interface,
+                link_up: rail.link_up,
+                reason: reason.into(),
+                is_refused: true,
+            });
+        }
+    }
+}
+
+#[derive(Clone)]
 pub(super) struct Unusable {
     pub interface: String,
     pub link_up: bool,
-    pub reason: &'static str,
+    pub reason: String,
+    /// Its provider lists it, but it takes no key of the application's, or does not open.
+    pub is_refused: bool,
+    /// What it would be if it worked, if that is known.
+    pub nic: Option<Nic>,
 }
 
 impl Unusable {
     pub fn passed_over(&self, kind: &str) -> PassedOver {
         PassedOver {
             label: format!("{kind}:{}", self.interface),
-            reason: self.reason.into(),
+            reason: self.reason.clone(),
         }
     }
 }
@@ -38,35 +62,41 @@ const NO_ADDRESS: &str = "it has no IP address, or only a link-local one";
 pub(super) struct Survey<'a> {
     pub interfaces: Vec<Interface>,
     pub auth_key: Option<&'a [u8]>,
+    /// By kind. No provider is asked twice, however often the plan is made anew.
+    answers: RefCell<HashMap<String, Offers>>,
 }
 
-impl Survey<'_> {
+impl<'a> Survey<'a> {
+    pub fn new(auth_key: Option<&'a [u8]>) -> Self {
+        Self {
+            interfaces: interfaces::list(),
+            auth_key,
+            answers: RefCell::default(),
+        }
+    }
+
     /// `kind` is a provider as [`crate::rails::Group`] spells it.
     pub fn offers(&self, kind: &str) -> Offers {
+        let mut answers = self.answers.borrow_mut();
+        let answer = answers.entry(kind.into());
+        answer.or_insert_with(|| self.find_offers(kind)).clone()
+    }
+
+    fn find_offers(&self, kind: &str) -> Offers {
         let profile = Profile::of_kind(kind);
         let mut providers = kinds::providers_of(kind).into_iter();
-        let mut offers = match providers.find_map(|provider| self.ask(hints(provider))) {
+        let mut offers = match providers.find_map(|provider| ask(&hints(provider))) {
             Some(list) if profile.rail_per_interface => self.interface_offers(kind, &list),
-            Some(list) => self.device_offers(kind, profile, &list),
+            Some(list) => self.device_offers(kind, profile, list.iter().collect()),
             None => Offers::default(),
         };
         if profile.serves_rdma_devices {
             offers.unusable = self.idle_rdma_devices(&offers.rails);
         }
+        if let Some(key) = self.auth_key {
+            give_key(&mut offers, key);
+        }
         offers
-    }
-
-    /// Asks with the application's key, and then without: tcp knows no keys, and refuses one.
-    fn ask(&self, hints: Info) -> Option<Info> {
-        let wanted = Profile::of(hints.provider_name()).api_version;
-        let version = wanted.min(library_version());
-        let keyed = self.auth_key.and_then(|key| {
-            let mut hints = hints.clone();
-            hints.set_domain_auth_key(key);
-            hints.set_endpoint_auth_key(key);
-            hidden_getinfo(version, &hints).ok()
-        });
-        keyed.or_else(|| hidden_getinfo(version, &hints).ok())
     }
 
     /// One rail for each interface with an address. libfabric lists only those that are marked
@@ -82,7 +112,7 @@ impl Survey<'_> {
                 let listed = list.iter().find(|entry| source_ip(entry) == Some(ip));
                 listed
                     .map(InfoRef::dup)
-                    .or_else(|| self.ask(hints_at(list.provider_name(), ip)))
+                    .or_else(|| ask(&hints_at(list.provider_name(), ip)))
             });
             match info {
                 Some(info) => {
@@ -92,11 +122,12 @@ impl Survey<'_> {
                 None => offers.unusable.push(Unusable {
                     interface: interface.name.clone(),
                     link_up: interface.link_up,
-                    reason: if interface.link_up {
-                        NO_ADDRESS
-                    } else {
-                        LINK_DOWN
+                    reason: match interface.link_up {
+                        true => NO_ADDRESS.into(),
+                        false => LINK_DOWN.into(),
                     },
+                    is_refused: false,
+                    nic: None,
                 }),
             }
         }
@@ -104,13 +135,13 @@ impl Survey<'_> {
     }
 
     /// One rail for each domain, or for each port of a domain that has several interfaces.
-    fn device_offers(&self, kind: &str, profile: &Profile, list: &Info) -> Offers {
+    fn device_offers(&self, kind: &str, profile: &Profile, mut entries: Vec<&InfoRef>) -> Offers {
         let rank = |entry: &InfoRef| match source_ip(entry) {
             Some(ip) => preference(ip),
             None => (!profile.needs_ip).then_some(2),
         };
-        let mut entries: Vec<_> = list.iter().filter(|entry| rank(entry).is_some()).collect();
-        entries.retain(|entry| !profile.repeats_others(entry.domain_name()));
+        entries
+            .retain(|entry| rank(entry).is_some() && !profile.repeats_others(entry.domain_name()));
         entries.sort_by_key(|entry| rank(entry));
         let mut rails = Vec::<RailPlan>::new();
         for entry in entries {
@@ -128,7 +159,8 @@ impl Survey<'_> {
                 rails.push(rail);
             }
         }
-        rails.sort_by(|a, b| a.interface.cmp(&b.interface));
+        // mlx5_2 comes before mlx5_10.
+        rails.sort_by_cached_key(|rail| (rail.interface.len(), rail.interface.clone()));
         if profile.picks_its_nic {
             rails.truncate(1);
         }
@@ -148,8 +180,20 @@ impl Survey<'_> {
             }
             true => "this libfabric has no verbs provider",
         };
+        let nic = |netdevs: &[String]| {
+            let mut own = self
+                .interfaces
+                .iter()
+                .filter(|it| netdevs.contains(&it.name));
+            Some(Nic {
+                subnet: Subnet::Ip(own.find_map(Interface::address)?.trunc()),
+                ..Nic::default()
+            })
+        };
         let unusable = |device: interfaces::RdmaDevice| Unusable {
-            reason: reason(device.active),
+            reason: reason(device.active).into(),
+            is_refused: false,
+            nic: nic(&device.netdevs),
             link_up: device.active,
             interface: device.name,
         };
@@ -180,23 +224,50 @@ impl Survey<'_> {
                 .or_else(|| interface?.numa_node()),
             near: true,
             reason: String::new(),
-            info: self.with_key(info),
+            info: info.dup(),
         }
     }
+}
 
-    /// A provider that takes keys states their size. It gets the application's, even one of the
-    /// wrong size: to fail at opening is better than to run outside the job's isolation.
-    fn with_key(&self, info: &InfoRef) -> Info {
-        let mut info = info.dup();
-        if let Some(key) = self.auth_key {
-            if info.domain().auth_key_size > 0 {
-                info.set_domain_auth_key(key);
-            }
-            if info.ep().auth_key_size > 0 {
-                info.set_endpoint_auth_key(key);
-            }
+fn ask(hints: &InfoRef) -> Option<Info> {
+    let wanted = Profile::of(hints.provider_name()).api_version;
+    hidden_getinfo(wanted.min(library_version()), hints).ok()
+}
+
+/// Asks again with the application's key. If the provider takes keys, a rail gets this one or is
+/// refused: it never runs outside the job's isolation. The rails of any other stay as they are.
+fn give_key(offers: &mut Offers, key: &[u8]) {
+    let Some(first) = offers.rails.first() else {
+        return;
+    };
+    let mut hints = hints(&first.provider);
+    hints.set_domain_auth_key(key);
+    hints.set_endpoint_auth_key(key);
+    let keyed = ask(&hints);
+    let keyed: Vec<_> = keyed.iter().flat_map(Info::iter).collect();
+    let states_size = |info: &InfoRef| info.domain().auth_key_size + info.ep().auth_key_size > 0;
+    let takes_keys = first.profile.takes_auth_key
+        || states_size(&first.info)
+        || keyed.iter().copied().any(states_size);
+    if !takes_keys {
+        return;
+    }
+    let mut refused = Vec::new();
+    for rail in &mut offers.rails {
+        let own = |entry: &&&InfoRef| entry.domain_name() == rail.info.domain_name();
+        let Some(entry) = keyed.iter().find(own) else {
+            refused.push(rail.label.clone());
+            continue;
+        };
+        if entry.domain().auth_key_size > 0 {
+            rail.info.set_domain_auth_key(key);
         }
-        info
+        if entry.ep().auth_key_size > 0 {
+            rail.info.set_endpoint_auth_key(key);
+        }
+    }
+    for label in refused {
+        offers.refuse(&label, KEY_REFUSED);
     }
 }
 
@@ -227,4 +298,46 @@ fn hints_at(provider: &str, ip: IpAddr) -> Info {
     hints.raw_mut().addr_format = sockaddr::format_of(ip);
     hints.set_src_addr(&sockaddr::encode(SocketAddr::new(ip, 0)));
     hints
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The rails made of an answer that lists these domains and their fabrics.
+    fn rails_of(provider: &str, domains: &[(&str, &str)]) -> Vec<RailPlan> {
+        let entry = |(domain, fabric): &(&str, &str)| {
+            let mut info = hints(provider);
+            info.set_domain_name(domain);
+            info.set_fabric_name(fabric);
+            info
+        };
+        let entries: Vec<_> = domains.iter().map(entry).collect();
+        let entries = entries.iter().map(|entry| &**entry).collect();
+        let offers = Survey::new(None).device_offers(provider, Profile::of(provider), entries);
+        offers.rails
+    }
+
+    #[test]
+    fn psm3_has_a_rail_for_each_nic_in_the_subnet_that_its_fabric_names() {
+        let (first, second) = (("eth0", "10.1.0.0/24"), ("eth1", "10.1.1.0/24"));
+        let either = ("autoselect_one:eth0;eth1", "autoselect_one:");
+        // It lists all of them once for each layout of its tags.
+        let rails = rails_of("psm3", &[either, first, second].repeat(2));
+        let found = Vec::from_iter(rails.iter().map(|rail| (&*rail.label, rail.nic().subnet)));
+        let named = |subnet: &str| Subnet::Named(subnet.into());
+        assert_eq!(
+            found,
+            [
+                ("psm3:eth0", named(first.1)),
+                ("psm3:eth1", named(second.1))
+            ]
+        );
+    }
+
+    #[test]
+    fn opx_has_one_rail_however_many_nics_it_lists() {
+        let rails = rails_of("opx", &[("hfi1_0", "fabric"), ("hfi1_1", "fabric")]);
+        assert_eq!(rails.len(), 1);
+    }
 }

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use ipnet::IpNet;
 use plait_ffi::{Domain, Error, Fabric, Info, sockaddr};
 
+use super::sharing::{Nic, Subnet};
 use crate::Profile;
 
 #[derive(Clone, Debug, Default)]
@@ -63,6 +64,33 @@ impl RailPlan {
             info.set_src_addr(&sockaddr::encode(SocketAddr::new(address.ip(), port)));
         }
         info
+    }
+
+    /// Whether it opens with the application's `auth_key`.
+    pub(super) fn has_key(&self) -> bool {
+        let info = &self.info;
+        info.domain_auth_key()
+            .or(info.endpoint_auth_key())
+            .is_some()
+    }
+
+    pub(super) fn nic(&self) -> Nic {
+        Nic {
+            subnet: match self.address {
+                Some(address) => Subnet::Ip(address.trunc()),
+                None if self.profile.fabric_is_subnet => {
+                    Subnet::Named(self.info.fabric_name().into())
+                }
+                None => Subnet::Whole,
+            },
+            speed_mbit: self.speed_mbit,
+            numa_node: self.numa_node,
+        }
+    }
+
+    /// The kind that its label begins with.
+    pub(super) fn kind(&self) -> &str {
+        self.label.split(':').next().unwrap_or_default()
     }
 
     pub(super) fn is_loopback(&self) -> bool {

@@ -33,6 +33,15 @@ pub enum FailureAction {
     Abort,
 }
 
+/// How many rails a rank opens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MaxRails {
+    /// Its share of RDMA NICs that are not named one by one, and all others.
+    Auto,
+    All,
+    Count(usize),
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum StatsOutput {
     Off,
@@ -65,7 +74,7 @@ pub struct Settings {
     pub on_failure: FailureAction,
     pub stall_warn: Option<Duration>,
     pub stats: StatsOutput,
-    pub max_rails: Option<usize>,
+    pub max_rails: MaxRails,
     pub single_copy: bool,
     /// One for each line of [`TABLE`].
     pub values: Vec<Value>,
@@ -192,7 +201,7 @@ impl Settings {
             on_failure: FailureAction::Auto,
             stall_warn: None,
             stats: StatsOutput::Off,
-            max_rails: None,
+            max_rails: MaxRails::Auto,
             single_copy: false,
             values: Vec::new(),
             warnings: Vec::new(),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use plait_policies::POLICIES;
 
-use super::{FailureAction, Order, Settings, StatsOutput};
+use super::{FailureAction, MaxRails, Order, Settings, StatsOutput};
 
 /// One `FI_PLAIT_*` variable.
 #[derive(Debug)]
@@ -22,8 +22,8 @@ pub struct Setting {
 pub const RAILS: Setting = Setting {
     variable: "FI_PLAIT_RAILS",
     default: "auto",
-    help: "The rails to use. With auto: shared memory, and one rail for each interface of the \
-           fastest kind present.",
+    help: "The rails to use. With auto: shared memory, and the interfaces of the fastest \
+           kind that opens.",
     choices: || "auto, or a list such as shm+tcp:eth0,eth1 or shm+verbs:mlx5_0+tcp".into(),
     apply: |settings, value| {
         let automatic = value.eq_ignore_ascii_case("auto");
@@ -116,14 +116,16 @@ pub const TABLE: &[Setting] = &[
     },
     Setting {
         variable: "FI_PLAIT_MAX_RAILS",
-        default: "all",
-        help: "The most rails that a rank opens, shared memory not counted. It takes those \
-               nearest its NUMA node, and a node's ranks share them out evenly.",
-        choices: || "all, or a number from 1 up".into(),
+        default: "auto",
+        help: "The most rails that a rank opens, shared memory not counted. With auto, the ranks of a \
+               node share its RDMA NICs out, at least two each, unless FI_PLAIT_RAILS names the NICs. \
+               With a number, a rank takes that many of any kind, the nearest to its NUMA node.",
+        choices: || "auto, all, or a number from 1 up".into(),
         apply: |settings, value| {
             settings.max_rails = match value.parse() {
-                Ok(count @ 1..) => Some(count),
-                _ if value.eq_ignore_ascii_case("all") => None,
+                Ok(count @ 1..) => MaxRails::Count(count),
+                _ if value.eq_ignore_ascii_case("auto") => MaxRails::Auto,
+                _ if value.eq_ignore_ascii_case("all") => MaxRails::All,
                 _ => return Err("that is not a number of rails".into()),
             };
             Ok(())
