@@ -1,9 +1,10 @@
 """plait over real verbs: `verbs;ofi_rxm` on soft-RoCE, in an emulated machine.
 
-Both ranks are in the one guest. Without `shm` among the rails, they talk through the devices.
+All ranks are in the one guest. Without `shm` among the rails, they talk through the devices.
 """
 
 import contextlib
+import itertools
 import tempfile
 from pathlib import Path
 
@@ -76,6 +77,59 @@ def test_a_device_is_lost_under_traffic(tmp_path, stack):
         run_pair(machine, cases, stack, meanwhile=cut, rails="verbs", policy="round-robin")
     stats = next(tmp_path.glob("*/plait-*.json")).parent
     assert sum(endpoint["failovers"] for endpoint in read_stats(stats)) > 0
+
+
+def until_received(device, count):
+    total = f"$(cat /sys/class/net/n{device}/statistics/rx_bytes)"
+    return f"goal=$(({total} + {count})); until [ {total} -ge $goal ]; do sleep 0.5; done"
+
+
+@pytest.fixture(scope="module")
+def switched(tmp_path_factory):
+    """Three ranks, each with a device of its own on each of two switches."""
+    with contextlib.closing(Machine(tmp_path_factory.mktemp("guest"))) as machine:
+        for rank, rail in itertools.product(range(3), range(2)):
+            machine.add_switched_device(f"rxe{rank}{rail}", f"10.1.{rail}.{rank + 1}", f"s{rail}")
+        yield machine
+
+
+@pytest.mark.parametrize("stack", [OMPI4, OMPI5], ids=["libfabric1", "libfabric2"])
+@pytest.mark.parametrize("size", ["small", "large"])
+@pytest.mark.parametrize("cleanup", ["0", "1"], ids=["by-default", "with-cleanup"])
+def test_a_rail_that_was_cut_carries_traffic_again_and_a_third_rank_loses_nothing(
+    switched, stack, size, cleanup
+):
+    stats = Path(tempfile.mkdtemp(dir=switched.folder))
+    case = f"outage.{size}_messages_arrive_whole_and_in_order"
+    script = ["rm -f /run/[012] /run/stop; ip link set prxe10 master s0"]
+    for rank in range(3):
+        env = plait_env(stats=stats, rails=f"verbs:rxe{rank}0,rxe{rank}1", policy="round-robin")
+        env |= SMALL_QUEUES | stack.libfabric_env | {"PMI_RANK": str(rank)}
+        env |= {"STOP_FILE": "/run/stop", "FI_AV_REMOVE_CLEANUP": cleanup}
+        command = [client(), "--meet", "/run", "--ranks", 3, "--rank", rank, "--seconds", 240, case]
+        script.append(f"{shell_words(command, env)} & rank{rank}=$!")
+    # Far more than probes and a trial would bring in the time allowed.
+    carries = until_received("rxe10", 3_000_000)
+    events = [
+        carries,
+        "ip link set prxe10 nomaster",
+        until_received("rxe20", 500_000),
+        # A queue pair gives up after about 17 s.
+        "sleep 20; ip link set prxe10 master s0",
+        carries,
+        "touch /run/stop",
+    ]
+    script += [f"({'; '.join(events)}) & events=$!", "wait $rank0 && wait $rank1 && wait $rank2"]
+    script.append("status=$?; kill $events $rank0 $rank1 $rank2 2>/dev/null; exit $status")
+    result = switched.run("\n".join(script), timeout=400)
+    passed([result])
+
+    ranks = sorted(read_stats(stats), key=lambda endpoint: endpoint["rank"])
+    reopens = [sum(rail["reopens"] for rail in endpoint["rails"]) for endpoint in ranks]
+    print(f"{result.seconds:.0f} s, reopenings {reopens}")
+    assert all(endpoint["failovers"] > 0 for endpoint in ranks)
+    if size == "small" and (cleanup == "1" or stack is OMPI5):
+        assert reopens == [0, 0, 0]
 
 
 def test_verbs_is_preferred_to_tcp_without_a_warning(machine):

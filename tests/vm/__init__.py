@@ -13,6 +13,14 @@ from bed.namespace import PATH
 
 from .image import emulator, write_initramfs
 
+# soft-RoCE knows no network namespaces, so the kernel must put its own addresses on the wire.
+_SEND_TO_SELF = (
+    "ip rule add priority 100 lookup local",
+    "ip rule del priority 0",
+    "echo 1 >/proc/sys/net/ipv4/conf/all/accept_local",
+    "echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore",
+)
+
 
 def shell_words(command: Sequence[object], env: Mapping[str, str]) -> str:
     return shlex.join(["env", *(f"{k}={v}" for k, v in env.items()), *map(str, command)])
@@ -22,6 +30,7 @@ class Machine:
     def __init__(self, folder: Path, lifetime: float = 3600) -> None:
         self.folder = folder
         self._jobs = 0
+        self._switched: list[str] = []
         write_initramfs(folder / "initramfs", folder)
         share = "local,security_model=none,multidevs=remap"
         command = [
@@ -65,6 +74,27 @@ class Machine:
         if rdma_device:
             commands.append(["rdma", "link", "add", rdma_device, "type", "rxe", "netdev", name])
         self.run(" && ".join(map(shlex.join, commands))).check()
+
+    def add_switched_device(self, device: str, address: str, switch: str) -> None:
+        """Adds a soft-RoCE device whose packets really cross a bridge. Its port there is pDEVICE."""
+        link, port, table = f"n{device}", f"p{device}", str(100 + len(self._switched))
+        commands = [] if self._switched else list(_SEND_TO_SELF)
+        if switch not in self._switched:
+            commands += [f"ip link add {switch} up type bridge"]
+        commands += [
+            f"ip link add {link} mtu 9000 type veth peer name {port} mtu 9000",
+            f"ip link set {link} addrgenmode none",
+            f"ip link set {link} up",
+            f"ip link set {port} up master {switch}",
+            f"ip address add {address}/24 dev {link}",
+            f"ip rule add priority 10 iif {link} lookup local",
+            f"ip rule add priority 15 from {address} to {address} lookup local",
+            f"ip rule add priority 20 from {address} lookup {table}",
+            f"ip route add default dev {link} table {table}",
+            f"rdma link add {device} type rxe netdev {link}",
+        ]
+        self.run(" && ".join(commands)).check()
+        self._switched.append(switch)
 
     def rdma_packets(self, device: str) -> int:
         """How many packets a device has sent, by the kernel's count."""

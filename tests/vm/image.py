@@ -14,7 +14,7 @@ from bed import ROOT, Unavailable
 from bed.namespace import PATH
 
 _UNPACKED = ROOT / "target" / "vm"
-_MODULES = "virtio_pci 9pnet_virtio 9p dummy crc32_generic rdma_rxe rdma_ucm ib_uverbs"
+_MODULES = "virtio_pci 9pnet_virtio 9p dummy veth bridge crc32_generic rdma_rxe rdma_ucm ib_uverbs"
 _PACKAGES = (
     "busybox-static",
     "seabios",

@@ -80,7 +80,7 @@ pub struct Access {
 #[derive(Debug)]
 pub enum Action {
     Notify(Notice),
-    /// Drops all work and routes of the rail, and opens it at a new address. Its first address should
+    /// Drops all work and routes of the rail, and opens it again, mostly at a new address. Its first address should
     /// still take packets. Until `Engine::on_reopened` the rail is busy, and holds its chunks.
     Reopen(RailId),
     /// Tests the wire on a fresh connection, for `Engine::on_connect_probe`.

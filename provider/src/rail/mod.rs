@@ -34,8 +34,6 @@ pub struct Rail {
     /// `None` while the thread has it.
     opening: Option<Opening>,
     reopening: Option<JoinHandle<(Opening, Outcome)>>,
-    /// The engine has not asked for that, and is not told of its end.
-    is_renewing: bool,
     pub label: String,
     pub profile: &'static Profile,
     home: RailAddress,
@@ -69,7 +67,6 @@ impl Rail {
             Self {
                 opening: Some(opening),
                 reopening: None,
-                is_renewing: false,
                 label,
                 profile,
                 home,
@@ -139,38 +136,20 @@ impl Rail {
         self.reopening.is_some()
     }
 
+    /// Whether its peers have all left, and a reopening would give back what they have cost.
+    pub fn is_worth_renewing(&self) -> bool {
+        self.opening
+            .as_ref()
+            .is_some_and(Opening::is_worth_renewing)
+    }
+
     /// Returns the outcome only if there was no thread to be had, and it is done already.
     pub fn begin_reopening(&mut self) -> Option<Outcome> {
-        self.await_renewal();
-        self.begin(Opening::reopen)
-    }
-
-    /// Frees what the provider keeps of callers that have left, if they are many and nobody else is
-    /// there. The rail keeps its addresses, so the engine only finds it busy for a moment.
-    pub fn renew_if_deserted(&mut self) {
-        if self.profile.remembers_callers && self.data().is_some_and(RailEndpoint::is_deserted) {
-            self.is_renewing = self.begin(Opening::renew).is_none();
-        }
-    }
-
-    /// `None` unless a renewal has just ended.
-    pub fn poll_renewal(&mut self) -> Option<Outcome> {
-        self.reopening
-            .as_ref()
-            .filter(|thread| thread.is_finished())?;
-        self.await_renewal()
-    }
-
-    fn await_renewal(&mut self) -> Option<Outcome> {
-        std::mem::take(&mut self.is_renewing).then(|| self.await_reopening())?
-    }
-
-    fn begin(&mut self, work: fn(&mut Opening, &RailAddress) -> Outcome) -> Option<Outcome> {
         let (sender, receiver) = mpsc::channel::<Opening>();
         let home = self.home.clone();
         let thread = process::spawn("plait-reopen", move || {
             let mut opening = receiver.recv().expect("the rail follows its thread");
-            let outcome = work(&mut opening, &home);
+            let outcome = opening.reopen(&home);
             log::flush();
             (opening, outcome)
         });
@@ -180,14 +159,14 @@ impl Rail {
                 let _ = sender.send(self.opening.take()?);
                 None
             }
-            Err(_) => Some(work(self.opening.as_mut()?, &self.home)),
+            Err(_) => Some(self.opening.as_mut()?.reopen(&self.home)),
         }
     }
 
     pub fn poll_reopening(&mut self) -> Option<Outcome> {
         self.reopening
             .as_ref()
-            .filter(|thread| thread.is_finished() && !self.is_renewing)?;
+            .filter(|thread| thread.is_finished())?;
         self.await_reopening()
     }
 

@@ -11,6 +11,8 @@ use crate::process;
 
 /// Free receive buffers of the endpoint that stays at a rail's first address.
 const CONTACT_RECEIVES: usize = 4;
+/// So many callers leave about 64 KiB in a provider that remembers them.
+const DEPARTURES: usize = 256;
 
 pub struct Opening {
     /// `None` while it cannot be reopened.
@@ -46,52 +48,42 @@ impl Opening {
         Ok((opening, home))
     }
 
-    /// May take seconds.
+    pub fn is_worth_renewing(&self) -> bool {
+        let departures = self.data.as_ref().and_then(RailEndpoint::departures);
+        let least = if self.contact.is_some() {
+            1
+        } else {
+            DEPARTURES
+        };
+        self.plan.profile.remembers_callers && departures >= Some(least)
+    }
+
+    /// May take seconds. A rail that is only renewed returns to its first address.
     pub fn reopen(&mut self, home: &RailAddress) -> Result<RailAddress, RailError> {
+        let at_home = names::info_at(&self.plan, home);
+        if let Some(info) = at_home.as_ref().filter(|_| self.is_worth_renewing()) {
+            (self.data, self.contact) = (None, None);
+            if let Ok(address) = self.open_data(info) {
+                return Ok(address);
+            }
+        }
         // This comes first, so that the first address refuses for no longer than it must.
-        let at_home = names::info_at(&self.plan, home).filter(|_| self.contact.is_none());
+        let at_home = at_home.filter(|_| self.contact.is_none());
         let contact_site = at_home.map(|info| (info, self.open_site()));
         self.data = None;
         if let Some((info, site)) = contact_site {
-            self.open_contact(site, &info, home);
+            let (profile, label) = (self.plan.profile, &self.plan.label);
+            self.contact = site
+                .and_then(|site| RailEndpoint::open(site, profile, &info, CONTACT_RECEIVES))
+                .inspect_err(|error| tracing::warn!("{label} no longer listens at {home}: {error}"))
+                .ok();
         }
         self.open_data(&self.plan.info_at_port(0))
             .map_err(rail_error)
     }
 
-    /// Closes its endpoints, and opens them again where they were.
-    pub fn renew(&mut self, home: &RailAddress) -> Result<RailAddress, RailError> {
-        let info_at = |address| names::info_at(&self.plan, address).ok_or(Error::INVALID);
-        let current = self
-            .data
-            .as_ref()
-            .ok_or(Error::INVALID)
-            .and_then(RailEndpoint::name);
-        let current = current.and_then(|name| names::address_of(&self.plan, &name));
-        let at_current = current.as_ref().map_err(|error| *error).and_then(info_at);
-        if let Ok(at_home) = info_at(home)
-            && self.contact.take().is_some()
-        {
-            self.open_contact(self.open_site(), &at_home, home);
-        }
-        self.data = None;
-        at_current
-            .and_then(|info| self.open_data(&info))
-            .map_err(rail_error)
-    }
-
     fn open_site(&self) -> Result<Site, Error> {
         Site::open(&self.plan, self.shared.as_ref())
-    }
-
-    fn open_contact(&mut self, site: Result<Site, Error>, info: &Info, home: &RailAddress) {
-        let Self { plan, .. } = &*self;
-        self.contact = site
-            .and_then(|site| RailEndpoint::open(site, plan.profile, info, CONTACT_RECEIVES))
-            .inspect_err(|error| {
-                tracing::warn!("{} no longer listens at {home}: {error}", plan.label)
-            })
-            .ok();
     }
 
     fn open_data(&mut self, info: &Info) -> Result<RailAddress, Error> {

@@ -198,9 +198,6 @@ impl Poller {
 }
 
 fn audit(engine: &mut Engine, rail: &mut Rail, id: RailId) {
-    if let Some(Err(error)) = rail.poll_renewal() {
-        engine.on_rail_error(id, &error);
-    }
     if let Some(error) = rail.endpoints().filter_map(|it| it.take_events()).last() {
         tracing::warn!("{}: {error}", rail.label);
         engine.on_stray_error(id);
@@ -208,10 +205,10 @@ fn audit(engine: &mut Engine, rail: &mut Rail, id: RailId) {
     if rail
         .data_endpoint()
         .is_some_and(|endpoint| endpoint.audit(engine.now()))
+        || rail.is_worth_renewing()
     {
         engine.on_rail_clogged(id);
     }
-    rail.renew_if_deserted();
 }
 
 #[cold]

@@ -31,7 +31,7 @@ impl Engine {
             .reopen_by(rail, self.shared.now + BROKEN_RAIL_PAUSE);
     }
 
-    /// Stalled or dead peers keep too many of a rail's buffers. The caller says so until it is reopened.
+    /// Stalled or departed peers keep too much of a rail's memory. The caller says so until it is reopened.
     pub fn on_rail_clogged(&mut self, rail: RailId) {
         let now = self.shared.now;
         if self.shared.network[rail].take_turn_to_reopen(now).is_ok() {

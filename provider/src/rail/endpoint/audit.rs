@@ -12,14 +12,12 @@ const HOARD: usize = 8;
 const HOARD_TIME: Nanos = 10 * SECONDS;
 /// How long an endpoint may have no receive buffer left to post.
 const DEAF_TIME: Nanos = 250 * MILLIS;
-/// So many callers leave about 64 KiB in a provider that remembers them.
-const DEPARTURES: usize = 256;
 const EVENTS_AT_ONCE: usize = 256;
 
 impl RailEndpoint {
-    /// Whether many peers have left, and none is there.
-    pub fn is_deserted(&self) -> bool {
-        self.routes.is_empty() && self.routes.removed >= DEPARTURES && self.outstanding == 0
+    /// How many peers have left, if none is there now.
+    pub fn departures(&self) -> Option<usize> {
+        (self.routes.is_empty() && self.outstanding == 0).then_some(self.routes.removed)
     }
 
     /// Empties the event queue. Returns its last error.
