@@ -54,9 +54,9 @@ def said_by_each(results):
 def run_client(make_bed, tmp_path):
     """Runs a rank on each of two nodes with two rails."""
 
-    def run(env, *words):
+    def run(env, *words, case=CASE):
         env = plait_env(stats=tmp_path) | env
-        return run_ranks(make_bed(rails(2)).nodes, [*words, CASE], env, timeout=60)
+        return run_ranks(make_bed(rails(2)).nodes, [*words, case], env, timeout=60)
 
     return run
 
@@ -179,6 +179,14 @@ def test_a_kind_that_has_no_keys_says_so_once(run_client, kind):
     passed(results)
     [line] = said_by_each(results)
     assert f"auth_key does not protect traffic over {kind}" in line
+
+
+def test_a_key_of_a_regions_own_is_said_not_to_be_checked(run_client):
+    case = "regions.a_region_of_several_pieces_is_one_range_to_its_peer"
+    results = run_client(personality_env("cxi"), "--auth-key", KEY, case=case)
+    passed(results)
+    [line] = said_by_each(results)
+    assert "region's own auth_key is not checked" in line
 
 
 @pytest.mark.parametrize("stack", [OMPI4, OMPI5], ids=str)

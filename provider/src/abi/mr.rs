@@ -12,6 +12,7 @@ use super::endpoint::EndpointObject;
 use super::object::{self, body, class, downcast, publish};
 use super::{BAD_FLAGS, given, guarded, require, single, vectored};
 use crate::domain::{Region, remote_access};
+use crate::setup;
 
 pub struct RegionObject {
     parent: Parent,
@@ -172,22 +173,27 @@ unsafe extern "C" fn regattr(
     out: *mut *mut sys::fid_mr,
 ) -> c_int {
     // SAFETY: the arguments are libfabric's. Its `iface` counts only with FI_HMEM.
-    unsafe {
-        match given(attr) {
-            Ok(attr) => regv(
-                domain,
-                attr.mr_iov,
-                attr.iov_count,
-                attr.access,
-                attr.offset,
-                attr.requested_key,
-                flags,
-                out,
-                attr.context,
-            ),
-            Err(error) => -error.0,
+    guarded(|| unsafe {
+        let attr = given(attr)?;
+        if attr.auth_key_size > 0 {
+            setup::alert_once(
+                "a memory region's own auth_key is not checked: \
+                 any peer that reaches the endpoint may use the region",
+            );
         }
-    }
+        let returned = regv(
+            domain,
+            attr.mr_iov,
+            attr.iov_count,
+            attr.access,
+            attr.offset,
+            attr.requested_key,
+            flags,
+            out,
+            attr.context,
+        );
+        Error::check(returned as isize).map(drop)
+    })
 }
 
 unsafe extern "C" fn close(fid: *mut sys::fid) -> c_int {

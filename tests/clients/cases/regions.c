@@ -176,6 +176,8 @@ CASE(a_region_of_several_pieces_is_one_range_to_its_peer) {
         const size_t total = 8 + SIZE + 1000;
         struct fi_mr_attr attributes = {
             .mr_iov = pieces, .iov_count = 3, .access = REMOTE_ACCESS, .context = pieces};
+        attributes.auth_key = (uint8_t *)auth_key;
+        attributes.auth_key_size = auth_key ? strlen(auth_key) : 0;
         struct fid_mr *mr;
         OK(by_attributes
                ? fi_mr_regattr(port->domain, &attributes, 0, &mr)

@@ -145,6 +145,20 @@ fn the_subnet_with_the_most_nics_is_the_hub() {
 }
 
 #[test]
+fn with_two_subnets_each_rank_is_in_both_however_the_nics_are_divided() {
+    for in_the_first in 1..8 {
+        let mut nics = equal_nics(8, 2);
+        for (number, nic) in nics.usable.iter_mut().enumerate() {
+            nic.subnet = subnet(usize::from(number >= in_the_first));
+        }
+        for share in shares(&nics, &seats(32, 2, Binding::InBlocks)) {
+            let subnet = |place: usize| &nics.usable[share[place]].subnet;
+            assert_ne!(subnet(0), subnet(1), "{in_the_first}: {share:?}");
+        }
+    }
+}
+
+#[test]
 fn a_node_whose_hub_is_down_or_slowed_still_reaches_the_others() {
     let seats = seats(16, 2, Binding::InBlocks);
     let sound = in_subnets_of_their_own(8);
