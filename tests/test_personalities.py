@@ -8,7 +8,7 @@ import time
 import pytest
 
 from bed import MPICH, OMPI4, OMPI5, plait_env, rails, read_stats
-from bed.programs import MIB, Stream, flow, misplaced, notices, start
+from bed.programs import MIB, Gate, Stream, flow, misplaced, notices, start
 from clients import TOPICS, passed, run_ranks
 from strict import PERSONALITIES, nic_name, personality_env, read_counters
 from strict.slow_close import small_messages_during_a_slow_close
@@ -157,3 +157,24 @@ def test_first_contact_outlives_a_dead_first_rail(make_bed, personality, stack):
     env = personality_env(personality, close_ms=300)
     job = start(bed, "steps", "0-1 barrier", stack=stack, env=env, rails=None, timeout=10)
     job.wait().check()
+
+
+def test_a_new_peer_finds_a_cxi_rail_that_has_been_reopened(make_bed, tmp_path):
+    bed = make_bed(rails([300, 300]))
+    moved = Gate(bed)
+    story = (
+        *(f"0 send to=2 size={32 * MIB}", f"2 recv from=0 size={32 * MIB}", "0 say sent"),
+        *(f"0-3 await {moved}", "3 ssend to=0", "0 recv from=3"),
+    )
+    env = personality_env("cxi", close_ms=300, retry_ms=RETRY_MS)
+    settings = {"rails": None, "stats": tmp_path, "timeout": 10}
+    job = start(bed, "steps", *story, stack=OMPI5, ranks=2, env=env, **settings)
+    job.until(lambda: bed["node-a"].traffic()["r0"].sent > 4 * MIB, "traffic on r0")
+    bed.cut("r0")
+    job.expect("sent")
+    bed.restore("r0")
+    bed.cut("r1")
+    moved.open()
+    job.wait().check()
+    sender = next(entry for entry in read_stats(tmp_path) if entry["rank"] == 0)
+    assert any(rail["reopens"] for rail in sender["rails"] if rail["name"] == "cxi:cxi0")
