@@ -5,6 +5,7 @@ mod channel;
 mod check;
 mod exercise;
 mod info;
+mod job;
 mod output;
 mod parse;
 mod pingpong;

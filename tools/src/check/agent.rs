@@ -1,7 +1,6 @@
 //! One host's part in a check: joins the coordinator, then opens endpoints and runs exercises
 //! as it is told. It ends as soon as the coordinator is gone.
 
-use std::fs;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -14,22 +13,11 @@ use super::survey::Survey;
 use crate::channel::Channel;
 use crate::exercise::link::Link;
 use crate::exercise::{self, Plan};
+use crate::job::{self, Invitation};
 
-/// Where the coordinator listens, and the word that lets a process in.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct Invitation {
-    /// Names and addresses of one host, the best first.
-    pub hosts: Vec<String>,
-    pub port: u16,
-    pub token: String,
-}
-
-/// An agent's first line. The answer is `true`, or the connection is closed.
+/// What an agent tells of its host as it joins.
 #[derive(Deserialize, Serialize)]
 pub struct Greeting {
-    pub token: String,
-    /// Its place in the list of hosts, or its rank.
-    pub seat: usize,
     /// The same for all processes that share a network stack.
     pub identity: String,
     pub node: Node,
@@ -82,9 +70,7 @@ impl Agent {
         let beacon = Beacon::open(&survey.rails).context("cannot open a UDP socket")?;
         let (rails, unused) = (survey.rails.clone(), survey.unused.clone());
         let greeting = Greeting {
-            token: invitation.token.clone(),
-            seat,
-            identity: identity(),
+            identity: job::host_identity(),
             node: Node {
                 name: name.to_owned(),
                 rails,
@@ -95,14 +81,8 @@ impl Agent {
             beacon_port: beacon.port()?,
             defect: survey.defect.clone(),
         };
-        // Half the coordinator's time, so that the reason is known before it gives up.
-        let patience = options.timeout / 2;
-        let channel = Channel::dial(&invitation.hosts, invitation.port, patience, |channel| {
-            channel.send(&greeting)?;
-            channel.receive::<bool>(Some(patience)).map(drop)
-        })?;
         Ok(Self {
-            channel,
+            channel: invitation.join(seat, greeting, options.timeout)?,
             survey,
             beacon,
             link: None,
@@ -153,15 +133,4 @@ impl Agent {
     fn link(&mut self) -> Result<&mut Link> {
         self.link.as_mut().context("no endpoint is open")
     }
-}
-
-fn identity() -> String {
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    let network = fs::read_link("/proc/self/ns/net").unwrap_or_default();
-    format!(
-        "{} {} {}",
-        super::host_name(),
-        boot.trim(),
-        network.display()
-    )
 }

@@ -1,133 +1,87 @@
 //! Runs on the first host: lets the agents in, has every pair meet in parallel rounds,
 //! and draws up the report. A host that is lost on the way is named, and the rest go on.
 
-use std::net::TcpListener;
+use std::collections::BTreeMap;
 use std::sync::mpsc;
 use std::thread;
-use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::agent::{Agent, Greeting, Invitation, Order};
+use super::agent::{Agent, Greeting, Order};
 use super::meeting::{Meeting, Member};
 use super::model::{Finding, Kind, Options, Pair, Report};
 use super::{diagnose, schedule};
-use crate::{channel, output};
-
-const DOOR_POLL: Duration = Duration::from_millis(20);
+use crate::channel::Channel;
+use crate::job::Door;
+use crate::output;
 
 /// The processes that should join: each one's seat, and what to call it if it does not.
 pub type Guests = Vec<(usize, String)>;
 
-pub struct Coordinator {
-    listener: TcpListener,
-    token: String,
+/// This host takes part too, as the first of the guests, under `name`.
+pub fn run(
+    door: Door,
     options: Options,
-}
+    name: &str,
+    guests: &Guests,
+    progress: impl Fn(String),
+) -> Result<Report> {
+    let invitation = door.local_invitation()?;
+    let (seat, name) = (guests[0].0, name.to_owned());
+    let (left, own_agent) = mpsc::channel();
+    thread::spawn(move || {
+        let served = Agent::join(&invitation, seat, &name, &options).and_then(Agent::serve);
+        served.unwrap_or_else(|error| output::note(format!("{error:#}")));
+        left.send(())
+    });
 
-impl Coordinator {
-    pub fn listen(token: String, options: Options) -> Result<Self> {
-        Ok(Self {
-            listener: channel::listen(options.port)?,
-            token,
-            options,
-        })
-    }
-
-    pub fn invitation(&self, hosts: Vec<String>) -> Result<Invitation> {
-        Ok(Invitation {
-            hosts,
-            port: self.listener.local_addr()?.port(),
-            token: self.token.clone(),
-        })
-    }
-
-    /// This host takes part too, as the first of the guests, under `name`.
-    pub fn run(self, name: &str, guests: &Guests, progress: impl Fn(String)) -> Result<Report> {
-        let (invitation, options) = (self.invitation(vec!["127.0.0.1".into()])?, self.options);
-        let (seat, name) = (guests[0].0, name.to_owned());
-        let (left, own_agent) = mpsc::channel();
-        thread::spawn(move || {
-            let served = Agent::join(&invitation, seat, &name, &options).and_then(Agent::serve);
-            served.unwrap_or_else(|error| output::note(format!("{error:#}")));
-            left.send(())
-        });
-
-        let mut report = Report::default();
-        let joined = self.admit(guests)?;
-        drop(self.listener);
-        for (seat, name) in guests {
-            if !joined.iter().any(|member| member.greeting.seat == *seat) {
-                let why = format!("did not join in {:.1} s", options.timeout.as_secs_f64());
-                report.faults.push(Finding::unreachable(name, &why));
-            }
+    let mut report = Report::default();
+    let seats: Vec<usize> = guests.iter().map(|guest| guest.0).collect();
+    let joined = door.admit(&seats, options.timeout)?;
+    for (seat, name) in guests {
+        if !joined.contains_key(seat) {
+            let why = format!("did not join in {:.1} s", options.timeout.as_secs_f64());
+            report.faults.push(Finding::unreachable(name, &why));
         }
-        let mut members = one_for_each_host(joined, &mut report);
-        report.hosts = members
-            .iter()
-            .map(|member| member.greeting.node.clone())
-            .collect();
-        test_all_pairs(&mut members, &options, &mut report, &progress);
-        for member in &mut members {
-            let _ = member.channel.send(&Order::Leave);
-            if let Some(why) = &member.lost {
-                let why = format!("was lost during the check: {why}");
-                report
-                    .faults
-                    .push(Finding::unreachable(&member.greeting.node.name, &why));
-            }
-        }
-        // The process must not exit while that thread is still inside libfabric.
-        let _ = own_agent.recv_timeout(options.rail_timeout);
-        diagnose::conclude(&mut report, options.slow_below);
-        Ok(report)
     }
-
-    fn admit(&self, guests: &Guests) -> Result<Vec<Member>> {
-        let (timeout, deadline) = (self.options.timeout, Instant::now() + self.options.timeout);
-        let (arrive, arrivals) = mpsc::channel();
-        let mut members: Vec<Member> = Vec::new();
-        while members.len() < guests.len() && Instant::now() < deadline {
-            if let Some(mut channel) =
-                channel::accept(&self.listener, Some(Instant::now() + DOOR_POLL))?
-            {
-                // On a thread, so that a stranger who says nothing holds nobody up.
-                let arrive = arrive.clone();
-                thread::spawn(move || {
-                    let greeting = channel.receive::<Greeting>(Some(timeout)).ok()?;
-                    arrive
-                        .send(Member {
-                            greeting,
-                            channel,
-                            lost: None,
-                        })
-                        .ok()
-                });
-            }
-            for mut member in arrivals.try_iter() {
-                let Greeting { token, seat, .. } = &member.greeting;
-                let invited = *token == self.token && guests.iter().any(|guest| guest.0 == *seat);
-                if invited && member.channel.send(&true).is_ok() {
-                    members.retain(|earlier| earlier.greeting.seat != member.greeting.seat);
-                    members.push(member);
-                }
-            }
+    let mut members = one_for_each_host(joined, &mut report);
+    report.hosts = members
+        .iter()
+        .map(|member| member.greeting.node.clone())
+        .collect();
+    test_all_pairs(&mut members, &options, &mut report, &progress);
+    for member in &mut members {
+        let _ = member.channel.send(&Order::Leave);
+        if let Some(why) = &member.lost {
+            let why = format!("was lost during the check: {why}");
+            report
+                .faults
+                .push(Finding::unreachable(&member.greeting.node.name, &why));
         }
-        members.sort_by_key(|member| member.greeting.seat);
-        Ok(members)
     }
+    // The process must not exit while that thread is still inside libfabric.
+    let _ = own_agent.recv_timeout(options.rail_timeout);
+    diagnose::conclude(&mut report, options.slow_below);
+    Ok(report)
 }
 
 /// Sends away a host's second process, and a host on which plait would not start.
-fn one_for_each_host(joined: Vec<Member>, report: &mut Report) -> Vec<Member> {
+fn one_for_each_host(
+    joined: BTreeMap<usize, (Greeting, Channel)>,
+    report: &mut Report,
+) -> Vec<Member> {
     let mut identities = Vec::new();
     let mut members: Vec<Member> = Vec::new();
-    for mut member in joined {
+    for (seat, (greeting, channel)) in joined {
+        let mut member = Member {
+            greeting,
+            channel,
+            lost: None,
+        };
         let Greeting {
             identity,
             node,
             defect,
-            seat,
             ..
         } = &mut member.greeting;
         let is_first = !identities.contains(identity);

@@ -6,13 +6,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
-use super::address;
-use super::agent::Invitation;
-use super::hosts::Host;
 use super::model::{Finding, Kind, Options, Report};
 use super::remote::{Cue, Event, VERSION};
 use super::session::{News, Session};
 use super::ssh::Ssh;
+use crate::job::hosts::Host;
+use crate::job::{Invitation, address};
 use crate::output;
 
 const HEARTBEAT: Duration = Duration::from_millis(250);

@@ -1,36 +1,31 @@
 //! `plait check`: tests every pair of hosts on every rail, then plait over all of them.
 //! ssh, mpirun or srun starts an agent on each host, and the first host coordinates them.
 
-mod address;
 mod agent;
 mod beacon;
 mod coordinator;
 mod diagnose;
-mod hosts;
-mod job;
 mod launcher;
 mod meeting;
-mod model;
-mod pairing;
-mod pmi;
-mod pmix;
+pub mod model;
+pub mod pairing;
 pub mod remote;
 mod render;
 mod schedule;
 mod session;
 mod ssh;
-mod survey;
+pub mod survey;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
+use crate::job::hosts::{self, Host};
+use crate::job::{self, Job, Role};
 use crate::{output, parse, providers};
-use hosts::Host;
-use job::Job;
+use agent::Agent;
 use model::{Options, Report};
 
 const NO_HOSTS: &str = "name the hosts with --hosts or --hostfile, or run under mpirun or srun";
@@ -85,7 +80,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     providers::unhide();
-    allow_many_files();
+    job::allow_many_files();
     let hosts = match (&args.hosts, &args.hostfile) {
         (Some(list), _) => Some(hosts::parse(list).context("--hosts")?),
         (None, file) => file.as_deref().map(hosts::read).transpose()?,
@@ -124,7 +119,7 @@ fn check(args: &Args, hosts: Option<Vec<Host>>) -> Result<Option<Report>> {
         port: args.port.unwrap_or(0),
     };
     if let Some(job) = Job::detect() {
-        return job.run(hosts, options);
+        return check_as_rank(&job, hosts, options);
     }
     let hosts = hosts.context(NO_HOSTS)?;
     ensure!(
@@ -135,21 +130,19 @@ fn check(args: &Args, hosts: Option<Vec<Host>>) -> Result<Option<Report>> {
     launcher::run(&hosts, &ssh::Ssh::new(args)?, options).map(Some)
 }
 
-/// Each host costs three pipes and a socket, and the usual soft limit is 1024.
-fn allow_many_files() {
-    if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
+/// Under mpirun or srun, which have already started a process on every host. Rank 0 gets the report.
+fn check_as_rank(job: &Job, hosts: Option<Vec<Host>>, options: Options) -> Result<Option<Report>> {
+    let name = job::host_name();
+    match job.meet(hosts, options.port, options.timeout)? {
+        Role::Leader(door) => {
+            let ranks = (0..job.size).map(|rank| (rank, format!("rank {rank}")));
+            coordinator::run(door, options, &name, &ranks.collect(), output::note).map(Some)
+        }
+        Role::Guest(invitation) => {
+            Agent::join(&invitation, job.rank, &name, &options)
+                .and_then(Agent::serve)
+                .with_context(|| format!("rank {} ({name})", job.rank))?;
+            Ok(None)
+        }
     }
-}
-
-/// With its domain, if it has one: others may have to dial it.
-fn host_name() -> String {
-    nix::unistd::gethostname()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .into_owned()
-}
-
-fn new_token() -> String {
-    format!("{:032x}", rand::random::<u128>())
 }

@@ -10,10 +10,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
-use super::address;
-use super::agent::{Agent, Invitation};
-use super::coordinator::{Coordinator, Guests};
+use super::agent::Agent;
+use super::coordinator::{self, Guests};
 use super::model::{Options, Report};
+use crate::job::{self, Door, Invitation, address};
 use crate::{channel, providers};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -59,12 +59,12 @@ fn emit(event: &Event) {
 
 pub fn run() -> Result<ExitCode> {
     providers::unhide();
-    super::allow_many_files();
+    job::allow_many_files();
     // Ends any line that the shell's start-up files left open.
     println!();
     emit(&Event::Started {
         version: VERSION.into(),
-        host_name: super::host_name(),
+        host_name: job::host_name(),
     });
     let cues = watch_launcher();
     match play(cues.recv().context("the launcher is gone")?) {
@@ -111,11 +111,13 @@ fn play(cue: Cue) -> Result<()> {
             guests,
             options,
         } => {
-            let coordinator = Coordinator::listen(super::new_token(), options)?;
+            let door = Door::open(options.port)?;
             emit(&Event::Listening(
-                coordinator.invitation(address::own_addresses())?,
+                door.invitation(address::own_addresses())?,
             ));
-            let report = coordinator.run(&name, &guests, |text| emit(&Event::Progress(text)))?;
+            let report = coordinator::run(door, options, &name, &guests, |text| {
+                emit(&Event::Progress(text))
+            })?;
             emit(&Event::Finished(report));
             Ok(())
         }

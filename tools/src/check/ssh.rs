@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result};
 
 use super::Args;
-use super::hosts::Host;
+use crate::job::hosts::Host;
 use crate::providers;
 
 /// Keeps a path that holds `=` from `env`, and lets relative paths in settings mean the same.

@@ -1,17 +1,21 @@
-//! A check under mpirun or srun, which have already started a process on every host.
-//! Rank 0 coordinates; the others learn where it listens from the launcher, or from `--hosts`.
+//! How the processes that mpirun or srun has started find each other, without MPI.
+//! Rank 0 listens; the others learn where from the launcher, or from `--hosts`.
+
+pub mod address;
+mod door;
+pub mod hosts;
+mod pmi;
+mod pmix;
 
 use std::sync::mpsc;
-use std::{env, thread};
+use std::time::Duration;
+use std::{env, fs, thread};
 
 use anyhow::{Context, Result, bail};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use super::agent::{Agent, Invitation};
-use super::coordinator::Coordinator;
-use super::hosts::{self, Host};
-use super::model::{Options, Report};
-use super::{address, pmi, pmix};
-use crate::output;
+pub use door::{Door, Invitation};
+use hosts::Host;
 
 /// Below Linux's ephemeral ports. Under srun the job's number is added, to keep jobs apart.
 const FIRST_PORT: u16 = 27592;
@@ -28,9 +32,15 @@ const LAUNCHERS: [(&str, &str); 3] = [
 ];
 
 pub struct Job {
-    rank: usize,
-    size: usize,
-    by_srun: bool,
+    pub rank: usize,
+    pub size: usize,
+    pub by_srun: bool,
+}
+
+pub enum Role {
+    /// Rank 0, which lets the others in.
+    Leader(Door),
+    Guest(Invitation),
 }
 
 fn number<T: std::str::FromStr>(variable: &str) -> Option<T> {
@@ -54,45 +64,18 @@ impl Job {
         })
     }
 
-    /// Rank 0 gets the report.
-    pub fn run(&self, hosts: Option<Vec<Host>>, mut options: Options) -> Result<Option<Report>> {
-        let known = self.known_invitation(hosts, options.port)?;
-        let name = super::host_name();
-        if self.rank != 0 {
-            let invitation = known.map_or_else(|| broadcast(None, &options), Ok)?;
-            let agent = Agent::join(&invitation, self.rank, &name, &options);
-            agent
-                .and_then(Agent::serve)
-                .with_context(|| format!("rank {} ({name})", self.rank))?;
-            return Ok(None);
+    /// Every rank must call this. Port 0 leaves the choice open.
+    pub fn meet(&self, hosts: Option<Vec<Host>>, port: u16, timeout: Duration) -> Result<Role> {
+        match (self.rank, self.known_invitation(hosts, port)?) {
+            (0, Some(known)) => Door::with_token(known.port, known.token).map(Role::Leader),
+            (0, None) => {
+                let door = Door::open(port)?;
+                broadcast(Some(&door.invitation(names_to_dial()?)?), timeout)?;
+                Ok(Role::Leader(door))
+            }
+            (_, Some(known)) => Ok(Role::Guest(known)),
+            (_, None) => broadcast(None, timeout).map(Role::Guest),
         }
-        let coordinator = match known {
-            Some(Invitation { port, token, .. }) => {
-                options.port = port;
-                Coordinator::listen(token, options)?
-            }
-            None => {
-                let coordinator = Coordinator::listen(super::new_token(), options)?;
-                let mut hosts = address::choose(&name, address::resolve(&name), &name).hosts;
-                let others = address::own_addresses();
-                hosts.extend(
-                    others
-                        .into_iter()
-                        .filter(|own| !hosts.contains(own))
-                        .collect::<Vec<_>>(),
-                );
-                hosts.truncate(MOST_ADDRESSES);
-                if hosts.is_empty() {
-                    bail!("{name} has only loopback for the other ranks to dial; use --hosts");
-                }
-                broadcast(Some(&coordinator.invitation(hosts)?), &options)?;
-                coordinator
-            }
-        };
-        let guests = (0..self.size)
-            .map(|rank| (rank, format!("rank {rank}")))
-            .collect();
-        coordinator.run(&name, &guests, output::note).map(Some)
     }
 
     /// The invitation, if every rank can work it out alone.
@@ -118,8 +101,21 @@ impl Job {
     }
 }
 
+fn names_to_dial() -> Result<Vec<String>> {
+    let name = host_name();
+    let mut hosts = address::choose(&name, address::resolve(&name), &name).hosts;
+    let mut others = address::own_addresses();
+    others.retain(|own| !hosts.contains(own));
+    hosts.extend(others);
+    hosts.truncate(MOST_ADDRESSES);
+    if hosts.is_empty() {
+        bail!("{name} has only loopback for the other ranks to dial; use --hosts");
+    }
+    Ok(hosts)
+}
+
 /// Passes rank 0's invitation through the launcher, as `token,port,host,...`.
-fn broadcast(own: Option<&Invitation>, options: &Options) -> Result<Invitation> {
+fn broadcast(own: Option<&Invitation>, timeout: Duration) -> Result<Invitation> {
     let word = own.map(|own| format!("{},{},{}", own.token, own.port, own.hosts.join(",")));
     let (sender, result) = mpsc::channel();
     // On a thread, since both protocols wait without limit for a rank that never comes.
@@ -129,10 +125,10 @@ fn broadcast(own: Option<&Invitation>, options: &Options) -> Result<Invitation> 
             None => pmix::broadcast(word.as_deref()),
         })
     });
-    let Ok(word) = result.recv_timeout(options.timeout) else {
+    let Ok(word) = result.recv_timeout(timeout) else {
         bail!(
-            "not every rank started plait check in {:.1} s",
-            options.timeout.as_secs_f64()
+            "not every rank started plait in {:.1} s",
+            timeout.as_secs_f64()
         );
     };
     let word =
@@ -148,4 +144,26 @@ fn broadcast(own: Option<&Invitation>, options: &Options) -> Result<Invitation> 
         port,
         hosts: parts.collect(),
     })
+}
+
+/// With its domain, if it has one: others may have to dial it.
+pub fn host_name() -> String {
+    nix::unistd::gethostname()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
+}
+
+/// The same for all processes that share a network stack.
+pub fn host_identity() -> String {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let network = fs::read_link("/proc/self/ns/net").unwrap_or_default();
+    format!("{} {} {}", host_name(), boot.trim(), network.display())
+}
+
+/// Each host costs up to three pipes and a socket, and the usual soft limit is 1024.
+pub fn allow_many_files() {
+    if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
+    }
 }
