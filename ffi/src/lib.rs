@@ -19,6 +19,7 @@
 //! libfabric ties nothing to a thread, though. A type that holds a fabric and all that was opened
 //! from it may declare itself `Send`.
 
+mod atomic;
 mod av;
 mod cq;
 mod endpoint;
@@ -33,6 +34,7 @@ pub mod provider;
 pub mod sockaddr;
 pub mod sys;
 
+pub use atomic::{Atomic, AtomicOperation};
 pub use av::Av;
 pub use cq::{Completion, Cq, CqError};
 pub use endpoint::{Endpoint, Local};

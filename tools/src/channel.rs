@@ -107,6 +107,22 @@ impl Channel {
         }
     }
 
+    /// Hands each message to `take`, until that returns false or has been given an error.
+    pub fn forward<T: DeserializeOwned>(&mut self, take: impl Fn(Result<T>) -> bool) {
+        loop {
+            let message = self.receive(None);
+            let is_last = message.is_err();
+            if !take(message) || is_last {
+                return;
+            }
+        }
+    }
+
+    /// A second handle, for a thread that only sends while another receives.
+    pub fn try_clone(&self) -> Result<Self> {
+        Self::new(self.reader.get_ref().try_clone()?)
+    }
+
     /// The address of this end.
     pub fn local_address(&self) -> Result<IpAddr> {
         Ok(self.reader.get_ref().local_addr()?.ip().to_canonical())

@@ -10,6 +10,7 @@ mod output;
 mod parse;
 mod pingpong;
 mod providers;
+mod selftest;
 mod stats;
 mod table;
 
@@ -29,6 +30,10 @@ enum Command {
     #[command(hide = true)]
     CheckAgent,
     Pingpong(pingpong::Args),
+    Selftest(selftest::Args),
+    /// What `plait selftest` starts for each check
+    #[command(hide = true)]
+    SelftestWorker,
     Stats(stats::Args),
     /// Print the completion script for a shell
     Completions {
@@ -42,6 +47,8 @@ fn main() -> ExitCode {
         Command::Check(args) => check::run(&args),
         Command::CheckAgent => check::remote::run(),
         Command::Pingpong(args) => pingpong::run(&args),
+        Command::Selftest(args) => selftest::run(&args),
+        Command::SelftestWorker => selftest::worker::run(),
         Command::Stats(args) => stats::run(&args),
         Command::Completions { shell } => print_completions(shell),
     };

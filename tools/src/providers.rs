@@ -19,9 +19,12 @@ pub fn unhide() {
 
 /// The endpoints that can carry a link.
 pub fn find(provider: &str, tagged: bool) -> Result<Info> {
-    let hints = link::hints(provider, tagged);
-    Info::get(API_VERSION, None, None, 0, Some(&hints))
-        .map_err(|error| explain_absence(provider, error))
+    find_with(&link::hints(provider, tagged))
+}
+
+pub fn find_with(hints: &InfoRef) -> Result<Info> {
+    Info::get(API_VERSION, None, None, 0, Some(hints))
+        .map_err(|error| explain_absence(hints.provider_name(), error))
 }
 
 fn explain_absence(provider: &str, error: plait_ffi::Error) -> anyhow::Error {

@@ -10,11 +10,15 @@ use std::{ptr, slice, thread};
 use anyhow::{Context, Result, anyhow, bail};
 use memmap2::{MmapOptions, MmapRaw};
 use plait_ffi::{
-    Av, Completion, Cq, Domain, Endpoint, Error, Fabric, Info, InfoRef, Local, Mr, sys,
+    Atomic, AtomicOperation, Av, Completion, Cq, Domain, Endpoint, Error, Fabric, Info, InfoRef,
+    Local, Mr, sys,
 };
+use serde::{Deserialize, Serialize};
 
 /// The most sends, and the most receives, that are posted at once.
 pub const DEPTH: usize = 128;
+/// The bytes of an atomic operand.
+pub const WORD: usize = size_of::<u64>();
 const TAG: u64 = 7;
 const BATCH: usize = 16;
 /// Empty polls between looks at the clock. Each look also yields, for a peer on the same core.
@@ -23,6 +27,23 @@ const LOOK_FOR_NEWS: Duration = Duration::from_millis(100);
 
 /// Bytes of the link's memory.
 pub type Span = Range<usize>;
+
+/// How the other side names a link's memory in one-sided operations.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub struct Window {
+    base: u64,
+    key: u64,
+}
+
+/// An atomic operation, with the offsets of its words in the link's memory.
+#[derive(Clone, Copy)]
+pub enum Update {
+    Add,
+    FetchAdd { result: usize },
+    CompareSwap { compare: usize, result: usize },
+}
+
+const ONE_SIDED: u64 = sys::FI_READ | sys::FI_WRITE | sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE;
 
 /// What a [`Link`] needs of a provider, and every mode that it can live with.
 pub fn hints(provider: &str, tagged: bool) -> Info {
@@ -115,6 +136,8 @@ pub struct Link {
     memory: MmapRaw,
     batch: [Completion; BATCH],
     peer: sys::fi_addr_t,
+    own_window: Window,
+    peer_window: Window,
     tagged: bool,
     inject_size: usize,
     patience: Duration,
@@ -123,6 +146,21 @@ pub struct Link {
 
 impl Link {
     pub fn open(info: &InfoRef, tagged: bool, bytes: usize, patience: Duration) -> Result<Self> {
+        Self::open_with_access(info, tagged, bytes, patience, 0)
+    }
+
+    /// A link whose memory the other side may read and write. Messages must tell it when.
+    pub fn open_exposed(info: &InfoRef, bytes: usize, patience: Duration) -> Result<Self> {
+        Self::open_with_access(info, true, bytes, patience, ONE_SIDED)
+    }
+
+    fn open_with_access(
+        info: &InfoRef,
+        tagged: bool,
+        bytes: usize,
+        patience: Duration,
+        one_sided: u64,
+    ) -> Result<Self> {
         let name = format!("{} on {}", info.provider_name(), info.domain_name());
         let failed = |what: &str| format!("cannot open {what} of {name}");
         let memory = MmapOptions::new().len(bytes).map_anon();
@@ -133,13 +171,21 @@ impl Link {
         let cq = Cq::open(&domain, 4 * DEPTH).with_context(|| failed("a completion queue"))?;
         let endpoint = Endpoint::open_enabled(&domain, info, &av, &cq)
             .with_context(|| failed("an endpoint"))?;
-        let access = sys::FI_SEND | sys::FI_RECV;
+        let access = sys::FI_SEND | sys::FI_RECV | one_sided;
         // SAFETY: the link drops the region before the memory.
         let register =
             || unsafe { Mr::register(&domain, &endpoint, memory.as_ptr(), bytes, access) };
-        let region = (domain.needs_local_mr().then(register).transpose()).with_context(|| {
+        let needs_region = domain.needs_local_mr() || one_sided != 0;
+        let region = (needs_region.then(register).transpose()).with_context(|| {
             format!("cannot register {bytes} bytes with {name} (see ulimit -l)")
         })?;
+        let own_window = Window {
+            base: match info.domain().mr_mode & sys::FI_MR_VIRT_ADDR {
+                0 => 0,
+                _ => memory.as_ptr().addr() as u64,
+            },
+            key: region.as_ref().map_or(sys::FI_KEY_NOTAVAIL, Mr::key),
+        };
         Ok(Self {
             endpoint,
             region,
@@ -150,6 +196,8 @@ impl Link {
             memory,
             batch: [Completion::default(); BATCH],
             peer: sys::FI_ADDR_NOTAVAIL,
+            own_window,
+            peer_window: Window::default(),
             tagged,
             inject_size: info.tx().inject_size,
             patience,
@@ -169,6 +217,23 @@ impl Link {
             .insert(address)
             .context("the other side's address was refused")?;
         Ok(())
+    }
+
+    pub fn has_atomics(&self) -> bool {
+        self.endpoint.has_atomics()
+    }
+
+    pub fn window(&self) -> Window {
+        self.own_window
+    }
+
+    pub fn set_peer_window(&mut self, window: Window) {
+        self.peer_window = window;
+    }
+
+    /// For an endpoint that has both kinds of message.
+    pub fn use_tags(&mut self, tagged: bool) {
+        self.tagged = tagged;
     }
 
     /// Ends a long wait early once `stopped` says so.
@@ -211,6 +276,76 @@ impl Link {
                 true => link.endpoint.tsend(local, link.peer, TAG),
                 false => link.endpoint.send(local, link.peer),
             }
+        })?;
+        self.sends.push(span);
+        Ok(())
+    }
+
+    /// Writes at an offset of the other side's memory. It is pending as a send is, as are
+    /// reads and atomics.
+    pub fn write(&mut self, from: Span, offset: usize) -> Result<()> {
+        // SAFETY: as in `send_with_completion`.
+        self.one_sided("writing", from, offset, |link, local, at, key| unsafe {
+            link.endpoint.write(local, link.peer, at, key)
+        })
+    }
+
+    pub fn read(&mut self, into: Span, offset: usize) -> Result<()> {
+        // SAFETY: as in `send_with_completion`.
+        self.one_sided("reading", into, offset, |link, local, at, key| unsafe {
+            link.endpoint.read(local, link.peer, at, key)
+        })
+    }
+
+    /// Updates the word at an offset of the other side's memory with this side's word `operand`.
+    pub fn atomic(&mut self, update: Update, operand: usize, offset: usize) -> Result<()> {
+        let word = |offset: usize| self.start(&(offset..offset + WORD)).cast::<u64>();
+        let (operation, busy) = match update {
+            Update::Add => (AtomicOperation::Add, operand),
+            Update::FetchAdd { result } => (
+                AtomicOperation::FetchAdd {
+                    result: word(result),
+                },
+                result,
+            ),
+            Update::CompareSwap { compare, result } => {
+                let operation = AtomicOperation::CompareSwap {
+                    compare: word(compare),
+                    result: word(result),
+                };
+                (operation, result)
+            }
+        };
+        let operand = word(operand);
+        self.one_sided(
+            "posting an atomic",
+            busy..busy + WORD,
+            offset,
+            |link, local, at, key| {
+                let atomic = Atomic {
+                    operation,
+                    operand,
+                    desc: local.desc,
+                    context: local.context,
+                };
+                // SAFETY: as in `send_with_completion`; the provider only reads the other words.
+                unsafe { link.endpoint.atomic(atomic, link.peer, at, key) }
+            },
+        )
+    }
+
+    fn one_sided(
+        &mut self,
+        doing: &str,
+        span: Span,
+        offset: usize,
+        call: impl Fn(&Self, Local, u64, u64) -> Result<(), Error>,
+    ) -> Result<()> {
+        self.drain_sends(DEPTH - 1)?;
+        let local = self.local(&span, &self.sends);
+        let Window { base, key } = self.peer_window;
+        self.submit(doing, |link| {
+            call(link, local, base.wrapping_add(offset as u64), key)
         })?;
         self.sends.push(span);
         Ok(())
@@ -300,8 +435,9 @@ impl Link {
         }
     }
 
+    /// Lets the provider make progress, which the other side may need of this one.
     #[inline]
-    fn poll(&mut self) -> Result<()> {
+    pub fn poll(&mut self) -> Result<()> {
         let count = self
             .cq
             .read(&mut self.batch)

@@ -1,7 +1,10 @@
-//! What `plait pingpong` and `plait check` do over a link: a checked stream each way, then timed
-//! batches. One side leads, and names each step over the link itself; the other only follows.
+//! What the commands do over a link. This file has a checked stream each way, then timed batches:
+//! one side leads, and names each step over the link itself; the other only follows.
 
+pub mod atomics;
 pub mod link;
+mod pattern;
+pub mod sizes;
 pub mod stream;
 
 use std::time::{Duration, Instant};
@@ -22,6 +25,22 @@ const STREAM_BUFFERS: usize = 16;
 /// A burst is acknowledged every `WINDOW` messages, and runs at most two windows ahead:
 /// the link never idles, and every message finds a receive posted.
 const WINDOW: u64 = link::DEPTH as u64 / 2;
+
+/// Which of a link's two ends this is.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub enum Side {
+    First,
+    Second,
+}
+
+impl Side {
+    pub fn other(self) -> Self {
+        match self {
+            Self::First => Self::Second,
+            Self::Second => Self::First,
+        }
+    }
+}
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Plan {

@@ -2,12 +2,12 @@
 //! token and an expected seat gets in, and none is waited for without limit.
 
 use std::collections::BTreeMap;
-use std::net::TcpListener;
+use std::net::{Ipv4Addr, TcpListener};
 use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -60,10 +60,23 @@ impl Invitation {
     }
 }
 
+fn new_token() -> String {
+    format!("{:032x}", rand::random::<u128>())
+}
+
 impl Door {
     /// With a token of its own. Port 0 is any free one.
     pub fn open(port: u16) -> Result<Self> {
-        Self::with_token(port, format!("{:032x}", rand::random::<u128>()))
+        Self::with_token(port, new_token())
+    }
+
+    /// For a job that is all in this process.
+    pub fn on_loopback() -> Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
+        Ok(Self {
+            listener: listener.context("cannot listen on loopback")?,
+            token: new_token(),
+        })
     }
 
     pub fn with_token(port: u16, token: String) -> Result<Self> {
