@@ -4,16 +4,13 @@ import json
 import os
 import re
 import signal
-from pathlib import Path
 
 import pytest
 
 from bed import (
-    BUILD,
     MPICH,
     OMPI4,
     OMPI5,
-    compile_c,
     mpirun,
     over_plait,
     plait_command,
@@ -21,6 +18,7 @@ from bed import (
     rails,
     wait_until,
 )
+from strict import personality_env
 
 QUICK = ["--largest", "128k", "--messages", 200, "--seconds", 0.002]
 IMPATIENT = ["--rail-timeout", 1]
@@ -78,11 +76,9 @@ def workers(job, rank):
     [(OMPI4, r"OpenRTE\) 4\.1", "1"), (OMPI5, "Open MPI v5", "2"), (MPICH, r"HYDRA \d", "2")],
     ids=["ompi4", "ompi5", "mpich"],
 )
-def test_sound_rails_pass_without_root_and_leave_one_report(
-    make_bed, tmp_path, stack, launcher, libfabric
-):
+def test_sound_rails_pass_and_leave_one_report(make_bed, tmp_path, stack, launcher, libfabric):
     bed = make_bed(rails(1))
-    result = start(bed, tmp_path, stack=stack, before=WITHOUT_ROOT).wait().check()
+    result = start(bed, tmp_path, stack=stack).wait().check()
     assert table(result.stdout) == {
         "plait": dict.fromkeys(CHECKS, "ok"),
         "bare tcp:r0": dict.fromkeys(CHECKS, "ok") | {"atomics": "not offered"},
@@ -106,10 +102,9 @@ def test_sound_rails_pass_without_root_and_leave_one_report(
         assert re.search(f"^{fact}", report, re.MULTILINE), f"{fact} is not in:\n{report}"
 
 
-def test_an_odd_job_tests_every_node_and_each_bare_rail_on_its_own_wire(make_bed, tmp_path):
+def test_an_odd_job_without_root_tests_every_node_and_rail(make_bed, tmp_path):
     bed = make_bed(rails(2, ("node-a", "node-b", "node-c")))
-    transport = over_plait(policy="sticky")
-    job = start(bed, tmp_path, *QUICK, "--json", transport=transport, ranks=[1, 3, 1])
+    job = start(bed, tmp_path, *QUICK, "--json", ranks=[1, 3, 1], before=WITHOUT_ROOT)
     report = json.loads(job.wait().check().stdout)
     assert [node["ranks"] for node in report["nodes"]] == [[0], [1, 2, 3], [4]]
     between = ["plait", "bare tcp:r0", "bare tcp:r1"]
@@ -135,7 +130,7 @@ def test_without_a_launcher_it_tests_the_node_and_overwrites_no_report(make_bed,
     assert list(table(result.stdout)) == ["plait", "plait without shm", "bare tcp:r0"]
     assert (tmp_path / REPORT).read_text() == "yesterday's"
     report = (tmp_path / "plait-selftest-2.txt").read_text()
-    assert re.search(r"^order, plait without shm, .*\n.*\n.*\n.* tcp:r0 +[1-9]\d{5}", report, re.M)
+    assert re.search(r"^order, plait without shm, (.*\n){4}.* tcp:r0 +[1-9]\d{5}", report, re.M)
 
 
 @pytest.mark.parametrize("path", ["missing/report", pytest.param("/dev/full", marks=long)])
@@ -159,7 +154,9 @@ def test_it_finds_its_peers_from_the_variables_that_srun_sets(make_bed, tmp_path
         for rank, node in enumerate(bed.nodes)
     ]
     first, second = (task.wait() for task in tasks)
-    assert failures(first, tmp_path) == ["rank 2 did not reach rank 0 in 4 s; see --hosts and --port"]
+    assert failures(first, tmp_path) == [
+        "rank 2 did not reach rank 0 in 4 s; see --hosts and --port"
+    ]
     assert "9 checks passed" in first.stdout
     assert second.check().stdout == ""
 
@@ -201,28 +198,46 @@ def test_a_dead_rail_fails_alone(make_bed, tmp_path):
     assert failed(result.stdout) == {"bare tcp:r1": ["order", "sizes", "write-read", "speed"]}
 
 
-def test_a_provider_that_aborts_is_named_and_no_secret_is_told(make_bed, tmp_path):
-    sources = sorted((Path(__file__).parent / "strict").glob("*.c"))
-    flags = ["-shared", "-fPIC", "-fvisibility=hidden", "-lfabric"]
-    strict = compile_c(*sources, flags=flags, name="libstrict-fi.so").parent
+@pytest.mark.parametrize(
+    ("kind", "rail"), [("cxi", "cxi:cxi1"), ("efa", "efa:efa_1-rdm"), ("verbs", "verbs:mlx5_1")]
+)
+@pytest.mark.parametrize("stack", [OMPI5, pytest.param(OMPI4, marks=long)], ids=str)
+def test_a_bare_rail_keeps_its_providers_rules(make_bed, tmp_path, stack, kind, rail):
+    env = personality_env(kind, nics=2)
+    options = {"stack": stack, "transport": over_plait(rails=None), "env": env}
+    result = start(make_bed(rails(2)), tmp_path, **options).wait().check()
+    bare = table(result.stdout)[f"bare {rail}"]
+    assert [bare[check] for check in ("order", "sizes", "speed")] == ["ok"] * 3
 
+
+def test_a_provider_that_aborts_is_named_and_no_secret_is_told(make_bed, tmp_path):
     def transport(stack, node):
-        demand = {"STRICT_AUTH_KEY": "job-4711"} if node.name == "node-b" else {}
-        return over_plait(rails="strict:r0+tcp:r1")(stack, node) | demand
+        lacking = {"STRICT_EFA_NO_RDMA_READ": "1"} if node.name == "node-b" else {}
+        return over_plait(rails="efa+tcp:r1")(stack, node) | lacking
 
     # The second secret is a word of the provider's last line.
-    secrets = {"SLINGSHOT_VNIS": "987654", "MY_TOKEN": "BROKEN"}
-    env = {"FI_PROVIDER_PATH": f"{BUILD}:{strict}", **secrets}
+    secrets = {"SLINGSHOT_VNIS": "987654321", "MY_TOKEN": "rdm_get_use"}
+    env = personality_env("efa", nics=1) | {"FI_EFA_USE_DEVICE_RDMA": "1"} | secrets
     result = start(make_bed(rails(2)), tmp_path, transport=transport, env=env).wait()
-    assert (
-        "order, bare strict:r0, rank 1 (node-b): while opening its endpoint: the process was "
-        "killed by SIGABRT; its last words: strict: <hidden> RULE: a domain is opened with the "
-        "job's auth_key"
-    ) in failures(result, tmp_path)
+    found = "\n".join(failures(result, tmp_path))
+    assert re.search(
+        r"^order, bare efa:efa_0-rdm, rank 1 \(node-b\): while opening its endpoint: the process "
+        r"was killed by SIGABRT; its last words: .*efa_<hidden>_device_rdma",
+        found,
+        re.MULTILINE,
+    ), found
     assert table(result.stdout)["bare tcp:r1"]["speed"] == "ok"
     report = (tmp_path / REPORT).read_text()
     assert "SLINGSHOT_VNIS=<hidden>" in report
     assert not any(secret in report + result.stdout for secret in secrets.values())
+
+
+@long
+def test_an_error_in_a_bare_rails_event_queue_is_told(make_bed, tmp_path):
+    options = {"transport": over_plait(rails=None), "env": personality_env("efa", nics=1)}
+    options["env"]["STRICT_EFA_STRAY_ERRORS"] = "100"
+    found = "\n".join(failures(start(make_bed(rails(1)), tmp_path, **options).wait(), tmp_path))
+    assert re.search(r"^order, bare efa:.* the event queue has an error", found, re.M), found
 
 
 def in_mid_stream(bed, folder, *options):

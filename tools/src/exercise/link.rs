@@ -10,8 +10,8 @@ use std::{ptr, slice, thread};
 use anyhow::{Context, Result, anyhow, bail};
 use memmap2::{MmapOptions, MmapRaw};
 use plait_ffi::{
-    Atomic, AtomicOperation, Av, Completion, Cq, Domain, Endpoint, Error, Fabric, Info, InfoRef,
-    Local, Mr, sys,
+    Atomic, AtomicOperation, Av, Completion, Cq, CqError, Domain, Endpoint, Error, Event, Fabric,
+    Info, InfoRef, Local, Mr, sys,
 };
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +23,8 @@ const TAG: u64 = 7;
 const BATCH: usize = 16;
 /// Empty polls between looks at the clock. Each look also yields, for a peer on the same core.
 const SPINS: u32 = 256;
+/// Polls between looks at the event queue.
+const EVENT_POLLS: u32 = 64;
 const LOOK_FOR_NEWS: Duration = Duration::from_millis(100);
 
 /// Bytes of the link's memory.
@@ -135,6 +137,7 @@ pub struct Link {
     receives: Ring,
     memory: MmapRaw,
     batch: [Completion; BATCH],
+    polls: u32,
     peer: sys::fi_addr_t,
     own_window: Window,
     peer_window: Window,
@@ -195,6 +198,7 @@ impl Link {
             receives: Ring::new(),
             memory,
             batch: [Completion::default(); BATCH],
+            polls: 0,
             peer: sys::FI_ADDR_NOTAVAIL,
             own_window,
             peer_window: Window::default(),
@@ -438,11 +442,27 @@ impl Link {
     /// Lets the provider make progress, which the other side may need of this one.
     #[inline]
     pub fn poll(&mut self) -> Result<()> {
+        self.polls = (self.polls + 1) % EVENT_POLLS;
+        if self.polls == 0
+            && let Some(Event::Error { error, prov_errno }) = self.endpoint.read_event()
+        {
+            bail!("the event queue has an error: {error} (prov_errno {prov_errno})");
+        }
         let count = self
             .cq
             .read(&mut self.batch)
             .map_err(|error| match self.cq.read_error() {
-                Some(entry) => anyhow!("a transfer failed: {}", entry.text),
+                Some(entry) if entry.prov_errno == 0 => {
+                    anyhow!("a transfer failed: {}", entry.text)
+                }
+                Some(CqError {
+                    text,
+                    error,
+                    prov_errno,
+                    ..
+                }) => {
+                    anyhow!("a transfer failed: {text} ({error}, prov_errno {prov_errno})")
+                }
                 None => anyhow!("cannot read the completion queue: {error}"),
             })?;
         for completion in &self.batch[..count] {
