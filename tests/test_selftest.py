@@ -232,6 +232,17 @@ def test_a_provider_that_aborts_is_named_and_no_secret_is_told(make_bed, tmp_pat
     assert not any(secret in report + result.stdout for secret in secrets.values())
 
 
+def test_nics_that_will_not_open_fail_although_plait_falls_back(make_bed, tmp_path):
+    options = {
+        "transport": over_plait(rails=None),
+        "env": personality_env("cxi", vni=False, nics=1),
+    }
+    result = start(make_bed(rails(1)), tmp_path, **options).wait()
+    assert all("cannot open the domain of cxi" in line for line in failures(result, tmp_path))
+    assert list(failed(result.stdout)) == ["bare cxi:cxi0"]
+    assert re.search(r"^warning: .* node-b.* no VNI.* falling back to tcp", result.stdout, re.M)
+
+
 @long
 def test_an_error_in_a_bare_rails_event_queue_is_told(make_bed, tmp_path):
     options = {"transport": over_plait(rails=None), "env": personality_env("efa", nics=1)}

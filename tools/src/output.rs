@@ -34,6 +34,11 @@ pub fn warn(message: impl Display) {
     note(format_args!("warning: {message}"));
 }
 
+/// The message, if [`warn`] wrote this line.
+pub fn as_warning(line: &str) -> Option<&str> {
+    line.strip_prefix("plait: warning: ")
+}
+
 /// `1 host`, `3 hosts`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

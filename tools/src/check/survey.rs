@@ -20,7 +20,6 @@ pub struct Survey {
     pub unused: Vec<Unused>,
     /// Why plait would not start here.
     pub defect: Option<String>,
-    pub warnings: Vec<String>,
     infos: Vec<Info>,
 }
 
@@ -69,7 +68,6 @@ impl Survey {
             candidates,
             unused: down.chain(plan.passed_over).map(unused).collect(),
             defect: None,
-            warnings: plan.warnings,
             infos: up.into_iter().map(|rail| rail.info).collect(),
         }
     }

@@ -147,9 +147,9 @@ impl<'a> Coordinator<'a> {
             problems.extend(dead.map(|rail| format!("{}: {}", rail.name, rail.reason)));
             let failure = |problem| format!("finding the rails of rank {rank} ({host}): {problem}");
             report.failures.extend(problems.iter().map(failure));
-            report
-                .warnings
-                .extend(node.inventory.warnings.iter().cloned());
+            // `plait info` has tried to open the rails, and so knows whether plait falls back.
+            let warnings = node.info.lines().filter_map(output::as_warning);
+            report.warnings.extend(warnings.map(String::from));
         }
     }
 

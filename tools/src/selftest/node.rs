@@ -52,7 +52,6 @@ pub struct Inventory {
     pub rails: Vec<Rail>,
     pub passed_over: Vec<Unused>,
     pub candidates: Vec<Candidate>,
-    pub warnings: Vec<String>,
     /// Why plait would not start here.
     pub defect: Option<String>,
 }
@@ -100,7 +99,6 @@ impl Inventory {
             rails: survey.rails,
             passed_over: survey.unused,
             candidates: survey.candidates,
-            warnings: survey.warnings,
             defect: survey.defect,
         }
     }
