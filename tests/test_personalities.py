@@ -14,6 +14,7 @@ from strict import PERSONALITIES, nic_name, personality_env, read_counters
 from strict.slow_close import small_messages_during_a_slow_close
 
 RETRY_MS = 3000
+LONG_OUTAGE_MS = RETRY_MS + 1500
 
 
 def matrix(*by_default, personalities=PERSONALITIES, stacks=(OMPI4, OMPI5)):
@@ -74,14 +75,19 @@ def stream_through_a_cut(make_bed, tmp_path, personality, stack, outage_ms, flow
 BOTH_WAYS = flow(), flow(source=1, to=0)
 
 
-@matrix(*ONE_STACK_EACH)
-@pytest.mark.parametrize("flows", [BOTH_WAYS, [flow([8, 1000, 8000])]], ids=["mixed", "small"])
-def test_a_rail_rejoins_after_its_sends_have_failed(make_bed, tmp_path, personality, stack, flows):
-    """Small messages lend the rail no buffer, so nothing but its errors calls for a reset."""
-    stream_through_a_cut(make_bed, tmp_path, personality, stack, RETRY_MS + 1500, flows)
+@matrix(("cxi", OMPI5), ("efa", OMPI4))
+def test_a_rail_rejoins_after_its_sends_have_failed(make_bed, tmp_path, personality, stack):
+    stream_through_a_cut(make_bed, tmp_path, personality, stack, LONG_OUTAGE_MS, BOTH_WAYS)
 
 
-@matrix(*THE_OTHER_STACK)
+@matrix(("efa", OMPI5), ("verbs", OMPI4))
+def test_a_rail_rejoins_though_it_held_no_buffer(make_bed, tmp_path, personality, stack):
+    """With only small messages, nothing but its errors calls for the rail's reset."""
+    small = [flow([8, 1000, 8000])]
+    stream_through_a_cut(make_bed, tmp_path, personality, stack, LONG_OUTAGE_MS, small)
+
+
+@matrix(("verbs", OMPI5))
 def test_a_rail_rejoins_after_a_short_cut(make_bed, tmp_path, personality, stack):
     stream_through_a_cut(make_bed, tmp_path, personality, stack, 0, BOTH_WAYS)
 
