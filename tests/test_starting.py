@@ -251,7 +251,7 @@ def test_a_job_opens_the_shares_that_info_shows(make_bed, tmp_path, stack):
     job = start(
         bed, "mixed", 70_000, stack=stack, ranks=[3, 1], env=env, rails=None, stats=tmp_path
     )
-    job.wait().check()
+    assert not notices(job.wait().check())
     *crowded, alone = opened(tmp_path)
     assert crowded == [[f"cxi:cxi{nic}", f"cxi:cxi{nic + 1}"] for nic in (0, 2, 4)]
     assert crowded == info(bed["node-a"], env, "--ranks", 3)["shares"]["rails_of_rank"]
