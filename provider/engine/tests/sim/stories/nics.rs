@@ -139,6 +139,8 @@ fn a_gap_on_the_only_rail_is_mended() {
         rails: 1,
         ..nics(2)
     });
+    // So nothing but the error tells the gap from a peer that is stopped.
+    world.run_for(5 * SECONDS);
     world.set_rail(0, Condition::Breaks);
     world.transfer(0, 1, 8);
     world.run_for(MILLIS);
