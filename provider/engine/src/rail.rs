@@ -114,8 +114,8 @@ pub struct Rail {
     /// How long its packets wait for their reports.
     pub delay: SharedRtt,
     pub class: RailClass,
-    /// When it last gave an error for something that it had taken.
-    pub last_error: Option<Nanos>,
+    /// Since it was opened it has lost a packet, for which some peer's provider may wait for ever.
+    pub has_gap: bool,
     pub reopen_at: Nanos,
     pub is_reopening: bool,
     /// Between reopenings that no buffer of the user's waits for.
@@ -140,7 +140,7 @@ impl Rail {
             is_tried: false,
             delay: SharedRtt::default(),
             class: rail.class,
-            last_error: None,
+            has_gap: false,
             reopen_at: NEVER,
             is_reopening: false,
             turns: Backoff::default(),

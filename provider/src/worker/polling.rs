@@ -200,7 +200,9 @@ impl Poller {
 fn audit(engine: &mut Engine, rail: &mut Rail, id: RailId) {
     if let Some(error) = rail.endpoints().filter_map(|it| it.take_events()).last() {
         tracing::warn!("{}: {error}", rail.label);
-        engine.on_stray_error(id);
+        if rail.profile.leaves_gaps {
+            engine.on_gap(id);
+        }
     }
     if rail
         .data_endpoint()
@@ -230,6 +232,9 @@ fn take_errors(engine: &mut Engine, tx: &mut Tx, source: Source, error: Error) -
         let Some(entry) = endpoint.cq.read_error() else {
             break;
         };
+        if profile.leaves_gaps && entry.error.0 != sys::FI_ECANCELED {
+            engine.on_gap(rail);
+        }
         match endpoint.settle_error(&entry) {
             Some(Purpose::Chunk {
                 chunk,
@@ -253,8 +258,7 @@ fn take_errors(engine: &mut Engine, tx: &mut Tx, source: Source, error: Error) -
             Some(Purpose::Receive { .. }) if entry.error.0 == sys::FI_ECANCELED => {}
             // It names no peer. What was lost with it is missed, and sent again.
             Some(Purpose::Receive { .. }) | None => {
-                tracing::warn!("{}: {}", tx.rails[rail.index()].label, entry.text);
-                engine.on_stray_error(rail);
+                tracing::warn!("{}: {}", tx.rails[rail.index()].label, entry.text)
             }
         }
     }

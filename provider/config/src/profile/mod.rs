@@ -83,6 +83,8 @@ pub struct Profile {
     refusals: &'static [Refusal],
     /// The versions of libfabric in which a connection stays broken after an error.
     errors_stick: Versions,
+    /// After an error, it may hold back for ever what is sent to that peer.
+    pub leaves_gaps: bool,
     /// Under `FI_AV_REMOVE_CLEANUP`, removing an address ends its connection.
     resets_by_removal: bool,
 
@@ -165,6 +167,7 @@ static PROFILES: [Profile; 10] = [
         mr_mode: UNKNOWN.mr_mode & !sys::FI_MR_LOCAL,
         // The GID and the queue pair's number, and its key. The rest is padding and a pointer.
         address_parts: &[0..18, 20..24],
+        leaves_gaps: true,
         // EFA_IO_COMP_STATUS_REMOTE_ERROR_BAD_DEST_QPN
         refusals: &[Refusal::ProvErrno(9)],
         shared_among_ranks: true,
@@ -222,6 +225,7 @@ const UNKNOWN: Profile = Profile {
     chooses_address: false,
     refusals: &[],
     errors_stick: NEVER,
+    leaves_gaps: false,
     resets_by_removal: false,
     removes_addresses: false,
     drain_before_close: false,

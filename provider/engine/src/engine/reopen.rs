@@ -39,9 +39,9 @@ impl Engine {
         }
     }
 
-    /// A rail has lost something, and does not say whose.
-    pub fn on_stray_error(&mut self, rail: RailId) {
-        self.shared.network[rail].last_error = Some(self.shared.now);
+    /// A rail that holds back whatever follows a lost packet has lost one. It need not say whose.
+    pub fn on_gap(&mut self, rail: RailId) {
+        self.shared.network[rail].has_gap = true;
     }
 
     pub(super) fn reopen_due_rails(&mut self, io: &mut impl Io) {
@@ -115,6 +115,7 @@ impl Engine {
         let (me, rail) = (&env.shared.me, &mut env.shared.network[id]);
         debug_assert!(rail.is_reopening);
         rail.is_reopening = false;
+        rail.has_gap = false;
         rail.entry.generation += 1;
         env.shared.stats.rails[id.index()].reopens += 1;
         match outcome {

@@ -106,12 +106,11 @@ impl NetLink {
     ) {
         let remote = &self.paths.remote_rails[self.paths[index].remote.index()];
         let (rail, broke) = (
-            &mut env.shared.network[self.paths[index].local],
+            &env.shared.network[self.paths[index].local],
             error.is_some(),
         );
         let may_prove_death = rail.class == RailClass::Nic || remote.current == remote.home;
         if let Some(error) = error {
-            rail.last_error = Some(env.shared.now);
             self.paths[index]
                 .health
                 .note_error(error, may_prove_death, env.shared.now);

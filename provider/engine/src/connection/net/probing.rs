@@ -126,9 +126,7 @@ impl NetLink {
         {
             grace += BUSY_RAIL_GRACE.min(now - since);
         }
-        let rail = &shared.network[path.local];
-        // After a loss, a provider that keeps order waits for the missing packet for ever.
-        let has_gap = rail.class == RailClass::Nic && rail.last_error >= Some(since);
+        let has_gap = shared.network[path.local].has_gap;
         let health = &mut self.paths[token.path].health;
         health.connect_probe_ended(outcome, is_heard && !health.is_up() || has_gap, grace, now);
         self.watch_paths_by(now, shared);

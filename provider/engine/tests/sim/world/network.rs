@@ -110,6 +110,7 @@ pub enum Arrival {
     Chunk(usize, ChunkId, Result<usize, Option<RailError>>),
     PathError(usize, PathToken, RailError),
     RailError(usize),
+    Gap(usize),
     Probe(PathToken, ProbeOutcome),
     SendProbe(PathToken, Route, ProbeOutcome),
     Reopened(RailId),
@@ -408,6 +409,7 @@ impl Network {
             Arrival::Packet(rail, _)
             | Arrival::Chunk(rail, ..)
             | Arrival::PathError(rail, ..)
+            | Arrival::Gap(rail)
             | Arrival::RailError(rail) => *rail != index,
             Arrival::SendProbe(_, route, _) => route.rail.index() != index,
             Arrival::Probe(..) | Arrival::Reopened(_) => true,
@@ -534,6 +536,9 @@ impl Network {
             && !self.scars.contains(&ends)
         {
             self.scars.push(ends);
+            if self.setup.scar == Scar::Gap {
+                self.hand(from.node, Arrival::Gap(from.rail));
+            }
         }
         match (&transit.cargo, verdict) {
             (&Cargo::Probe(token, route), verdict) => {

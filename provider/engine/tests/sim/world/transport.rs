@@ -60,6 +60,7 @@ impl Transport for SimIo {
                 Arrival::RailError(rail) => {
                     engine.on_rail_error(RailId(rail as u8), &error(5, "I/O error"))
                 }
+                Arrival::Gap(rail) => engine.on_gap(RailId(rail as u8)),
                 Arrival::Probe(token, outcome) => engine.on_connect_probe(self, token, outcome),
                 Arrival::SendProbe(token, route, outcome) => {
                     engine.on_send_probe(self, token, route, outcome)

@@ -385,7 +385,7 @@ impl Health {
         self.next_connect_probe = now + (pause << self.futile_reopens);
     }
 
-    /// `blames_connection` when the peer answers on another path, or the rail has lost something. A
+    /// `blames_connection` when the peer answers on another path, or the rail has a gap. A
     /// stopped peer takes a probe too, and no reopening would help with that.
     pub fn connect_probe_ended(
         &mut self,
