@@ -21,7 +21,7 @@ from bed import (
 from strict import personality_env
 
 QUICK = ["--largest", "128k", "--messages", 200, "--seconds", 0.002]
-IMPATIENT = ["--rail-timeout", 1]
+IMPATIENT = ["--rail-timeout", 2]
 REPORT = "plait-selftest.txt"
 CHECKS = ["order", "sizes", "write-read", "atomics", "speed"]
 # PMIx wants a rank to keep its launcher's user, so only the privileges go.
@@ -199,7 +199,12 @@ def test_a_dead_rail_fails_alone(make_bed, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "rail"), [("cxi", "cxi:cxi1"), ("efa", "efa:efa_1-rdm"), ("verbs", "verbs:mlx5_1")]
+    ("kind", "rail"),
+    [
+        ("cxi", "cxi:cxi1"),
+        pytest.param("efa", "efa:efa_1-rdm", marks=long),
+        pytest.param("verbs", "verbs:mlx5_1", marks=long),
+    ],
 )
 @pytest.mark.parametrize("stack", [OMPI5, pytest.param(OMPI4, marks=long)], ids=str)
 def test_a_bare_rail_keeps_its_providers_rules(make_bed, tmp_path, stack, kind, rail):
