@@ -31,7 +31,7 @@ pub struct Liveness {
     pub was_heard: bool,
     unreached_since: Option<Nanos>,
     pub last_needed: Nanos,
-    /// When a packet of the data lane last went either way.
+    /// When a packet of the data lane last went either way, or the peer called and could not be answered.
     last_used: Nanos,
     /// When the peer was last asked for a pong.
     last_round: Nanos,
@@ -98,6 +98,11 @@ impl Liveness {
         if lane == Lane::Data {
             self.last_used = now;
         }
+    }
+
+    /// The peer needs an answer, and no path works. Only this end can mend its own direction.
+    pub fn was_called(&mut self, now: Nanos) {
+        (self.last_needed, self.last_used) = (now, now);
     }
 
     pub fn starve(&mut self, traffic: Traffic, now: Nanos) {

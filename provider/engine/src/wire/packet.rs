@@ -51,6 +51,8 @@ bitflags::bitflags! {
         const WAITING = 32;
         /// The sender has just seen this path stall, and the receiver should put it on trial too.
         const LOSSY = 64;
+        /// The sender of this ping needs the receiver, which must mend its own end for the answer.
+        const NEEDY = 128;
     }
 }
 

@@ -184,6 +184,10 @@ impl NetLink {
         if packet.header.flags.contains(Flags::ALARM) {
             self.on_alarm(env);
         }
+        if packet.header.flags.contains(Flags::NEEDY) && !self.paths.any_is_up() {
+            self.session.liveness.was_called(now);
+            self.watch_paths_by(now, env.shared);
+        }
     }
 
     fn on_pong(&mut self, index: usize, ping_left: Nanos, env: &mut Env<impl Io>) {

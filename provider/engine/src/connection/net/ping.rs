@@ -84,7 +84,8 @@ impl NetLink {
     }
 
     /// True when the ping left.
-    pub(super) fn ping(&mut self, index: usize, flags: Flags, env: &mut Env<impl Io>) -> bool {
+    pub(super) fn ping(&mut self, index: usize, mut flags: Flags, env: &mut Env<impl Io>) -> bool {
+        flags.set(Flags::NEEDY, self.session.is_needed(env));
         let is_answering = self.paths[index].health.is_answering();
         let hello = if is_answering {
             Vec::new()

@@ -176,3 +176,29 @@ fn a_peer_that_has_exited_is_known_by_its_nics_refusals_even_after_it_has_moved(
         assert_eq!(world.notices(0, Severity::Alert).len(), 1);
     }
 }
+
+#[test]
+fn a_scarred_path_is_mended_for_a_caller_though_this_end_needs_nothing() {
+    for (scar, resets) in [
+        (Scar::Errors, true),
+        (Scar::Errors, false),
+        (Scar::Gap, false),
+    ] {
+        let mut world = connected(Setup {
+            scar,
+            resets,
+            rails: 1,
+            ..nics(2)
+        });
+        world.set_wire([1, 0, 0], Condition::Breaks, 0);
+        world.send(0, 1, 0, 8);
+        // Longer than node 1 looks after a peer that it does not need.
+        world.run_for(15 * SECONDS);
+        world.set_wire([1, 0, 0], Condition::Clear, 0);
+        world.run_for(200 * SECONDS);
+        assert_eq!(world.notices(0, Severity::Alert).len(), 0);
+        world.receive(1, 0, 0, 8);
+        world.transfer(0, 1, MIB);
+        world.finish(100 * MILLIS);
+    }
+}
