@@ -62,6 +62,13 @@ pub struct Settings {
     pub keepalive: Nanos,
 }
 
+impl Settings {
+    /// Of a frame that any rail can carry.
+    pub fn largest_payload(&self) -> usize {
+        self.body_limit - FRAME_ALLOWANCE
+    }
+}
+
 pub struct Shared {
     pub me: Address,
     pub settings: Settings,

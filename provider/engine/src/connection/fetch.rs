@@ -10,7 +10,7 @@ use crate::buffer::Buffer;
 use crate::completion::Violation;
 use crate::ids::TxOpId;
 use crate::io::Io;
-use crate::limits::{FRAME_ALLOWANCE, MAX_FETCHES, SHM_EAGER};
+use crate::limits::{MAX_FETCHES, SHM_EAGER};
 use crate::shared::Env;
 use crate::transfer::{Fin, Range, Transfers};
 use crate::tuning::PIECE_BACKLOG;
@@ -96,7 +96,7 @@ pub(super) fn serve(link: &mut Link, env: &mut Env<impl Io>) {
         Link::Shm(_) => (0, SHM_EAGER),
         Link::Net(_) => (
             PIECE_BACKLOG,
-            SHM_EAGER.min(env.shared.settings.body_limit - FRAME_ALLOWANCE),
+            SHM_EAGER.min(env.shared.settings.largest_payload()),
         ),
     };
     while link.session().outbox(Lane::Control).unacked() <= backlog {

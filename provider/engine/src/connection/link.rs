@@ -62,10 +62,11 @@ impl Link {
 
     #[inline]
     pub fn eager_limit(&self, shared: &Shared) -> usize {
-        if self.is_shm() {
-            SHM_EAGER
-        } else {
-            shared.settings.eager_limit
+        match self {
+            Self::Shm(link) if link.session.greeting.is_some() => SHM_EAGER,
+            // Until the peer answers by ring, it may yet come by rail.
+            Self::Shm(_) => SHM_EAGER.min(shared.settings.largest_payload()),
+            Self::Net(_) => shared.settings.eager_limit,
         }
     }
 

@@ -10,6 +10,7 @@ use crate::connection::Flush;
 use crate::connection::session::{Carrier, Stub};
 use crate::ids::{RailId, SessionId};
 use crate::io::Io;
+use crate::rail::RailClass;
 use crate::shared::Env;
 use crate::tuning::PONG_PATIENCE;
 use crate::wire::address::RailAddress;
@@ -29,7 +30,10 @@ impl NetLink {
         let ends = Vec::from_iter((0..self.paths.len()).filter_map(|index| {
             let path = &self.paths[index];
             let to = self.paths.destination(index, env.shared.now)?;
-            (path.health.is_up() || path.has_brought_bye).then_some((path, to))
+            // Only a NIC comes to harm from a ping that meets it as it closes.
+            let is_pinged = env.shared.network[path.local].class == RailClass::Nic
+                && path.health.is_coming_up(env.shared.now);
+            (path.health.is_up() || path.has_brought_bye || is_pinged).then_some((path, to))
         }));
         let stub = Stub {
             seq: ends.len() as u64,

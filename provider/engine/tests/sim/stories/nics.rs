@@ -202,3 +202,33 @@ fn a_scarred_path_is_mended_for_a_caller_though_this_end_needs_nothing() {
         world.finish(100 * MILLIS);
     }
 }
+
+#[test]
+fn a_close_waits_for_a_path_that_is_still_coming_up() {
+    let mut world = World::new(Setup {
+        rails: 2,
+        ..nics(2)
+    });
+    world.wire(0, 1, 1).latency = 20 * MILLIS;
+    world.wire(1, 0, 1).latency = 20 * MILLIS;
+    world.transfer(0, 1, MIB);
+    world.finish(20 * MILLIS);
+    world.close(0);
+    world.close(1);
+    world.finish(SECONDS);
+    world.run_for(SECONDS);
+    assert_eq!(world.strays(), 0);
+}
+
+#[test]
+fn a_message_that_was_queued_for_a_ring_fits_the_rail_that_takes_it_instead() {
+    let mut world = World::new(Setup {
+        per_machine: 2,
+        blind_node: Some(0),
+        packet_limit: 16 * KIB,
+        ..nics(2)
+    });
+    world.pause(0, 10 * MILLIS);
+    world.transfer(1, 0, 16 * KIB);
+    world.finish(SECONDS);
+}

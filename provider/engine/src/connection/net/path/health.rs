@@ -7,6 +7,7 @@
 use super::trial::Trial;
 use crate::ids::{MICROS, MILLIS, NEVER, Nanos, SECONDS};
 use crate::io::{ProbeOutcome, RailError};
+use crate::tuning::NO_CONTACT;
 
 /// Silence after which a path is failed, besides what the peer's pace and the path's speed explain.
 const LEAST_PATIENCE: Nanos = 20 * MILLIS;
@@ -180,6 +181,15 @@ impl Health {
 
     pub fn has_just_moved(&self, now: Nanos) -> bool {
         self.state == State::Moving && now - self.since < FALSE_ALARM
+    }
+
+    /// Whether it is not up, and pings on it are likely to be answered.
+    pub fn is_coming_up(&self, now: Nanos) -> bool {
+        match self.state {
+            State::Connecting | State::Moving => now < self.since + NO_CONTACT,
+            State::Down { .. } => self.trial.is_running(),
+            State::Idle | State::Up => false,
+        }
     }
 
     pub fn has_worked(&self) -> bool {
