@@ -8,7 +8,7 @@ use plait_policies::RailPolicy;
 use crate::budget::Urgency;
 use crate::completion::{Completion, Completions};
 use crate::connection::CreditPool;
-use crate::ids::{Epoch, Nanos, PathToken, PeerId, RailId, SessionId};
+use crate::ids::{Epoch, NEVER, Nanos, PathToken, PeerId, RailId, SessionId};
 use crate::io::{Action, Clock, RailRefusal, Rails, Route, Sinks};
 use crate::limits::{FRAME_ALLOWANCE, INJECT_SIZE, MAX_PACKET, ORDERED_SIZE};
 use crate::matching::Interest;
@@ -197,9 +197,12 @@ impl Shared {
         self.stats.probes += 1;
     }
 
-    pub fn reopen_by(&mut self, rail: RailId, time: Nanos) {
-        let reopen_at = &mut self.network[rail].reopen_at;
-        *reopen_at = time.min(*reopen_at);
+    pub fn reopen_by(&mut self, rail: RailId, time: Nanos, why: &str) {
+        let rail = &mut self.network[rail];
+        if rail.reopen_at == NEVER {
+            tracing::warn!("{} will reopen {}: {why}", self.me, rail.name);
+        }
+        rail.reopen_at = time.min(rail.reopen_at);
         self.timers.set_endpoint(EndpointTimer::Reopen, time);
     }
 }

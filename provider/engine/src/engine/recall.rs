@@ -26,7 +26,7 @@ impl Engine {
                 reset.push(path);
                 (Remedy::Reopen, RESET_GRACE)
             } else {
-                self.shared.reopen_by(rail, now);
+                self.shared.reopen_by(rail, now, "it keeps a buffer");
                 continue;
             };
             self.transfers.chunks_mut().recall_again(Recall {

@@ -28,14 +28,14 @@ impl Engine {
         let links = self.connections.iter_mut().filter_map(Connection::net);
         links.for_each(|link| link.on_rail_error(rail, error, self.shared.now));
         self.shared
-            .reopen_by(rail, self.shared.now + BROKEN_RAIL_PAUSE);
+            .reopen_by(rail, self.shared.now + BROKEN_RAIL_PAUSE, &error.text);
     }
 
     /// Stalled or departed peers keep too much of a rail's memory. The caller says so until it is reopened.
     pub fn on_rail_clogged(&mut self, rail: RailId) {
         let now = self.shared.now;
         if self.shared.network[rail].take_turn_to_reopen(now).is_ok() {
-            self.shared.reopen_by(rail, now);
+            self.shared.reopen_by(rail, now, "peers keep its memory");
         }
     }
 

@@ -210,7 +210,7 @@ impl NetLink {
                 self.paths[index].health.reopen_at = turn;
                 return;
             }
-            env.shared.reopen_by(local, now);
+            env.shared.reopen_by(local, now, "a connection is stuck");
         }
         self.paths[index].health.spend_reopen();
     }
