@@ -9,8 +9,19 @@ from dataclasses import replace
 
 import pytest
 
-from bed import STACKS, Nic, mpirun, plait_command, plait_env, rails, wait_until
+from bed import (
+    STACKS,
+    Nic,
+    mpirun,
+    over_plait,
+    plait_command,
+    plait_env,
+    rails,
+    read_stats,
+    wait_until,
+)
 from bed.sshd import USER, Sshd, pids
+from strict import personality_env
 
 THREE = ("node-a", "node-b", "node-c")
 # Unshaped rails are as fast as the machine is idle, so none may be called slow.
@@ -307,6 +318,15 @@ def test_it_runs_under_mpirun_with_one_rank_of_each_host(make_bed, stack):
     report = json.loads(job.wait().check().stdout)
     assert tuple(host["name"] for host in report["hosts"]) == THREE
     assert [pair["linked"]["stream"]["messages"] for pair in report["pairs"]] == [1000] * 3
+
+
+@pytest.mark.parametrize(("cap", "count"), [({}, 4), ({"FI_PLAIT_MAX_RAILS": "3"}, 3)], ids=str)
+def test_plait_takes_all_nics_of_a_crowded_host_unless_capped(make_bed, tmp_path, cap, count):
+    env = personality_env("cxi", nics=4) | cap
+    transport = over_plait(rails=None, stats=tmp_path)
+    command = [plait_command(), "check", *QUICK]
+    mpirun(make_bed(rails(1)), STACKS[0], command, transport, ranks=[2, 1], env=env).wait().check()
+    assert [len(entry["rails"][1:]) for entry in read_stats(tmp_path)] == [count] * 2
 
 
 def test_a_fault_fails_the_job_under_mpirun(make_bed):

@@ -161,6 +161,25 @@ def test_it_finds_its_peers_from_the_variables_that_srun_sets(make_bed, tmp_path
     assert second.check().stdout == ""
 
 
+def test_a_second_rank_that_is_lost_during_the_survey_is_named(make_bed, tmp_path):
+    node = make_bed(rails(0, ["n08"]))["n08"]
+    # The survey begins with `srun --version`, and this one holds it up.
+    srun = tmp_path / "srun"
+    srun.write_text("#!/bin/sh\ntouch asked\nuntil [ -e answer ]; do sleep 0.05; done\n")
+    srun.chmod(0o755)
+    step = {"SLURM_JOB_ID": "7", "SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_NODELIST": "n08"}
+    env = plait_env() | OMPI5.libfabric_env | step | {"PATH": f"{tmp_path}:/usr/bin:/bin"}
+    first, second = (
+        node.spawn([plait_command(), "selftest"], env | {"SLURM_PROCID": rank}, cwd=tmp_path)
+        for rank in "01"
+    )
+    first.until((tmp_path / "asked").exists, "the survey")
+    second.kill()
+    (tmp_path / "answer").touch()
+    [failure] = failures(first.wait(), tmp_path)
+    assert failure.startswith("rank 1 (n08), before any check: the rank was lost")
+
+
 def test_disorder_is_put_down_to_plait(make_bed, tmp_path):
     transport = over_plait(policy="round-robin", order="relaxed")
     result = start(make_bed(rails([2000, 400])), tmp_path, transport=transport).wait()
@@ -245,7 +264,17 @@ def test_nics_that_will_not_open_fail_although_plait_falls_back(make_bed, tmp_pa
     result = start(make_bed(rails(1)), tmp_path, **options).wait()
     assert all("cannot open the domain of cxi" in line for line in failures(result, tmp_path))
     assert list(failed(result.stdout)) == ["bare cxi:cxi0"]
-    assert re.search(r"^warning: .* node-b.* no VNI.* falling back to tcp", result.stdout, re.M)
+    warning = r"^warning: .* node-b.* no VNI.* falling back to tcp"
+    assert len(re.findall(warning, result.stdout, re.M)) == 1
+
+
+def test_a_fallback_that_only_a_rank_meets_is_told_once_for_each_node(make_bed, tmp_path):
+    """`plait info` registers nothing, a bare rail one region, and plait more."""
+    env = personality_env("cxi", nics=1, register=1, max_regions=1)
+    job = start(make_bed(rails(1)), tmp_path, transport=over_plait(rails=None), env=env)
+    verdict = job.wait().check().stdout
+    warning = r"^warning: cannot open cxi:cxi0 on (node-.): .* falling back to tcp$"
+    assert re.findall(warning, verdict, re.M) == ["node-a", "node-b"], verdict
 
 
 @long
@@ -271,6 +300,17 @@ def test_a_check_that_hangs_is_named_and_the_others_still_run(make_bed, tmp_path
     assert failure.startswith("order, plait, rank 1 (node-b): while exchanging a numbered stream")
     assert "it hung" in failure
     assert "FAILED: 8 checks passed, 1 failed" in result.stdout
+
+
+def test_a_stream_that_outlasts_the_silence_limit_is_no_hang(make_bed, tmp_path):
+    bed = make_bed(rails([80]))
+    job = start(bed, tmp_path, "-n", 1_000_000, "--seconds", 0.002, "--timeout", 3, *IMPATIENT)
+    # The limit is 5 s, and the rail carries 10 MB a second.
+    job.until(lambda: bed["node-b"].traffic()["r0"].received > 60_000_000, "6 s of the stream")
+    report = (tmp_path / REPORT).read_text()
+    job.kill()
+    assert "FAILURE" not in report
+    assert "Last started: order, plait," in report
 
 
 def test_a_job_that_is_killed_leaves_a_report_and_no_process(make_bed, tmp_path):

@@ -146,8 +146,10 @@ def test_a_key_opens_rails_that_have_no_vni_of_their_own(run_client, tmp_path):
     assert opened(tmp_path)[0] == ["cxi:cxi0", "cxi:cxi1"]
 
 
-def test_a_nic_that_refuses_the_key_is_named_and_left_out(run_client, tmp_path):
-    results = run_client(personality_env("cxi", key_nics="cxi1"), "--auth-key", KEY)
+@pytest.mark.parametrize("named", ["auto", "shm+cxi"])
+def test_a_nic_that_refuses_the_key_is_named_and_left_out(run_client, tmp_path, named):
+    env = personality_env("cxi", key_nics="cxi1") | {"FI_PLAIT_RAILS": named}
+    results = run_client(env, "--auth-key", KEY)
     passed(results)
     [line] = said_by_each(results)
     assert re.fullmatch("cannot open cxi:cxi0 on HOST: .*auth_key.*the other rails", line)

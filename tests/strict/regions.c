@@ -92,6 +92,12 @@ static bool refuses(size_t length) {
     return true;
 }
 
+static bool is_over_quota(void) {
+    static atomic_long registered;
+    long quota = setting("STRICT_MAX_REGIONS", -1);
+    return quota >= 0 && atomic_fetch_add(&registered, 1) >= quota;
+}
+
 static int register_region(struct fid *fid, const void *start, size_t length, uint64_t access,
                            uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **opened,
                            void *context) {
@@ -101,7 +107,7 @@ static int register_region(struct fid *fid, const void *start, size_t length, ui
     struct domain *domain = (struct domain *)fid;
     RULE(!offset && !flags, "a region has no offset and no flags");
     RULE(!(access & (FI_REMOTE_READ | FI_REMOTE_WRITE)), "no remote access without FI_RMA");
-    if (refuses(length))
+    if (refuses(length) || is_over_quota())
         return -FI_ENOMEM;
     struct region *region = zeroed(sizeof *region);
     *region = (struct region){.outer = {{FI_CLASS_MR, context, &ops}, region, ~(uintptr_t)region},

@@ -123,7 +123,7 @@ impl Report {
         let mut outcomes = HashMap::new();
         let mut plan_at = |seat: &Seat| {
             let planned = discovery.open(seat, |rail| {
-                let outcome = outcomes.entry(rail.label.clone());
+                let outcome = outcomes.entry(rail.offer_id());
                 *outcome.or_insert_with(|| try_to_open(rail))
             });
             planned.map(|(plan, _)| plan)

@@ -39,6 +39,12 @@ pub fn as_warning(line: &str) -> Option<&str> {
     line.strip_prefix("plait: warning: ")
 }
 
+/// The message, if the provider wrote this line about rails that will not open.
+pub fn as_refusal(line: &str) -> Option<&str> {
+    let message = line.strip_prefix("plait: ")?;
+    message.starts_with("cannot open ").then_some(message)
+}
+
 /// `1 host`, `3 hosts`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

@@ -198,8 +198,8 @@ fn converse(args: &Args, report: &mut Report) -> Result<Link> {
     let mut link = connect(args, &request, &mut channel, report)?;
     link.give_up_when(channel.news_detector()?);
     let own = match args.server {
-        Some(_) => exercise::lead(&mut link, &request.plan),
-        None => exercise::follow(&mut link),
+        Some(_) => exercise::lead(&mut link, &request.plan, &|| ()),
+        None => exercise::follow(&mut link, &|| ()),
     };
     let other = channel
         .send(&own)

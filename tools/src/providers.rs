@@ -17,6 +17,26 @@ pub fn unhide() {
     unsafe { env::remove_var(FILTER) };
 }
 
+/// The variable that gives a process which stands for its node every rail, and not one rank's
+/// share. None if the user has set it; to plait, a blank value is no setting.
+pub fn every_rail() -> Option<(&'static str, &'static str)> {
+    const CAP: &str = "FI_PLAIT_MAX_RAILS";
+    let given = env::var_os(CAP).unwrap_or_default();
+    given
+        .to_string_lossy()
+        .trim()
+        .is_empty()
+        .then_some((CAP, "all"))
+}
+
+/// Sets [`every_rail`] for this process. Must come as early as [`unhide`].
+pub fn take_every_rail() {
+    if let Some((name, value)) = every_rail() {
+        // SAFETY: no other thread exists yet that could read the C environment.
+        unsafe { env::set_var(name, value) };
+    }
+}
+
 /// The endpoints that can carry a link.
 pub fn find(provider: &str, tagged: bool) -> Result<Info> {
     find_with(&link::hints(provider, tagged))

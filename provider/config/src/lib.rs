@@ -9,7 +9,7 @@ pub mod rails;
 pub mod settings;
 pub mod stats;
 
-pub use discovery::{Discovery, PassedOver, Plan, RailPlan, Seat, StartError, discover};
+pub use discovery::{Discovery, OfferId, PassedOver, Plan, RailPlan, Seat, StartError, discover};
 pub use profile::Profile;
 pub use settings::{SettingError, Settings};
 

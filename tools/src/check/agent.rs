@@ -98,8 +98,8 @@ impl Agent {
                 Order::Exercise(plan) => self.answer(|agent| {
                     let link = agent.link()?;
                     Ok(match plan {
-                        Some(plan) => exercise::lead(link, &plan),
-                        None => exercise::follow(link),
+                        Some(plan) => exercise::lead(link, &plan, &|| ()),
+                        None => exercise::follow(link, &|| ()),
                     })
                 }),
                 Order::Close => {

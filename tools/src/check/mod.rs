@@ -119,6 +119,8 @@ fn check(args: &Args, hosts: Option<Vec<Host>>) -> Result<Option<Report>> {
         port: args.port.unwrap_or(0),
     };
     if let Some(job) = Job::detect() {
+        // Not for ssh, which would pass it on, over a host's own setting.
+        providers::take_every_rail();
         return check_as_rank(&job, hosts, options);
     }
     let hosts = hosts.context(NO_HOSTS)?;

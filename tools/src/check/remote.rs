@@ -59,6 +59,7 @@ fn emit(event: &Event) {
 
 pub fn run() -> Result<ExitCode> {
     providers::unhide();
+    providers::take_every_rail();
     job::allow_many_files();
     // Ends any line that the shell's start-up files left open.
     println!();

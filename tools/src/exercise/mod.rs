@@ -101,15 +101,16 @@ fn buffers(size: usize) -> [Span; 2] {
     [DATA, DATA + size.next_multiple_of(DATA)].map(|start| start..start + size)
 }
 
-pub fn lead(link: &mut Link, plan: &Plan) -> Outcome {
+/// Calls `advanced` for each message of a stream that gets on its way, or arrives.
+pub fn lead(link: &mut Link, plan: &Plan, advanced: &dyn Fn()) -> Outcome {
     outcome_of(|outcome| {
         if plan.messages > 0 {
             announce(link, Step::ReceiveStream(plan.messages))?;
             await_ack(link)?;
-            send_stream(link, plan.messages)?;
+            send_stream(link, plan.messages, advanced)?;
             await_ack(link)?;
             announce(link, Step::SendStream(plan.messages))?;
-            receive_stream(link, plan.messages, &mut outcome.tally)?;
+            receive_stream(link, plan.messages, &mut outcome.tally, advanced)?;
         }
         for &size in &plan.latency_sizes {
             let round_trip = seconds_each(link, plan.effort, size, time_round_trips)?;
@@ -126,7 +127,8 @@ pub fn lead(link: &mut Link, plan: &Plan) -> Outcome {
     })
 }
 
-pub fn follow(link: &mut Link) -> Outcome {
+/// `advanced` is as for [`lead`].
+pub fn follow(link: &mut Link, advanced: &dyn Fn()) -> Outcome {
     outcome_of(|outcome| {
         loop {
             link.post_receive(STEP_IN)?;
@@ -134,10 +136,10 @@ pub fn follow(link: &mut Link) -> Outcome {
             match serde_json::from_slice(link.bytes(filled)).context("a stray message arrived")? {
                 Step::ReceiveStream(count) => {
                     ack(link)?;
-                    receive_stream(link, count, &mut outcome.tally)?;
+                    receive_stream(link, count, &mut outcome.tally, advanced)?;
                     ack(link)?;
                 }
-                Step::SendStream(count) => send_stream(link, count)?,
+                Step::SendStream(count) => send_stream(link, count, advanced)?,
                 Step::Echo { size, count } => echo(link, size, count)?,
                 Step::ReceiveBurst { size, count } => receive_burst(link, size, count)?,
                 Step::Finish => break,
@@ -172,11 +174,11 @@ fn await_ack(link: &mut Link) -> Result<()> {
     link.receive().map(drop)
 }
 
-fn send_stream(link: &mut Link, count: u32) -> Result<()> {
+fn send_stream(link: &mut Link, count: u32, advanced: &dyn Fn()) -> Result<()> {
     let mut start = DATA;
     for number in 0..count {
         if start > DATA + (STREAM_BUFFERS - 1) * stream::LONGEST {
-            link.drain_sends(0)?;
+            drain_stream(link, advanced)?;
             start = DATA;
         }
         let length = stream::compose(number, link.bytes(start..start + stream::LONGEST));
@@ -186,12 +188,27 @@ fn send_stream(link: &mut Link, count: u32) -> Result<()> {
             _ => link.send(start..start + length)?,
         }
         start += length;
+        advanced();
     }
-    link.drain_sends(0)
+    drain_stream(link, advanced)
+}
+
+/// One send at a time: on a slow rail, all that are pending take long together.
+fn drain_stream(link: &mut Link, advanced: &dyn Fn()) -> Result<()> {
+    for left in (0..link::DEPTH).rev() {
+        link.drain_sends(left)?;
+        advanced();
+    }
+    Ok(())
 }
 
 /// Never posts more receives than messages are missing, so that none is left for the next step.
-fn receive_stream(link: &mut Link, count: u32, tally: &mut Tally) -> Result<()> {
+fn receive_stream(
+    link: &mut Link,
+    count: u32,
+    tally: &mut Tally,
+    advanced: &dyn Fn(),
+) -> Result<()> {
     let mut audit = Audit::new(count);
     let mut posted = 0;
     loop {
@@ -206,6 +223,7 @@ fn receive_stream(link: &mut Link, count: u32, tally: &mut Tally) -> Result<()> 
         }
         let filled = link.receive()?;
         audit.record(link.bytes(filled));
+        advanced();
     }
 }
 

@@ -108,8 +108,7 @@ fn command_for(task: &Task) -> Result<Command> {
     };
     let mut command = Command::new(program);
     command.arg(argument).env_remove(providers::FILTER);
-    // One rank stands for its node, so it takes every rail and not its share.
-    set_default(&mut command, "FI_PLAIT_MAX_RAILS", "all");
+    command.envs(providers::every_rail());
     // The PSM libraries, which libfabric may load, turn a crash into an exit and a stray file.
     set_default(&mut command, "IPATH_NO_BACKTRACE", "1");
     set_default(&mut command, "HFI_NO_BACKTRACE", "1");

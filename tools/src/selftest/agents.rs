@@ -85,6 +85,7 @@ impl Agents {
     }
 
     /// Has each of `ranks` do `task`, all at once and within `limit`. No trial may be running.
+    /// Any other rank that is lost meanwhile has an answer too, which says so.
     pub fn ask(
         &mut self,
         ranks: &[usize],

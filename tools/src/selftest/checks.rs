@@ -1,11 +1,15 @@
 //! What each check asks of a provider, and what it does over the link. It runs in a worker.
 
+use std::cell::Cell;
+use std::time::Instant;
+
 use anyhow::{Context, Result, anyhow, bail};
 use plait_ffi::{Info, InfoRef, sockaddr, sys};
 
 use super::protocol::{Assignment, Check, Contact, Figure, Findings, Options, Subject};
 use crate::check::survey::Survey;
 use crate::exercise::link::{self, Link};
+use crate::exercise::stream::Tally;
 use crate::exercise::{self, Effort, Outcome, Plan, Side, atomics, sizes};
 use crate::providers;
 
@@ -102,15 +106,7 @@ pub fn run(
     let Assignment { side, options, .. } = *assignment;
     let largest = options.largest.min(limit);
     Ok(match assignment.check {
-        Check::Order => {
-            doing("exchanging a numbered stream".into());
-            let Outcome { tally, error, .. } = play(link, side == Side::First, &stream(&options));
-            match error {
-                Some(error) if tally.is_clean() => bail!("{error}"),
-                Some(error) => bail!("{error}; so far, of {tally}"),
-                None => Findings::Stream(tally),
-            }
-        }
+        Check::Order => Findings::Stream(exchange_stream(link, side, &options, doing)?),
         Check::Sizes => Findings::Sizes {
             count: sizes::exchange(link, side, largest, doing)?,
             largest,
@@ -122,6 +118,31 @@ pub fn run(
         Check::Atomics => Findings::Atomics(atomics::run(link, side, doing)?),
         Check::Speed => Findings::Figures(measure(link, side, largest, &options, doing)?),
     })
+}
+
+/// A stream may outlast the silence limit, so the step is told again for as long as it advances.
+fn exchange_stream(
+    link: &mut Link,
+    side: Side,
+    options: &Options,
+    doing: impl Fn(String),
+) -> Result<Tally> {
+    let tell = || {
+        doing("exchanging a numbered stream".into());
+        Instant::now()
+    };
+    let last_told = Cell::new(tell());
+    let advanced = || {
+        if last_told.get().elapsed() >= options.progress_interval() {
+            last_told.set(tell());
+        }
+    };
+    let Outcome { tally, error, .. } = play(link, side == Side::First, &stream(options), &advanced);
+    match error {
+        Some(error) if tally.is_clean() => bail!("{error}"),
+        Some(error) => bail!("{error}; so far, of {tally}"),
+        None => Ok(tally),
+    }
 }
 
 /// The first side times every size, and the second the way back for the largest.
@@ -142,7 +163,7 @@ fn measure(
         if sender == Side::Second {
             plan.latency_sizes.clear();
         }
-        let outcome = play(link, side == sender, &plan);
+        let outcome = play(link, side == sender, &plan, &|| ());
         outcome.error.map_or(Ok(()), |error| Err(anyhow!(error)))?;
         figures.extend(outcome.rates.iter().map(|&rate| Figure {
             bytes,
@@ -154,10 +175,10 @@ fn measure(
     Ok(figures)
 }
 
-fn play(link: &mut Link, is_leader: bool, plan: &Plan) -> Outcome {
+fn play(link: &mut Link, is_leader: bool, plan: &Plan, advanced: &dyn Fn()) -> Outcome {
     match is_leader {
-        true => exercise::lead(link, plan),
-        false => exercise::follow(link),
+        true => exercise::lead(link, plan, advanced),
+        false => exercise::follow(link, advanced),
     }
 }
 

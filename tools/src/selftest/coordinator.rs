@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::agent::Greeting;
 use super::agents::Agents;
 use super::protocol::{Event, Options, Order, Task, Work};
-use super::report::{Node, Report, Row, Status};
+use super::report::{Node, Outcome, Report, Row, Status};
 use super::report_file::ReportFile;
 use super::trial::Trial;
 use super::{launcher, plan, render};
@@ -121,10 +121,8 @@ impl<'a> Coordinator<'a> {
             "looking at {}",
             output::count(report.nodes.len(), "node")
         ));
-        let version = self
-            .agents
-            .ask(&[0], &Task::LauncherVersion, limit)
-            .remove(&0);
+        let mut versions = self.agents.ask(&[0], &Task::LauncherVersion, limit);
+        let version = versions.remove(&0);
         if let Some(answer) = version.filter(|answer| answer.ending.mishap.is_none()) {
             report.launcher = launcher::summarize(&answer.ending.output);
         }
@@ -147,9 +145,14 @@ impl<'a> Coordinator<'a> {
             problems.extend(dead.map(|rail| format!("{}: {}", rail.name, rail.reason)));
             let failure = |problem| format!("finding the rails of rank {rank} ({host}): {problem}");
             report.failures.extend(problems.iter().map(failure));
-            // `plait info` has tried to open the rails, and so knows whether plait falls back.
             let warnings = node.info.lines().filter_map(output::as_warning);
             report.warnings.extend(warnings.map(String::from));
+            if let Some(second) = node.ranks.get(1) {
+                let mut rounds = [&mut versions, &mut infos, &mut surveys].into_iter();
+                let loss = rounds.find_map(|answers| answers.remove(second)?.ending.mishap);
+                let failure = |loss| format!("rank {second} ({host}), before any check: {loss}");
+                report.failures.extend(loss.map(failure));
+            }
         }
     }
 
@@ -244,8 +247,10 @@ impl<'a> Coordinator<'a> {
             check,
         } in over
         {
+            let outcome = trial.into_outcome(Instant::now());
+            self.warn_of_refused_rails(&outcome);
             let pair = &mut self.report.pairs[pair];
-            pair.rows[row].checks[check] = trial.into_outcome(Instant::now());
+            pair.rows[row].checks[check] = outcome;
             let (row, outcome) = (&pair.rows[row], &pair.rows[row].checks[check]);
             self.report
                 .failures
@@ -255,6 +260,14 @@ impl<'a> Coordinator<'a> {
             }
         }
         self.start_trials();
+    }
+
+    /// A rail that `plait info` could open may still refuse a rank its buffers.
+    fn warn_of_refused_rails(&mut self, outcome: &Outcome) {
+        let lines = outcome.sides.iter().flat_map(|side| side.output.lines());
+        for refusal in lines.filter_map(output::as_refusal) {
+            self.report.warn_once(refusal.into());
+        }
     }
 
     /// Starts the next check of each pair whose nodes are free.

@@ -24,6 +24,11 @@ impl Options {
     pub fn silence_limit(&self) -> Duration {
         self.timeout + self.rail_timeout + 10 * self.seconds
     }
+
+    /// How often a worker shows that a long step still advances.
+    pub fn progress_interval(&self) -> Duration {
+        (self.timeout / 2).min(Duration::from_secs(1))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]

@@ -115,6 +115,13 @@ impl Report {
         self.failures.push(failure);
     }
 
+    /// Every worker of a node says the same, so a repeat is dropped.
+    pub fn warn_once(&mut self, warning: String) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
     pub fn outcomes(&self) -> impl Iterator<Item = (&Pair, &Row, &Outcome)> {
         let rows =
             (self.pairs.iter()).flat_map(|pair| pair.rows.iter().map(move |row| (pair, row)));

@@ -7,7 +7,7 @@ use super::interfaces::Interface;
 use super::locality::Seat;
 use super::offers::{LINK_DOWN, Offers, Survey};
 use super::sharing::Nics;
-use super::{Plan, RailPlan, refusals, routes};
+use super::{OfferId, Plan, RailPlan, refusals, routes};
 use crate::profile::{Profile, kinds};
 use crate::rails::{Group, RailList};
 use crate::settings::{MaxRails, Settings};
@@ -26,8 +26,8 @@ pub(super) struct Choice<'a> {
     pub settings: &'a Settings,
     pub survey: &'a Survey<'a>,
     pub seat: &'a Seat,
-    /// The labels of rails that would not open, and why.
-    pub failures: Vec<(String, String)>,
+    /// The offers that would not open, and why.
+    pub failures: Vec<(OfferId, String)>,
 }
 
 impl Choice<'_> {
@@ -54,8 +54,8 @@ impl Choice<'_> {
 
     fn offers(&self, kind: &str) -> Offers {
         let mut offers = self.survey.offers(kind);
-        for (label, reason) in &self.failures {
-            offers.refuse(label, reason);
+        for (offer, reason) in &self.failures {
+            offers.refuse(offer, reason);
         }
         offers
     }

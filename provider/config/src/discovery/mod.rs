@@ -20,7 +20,7 @@ use crate::settings::{RAILS, SettingError, Settings};
 use choice::{BadList, Choice};
 pub use locality::Seat;
 use offers::Survey;
-pub use plan::{PassedOver, Plan, RailPlan};
+pub use plan::{OfferId, PassedOver, Plan, RailPlan};
 
 /// Plans this process's rails, as if all that are listed would open. `auth_key` is the application's.
 pub fn discover(settings: &Settings, auth_key: Option<&[u8]>) -> Result<Plan, SettingError> {
@@ -73,25 +73,27 @@ impl<'a> Discovery<'a> {
         mut open: impl FnMut(&RailPlan) -> Result<T, Error>,
     ) -> Result<(Plan, Vec<T>), StartError> {
         let mut choice = self.choice(seat);
+        // An endpoint keeps the label that it opened under, and a named offer may open twice.
+        let key = |rail: &RailPlan| (rail.offer_id(), rail.label.clone());
         let mut opened = HashMap::new();
         'planning: loop {
             let plan = self.plan(&choice).map_err(StartError::Setting)?;
             for rail in &plan.rails {
-                if opened.contains_key(&rail.label) {
+                if opened.contains_key(&key(rail)) {
                     continue;
                 }
                 match open(rail) {
-                    Ok(endpoint) => opened.insert(rail.label.clone(), endpoint),
+                    Ok(endpoint) => opened.insert(key(rail), endpoint),
                     Err(error) if self.settings.rails.is_some() => return Err(named(rail, error)),
                     Err(error) => {
                         let reason = refusals::explain(rail.profile, error);
-                        choice.failures.push((rail.label.clone(), reason));
+                        choice.failures.push((rail.offer_id(), reason));
                         continue 'planning;
                     }
                 };
             }
             let in_order = plan.rails.iter();
-            let in_order = in_order.filter_map(|rail| opened.remove(&rail.label));
+            let in_order = in_order.filter_map(|rail| opened.remove(&key(rail)));
             let endpoints = in_order.collect();
             return Ok((plan, endpoints));
         }

@@ -11,7 +11,7 @@ use plait_ffi::{Info, InfoRef, library_version, sockaddr, sys};
 use super::interfaces::{self, Interface, preference};
 use super::refusals::KEY_REFUSED;
 use super::sharing::{Nic, Subnet};
-use super::{PassedOver, RailPlan};
+use super::{OfferId, PassedOver, RailPlan};
 use crate::profile::{Profile, kinds};
 
 /// The rails that one provider could give, and the interfaces on which it could give none.
@@ -23,16 +23,26 @@ pub(super) struct Offers {
 
 impl Offers {
     /// Takes a rail off the offer, for a reason that the user must be told.
-    pub fn refuse(&mut self, label: &str, reason: &str) {
-        for rail in self.rails.extract_if(.., |rail| rail.label == label) {
-            self.unusable.push(Unusable {
-                nic: Some(rail.nic()),
-                interface: rail.interface,
-                link_up: rail.link_up,
-                reason: reason.into(),
-                is_refused: true,
-            });
-        }
+    pub fn refuse(&mut self, offer: &OfferId, reason: &str) {
+        let Some(index) = self.rails.iter().position(|it| it.offer_id() == *offer) else {
+            return;
+        };
+        let rail = self.rails.remove(index);
+        let has_other_ports = self.rails.iter().any(|it| it.interface == rail.interface)
+            || self
+                .unusable
+                .iter()
+                .any(|it| it.interface == rail.interface);
+        self.unusable.push(Unusable {
+            nic: Some(rail.nic()),
+            reason: match rail.netdev.filter(|_| has_other_ports) {
+                Some(netdev) => format!("{reason}, at its interface {netdev}"),
+                None => reason.into(),
+            },
+            interface: rail.interface,
+            link_up: rail.link_up,
+            is_refused: true,
+        });
     }
 }
 
@@ -256,7 +266,7 @@ fn give_key(offers: &mut Offers, key: &[u8]) {
     for rail in &mut offers.rails {
         let own = |entry: &&&InfoRef| entry.domain_name() == rail.info.domain_name();
         let Some(entry) = keyed.iter().find(own) else {
-            refused.push(rail.label.clone());
+            refused.push(rail.offer_id());
             continue;
         };
         if entry.domain().auth_key_size > 0 {
@@ -266,8 +276,8 @@ fn give_key(offers: &mut Offers, key: &[u8]) {
             rail.info.set_endpoint_auth_key(key);
         }
     }
-    for label in refused {
-        offers.refuse(&label, KEY_REFUSED);
+    for offer in refused {
+        offers.refuse(&offer, KEY_REFUSED);
     }
 }
 
@@ -302,7 +312,11 @@ fn hints_at(provider: &str, ip: IpAddr) -> Info {
 
 #[cfg(test)]
 mod tests {
+    use ipnet::IpNet;
+    use plait_ffi::Error;
+
     use super::*;
+    use crate::{Discovery, Plan, Seat, Settings};
 
     /// The rails made of an answer that lists these domains and their fabrics.
     fn rails_of(provider: &str, domains: &[(&str, &str)]) -> Vec<RailPlan> {
@@ -339,5 +353,70 @@ mod tests {
     fn opx_has_one_rail_however_many_nics_it_lists() {
         let rails = rails_of("opx", &[("hfi1_0", "fabric"), ("hfi1_1", "fabric")]);
         assert_eq!(rails.len(), 1);
+    }
+
+    /// A node whose only NIC is a verbs device with the ports ib0, ib1 and ib2.
+    fn node_with_three_ports() -> Survey<'static> {
+        let port = |index| Interface {
+            name: format!("ib{index}"),
+            index,
+            addresses: vec![format!("10.1.{index}.1/24").parse::<IpNet>().unwrap()],
+            link_up: true,
+        };
+        let survey = Survey {
+            interfaces: (0..3).map(port).collect(),
+            ..Survey::new(None)
+        };
+        let entry = |port: &Interface| {
+            let mut info = hints_at("verbs;ofi_rxm", port.addresses[0].addr());
+            info.set_domain_name("mlx4_0");
+            info
+        };
+        let entries: Vec<_> = survey.interfaces.iter().map(entry).collect();
+        let entries = entries.iter().map(|entry| &**entry).collect();
+        let verbs = survey.device_offers("verbs", Profile::of_kind("verbs"), entries);
+        let none = kinds::automatic_kinds().map(|kind| (kind.into(), Offers::default()));
+        let answers = none.chain([("verbs".into(), verbs)]).collect();
+        survey.answers.replace(answers);
+        survey
+    }
+
+    /// The plan, and the port of each endpoint, if the `broken` ports will not open.
+    fn start_without(broken: &[&str]) -> (Plan, Vec<String>) {
+        let settings = Settings::from_variables([("FI_PLAIT_MAX_RAILS", "all")]).unwrap();
+        let discovery = Discovery {
+            settings: &settings,
+            survey: node_with_three_ports(),
+        };
+        let mut tried = Vec::new();
+        let open = |rail: &RailPlan| {
+            let port = rail.netdev.clone().unwrap();
+            assert!(!tried.contains(&port), "{port} is tried again");
+            tried.push(port.clone());
+            match broken.contains(&&*port) {
+                true => Err(Error::INVALID),
+                false => Ok(port),
+            }
+        };
+        discovery.open(&Seat::of_this_process(), open).unwrap()
+    }
+
+    #[test]
+    fn a_later_port_that_will_not_open_is_tried_once_and_named() {
+        let (plan, ports) = start_without(&["ib1"]);
+        assert_eq!(ports, ["ib0", "ib2"]);
+        assert!(plan.warnings[0].contains("at its interface ib1;"));
+    }
+
+    #[test]
+    fn a_first_port_that_will_not_open_leaves_the_others_in_use() {
+        assert_eq!(start_without(&["ib0"]).1, ["ib1", "ib2"]);
+    }
+
+    #[test]
+    fn a_device_gives_way_once_all_its_ports_have_been_tried() {
+        let (plan, _) = start_without(&["ib0", "ib1", "ib2"]);
+        assert_eq!(plan.passed_over.len(), 3);
+        assert!(plan.warnings[0].ends_with("falling back to shared memory alone"));
     }
 }

@@ -43,6 +43,15 @@ pub struct RailPlan {
     pub info: Info,
 }
 
+/// What a rail opens. Its label cannot tell: the ports of one device share theirs, and are numbered
+/// anew in each plan.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct OfferId {
+    kind: String,
+    interface: String,
+    netdev: Option<String>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct PassedOver {
     pub label: String,
@@ -55,6 +64,14 @@ impl RailPlan {
         let fabric = Fabric::open(&self.info)?;
         let domain = Domain::open(&fabric, &self.info)?;
         Ok((fabric, domain))
+    }
+
+    pub fn offer_id(&self) -> OfferId {
+        OfferId {
+            kind: self.kind().into(),
+            interface: self.interface.clone(),
+            netdev: self.netdev.clone(),
+        }
     }
 
     /// [`Self::info`] for an endpoint at a given port. A rail without IP has none, and ignores it.
