@@ -10,6 +10,8 @@ const AUDIT_STEP: Nanos = 100 * MILLIS;
 /// So many buffers, held for so long, are worth the reopening that alone gets them back.
 const HOARD: usize = 8;
 const HOARD_TIME: Nanos = 10 * SECONDS;
+/// A NIC ends a send to a peer that is cut off by itself: a queue pair after 20 to 30 s.
+const NIC_RETRY_TIME: Nanos = 60 * SECONDS;
 /// How long an endpoint may have no receive buffer left to post.
 const DEAF_TIME: Nanos = 250 * MILLIS;
 const EVENTS_AT_ONCE: usize = 256;
@@ -51,7 +53,11 @@ impl RailEndpoint {
         self.last_audit = now;
         self.routes.remove_unused(&self.av, now);
         let long_ago = now.saturating_sub(HOARD_TIME);
-        let is_stuck = |purpose| matches!(purpose, Purpose::Send { since, .. } if since < long_ago);
+        let overdue = match self.profile.connect_probes {
+            true => long_ago,
+            false => now.saturating_sub(NIC_RETRY_TIME),
+        };
+        let is_stuck = |purpose| matches!(purpose, Purpose::Send { since, .. } if since < overdue);
         let sends = self
             .slots
             .iter()
