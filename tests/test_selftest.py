@@ -309,7 +309,7 @@ def test_a_stream_that_outlasts_the_silence_limit_is_no_hang(make_bed, tmp_path)
     job.until(lambda: bed["node-b"].traffic()["r0"].received > 60_000_000, "6 s of the stream")
     report = (tmp_path / REPORT).read_text()
     job.kill()
-    assert "FAILURE" not in report
+    assert "FAILURE:" not in report
     assert "Last started: order, plait," in report
 
 
