@@ -170,7 +170,8 @@ def test_a_new_peer_finds_a_cxi_rail_that_has_been_reopened(make_bed, tmp_path):
     moved = Gate(bed)
     story = (
         *(f"0 send to=2 size={32 * MIB}", f"2 recv from=0 size={32 * MIB}", "0 say sent"),
-        *(f"0-3 await {moved}", "3 ssend to=0", "0 recv from=3"),
+        # From any source, or rank 0 would call first.
+        *(f"0-3 await {moved}", "3 ssend to=0", "0 recv from=-1"),
     )
     env = personality_env("cxi", close_ms=300, retry_ms=RETRY_MS)
     settings = {"rails": None, "stats": tmp_path, "timeout": 10}
