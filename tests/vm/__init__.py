@@ -76,7 +76,7 @@ class Machine:
         self.run(" && ".join(map(shlex.join, commands))).check()
 
     def add_switched_device(self, device: str, address: str, switch: str) -> None:
-        """Adds a soft-RoCE device whose packets really cross a bridge. Its port there is pDEVICE."""
+        """Adds a soft-RoCE device whose packets cross a bridge. Its port there is pDEVICE."""
         link, port, table = f"n{device}", f"p{device}", str(100 + len(self._switched))
         commands = [] if self._switched else list(_SEND_TO_SELF)
         if switch not in self._switched:
