@@ -185,7 +185,7 @@ impl Poller {
                 Some(Purpose::Probe { token, route }) => {
                     engine.on_send_probe(tx, token, route, ProbeOutcome::Answered)
                 }
-                Some(Purpose::Send { .. }) | None => {}
+                Some(Purpose::Send { .. } | Purpose::Discard { .. }) | None => {}
             }
         }
         if is_hot {
@@ -256,6 +256,7 @@ fn take_errors(engine: &mut Engine, tx: &mut Tx, source: Source, error: Error) -
                 engine.refuse_packet(Some(rail), Malformed::Invalid("an oversized body"));
             }
             Some(Purpose::Receive { .. }) if entry.error.0 == sys::FI_ECANCELED => {}
+            Some(Purpose::Discard { .. }) => {}
             // It names no peer. What was lost with it is missed, and sent again.
             Some(Purpose::Receive { .. }) | None => {
                 tracing::warn!("{}: {}", tx.rails[rail.index()].label, entry.text)

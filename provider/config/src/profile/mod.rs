@@ -90,6 +90,8 @@ pub struct Profile {
 
     /// An address may be removed while its peer lives, and inserted again.
     pub removes_addresses: bool,
+    /// It corrupts its heap if a connection ends within an unexpected tagged message.
+    pub mishandles_late_chunks: bool,
     /// It crashes if it closes with a message unread.
     pub drain_before_close: bool,
     /// As it closes, it forgets the sockets that it has accepted and not heard from.
@@ -117,6 +119,7 @@ static PROFILES: [Profile; 10] = [
         providers: &["tcp", "net"],
         variables: &[SMALL_TCP_BUFFERS],
         separate_wait_queue: true,
+        mishandles_late_chunks: true,
         remembers_callers: true,
         ..OVER_TCP
     },
@@ -228,6 +231,7 @@ const UNKNOWN: Profile = Profile {
     leaves_gaps: false,
     resets_by_removal: false,
     removes_addresses: false,
+    mishandles_late_chunks: false,
     drain_before_close: false,
     leaks_accepted_sockets: false,
     remembers_callers: false,

@@ -48,7 +48,7 @@ impl RailEndpoint {
     }
 
     /// True when there was one.
-    fn discard_completion(&mut self) -> bool {
+    pub(super) fn discard_completion(&mut self) -> bool {
         let mut batch = [Completion::default()];
         match self.cq.read(&mut batch) {
             Ok(0) => false,

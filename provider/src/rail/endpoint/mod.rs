@@ -4,6 +4,7 @@
 //! Dropping an endpoint is the only sure way to make the provider let go of everything.
 
 mod audit;
+mod discards;
 mod drain;
 mod orphans;
 mod receives;
@@ -53,9 +54,14 @@ pub enum Purpose {
     },
     Chunk {
         chunk: ChunkId,
+        tag: u64,
         len: usize,
         is_incoming: bool,
         was_cancelled: bool,
+    },
+    Discard {
+        /// `None` once it is being cancelled.
+        since: Option<Nanos>,
     },
 }
 
@@ -121,6 +127,7 @@ pub struct RailEndpoint {
     orphans: Option<Orphans>,
     contexts: Vec<Lent<Context>>,
     buffers: Vec<Option<PacketBuffer>>,
+    discard_room: Option<PacketBuffer>,
 
     free_slots: Vec<usize>,
     free_buffers: Vec<usize>,
@@ -179,6 +186,7 @@ impl RailEndpoint {
             orphans: None,
             contexts: Vec::new(),
             buffers: Vec::new(),
+            discard_room: None,
             free_slots: Vec::new(),
             free_buffers: Vec::new(),
             probe_buffer: 0,
@@ -354,6 +362,7 @@ impl RailEndpoint {
         let to = route.map(|route| self.routes.get(route).address);
         let purpose = Purpose::Chunk {
             chunk,
+            tag,
             len,
             is_incoming: route.is_none(),
             was_cancelled: false,
@@ -377,17 +386,22 @@ impl RailEndpoint {
     }
 
     pub fn cancel_chunk(&mut self, wanted: ChunkId) {
-        for (slot, context) in self.slots.iter_mut().zip(&self.contexts) {
+        for slot in 0..self.slots.len() {
             if let Some(Purpose::Chunk {
                 chunk,
-                was_cancelled: was_cancelled @ false,
+                tag,
+                is_incoming,
+                was_cancelled: ref mut was_cancelled @ false,
                 ..
-            }) = &mut slot.0
-                && *chunk == wanted
+            }) = self.slots[slot].0
+                && chunk == wanted
             {
                 *was_cancelled = true;
+                if is_incoming && self.profile.mishandles_late_chunks {
+                    self.post_discard(tag);
+                }
                 // Its completion tells the outcome, and the engine has a way if none comes.
-                let _ = self.endpoint.cancel(context.0.as_ptr().cast());
+                let _ = self.endpoint.cancel(self.contexts[slot].0.as_ptr().cast());
             }
         }
     }
@@ -458,7 +472,7 @@ impl RailEndpoint {
                 self.routes.get(route).sends -= 1;
                 self.outstanding -= 1;
             }
-            Purpose::Probe { .. } => {}
+            Purpose::Probe { .. } | Purpose::Discard { .. } => {}
             Purpose::Chunk { .. } => self.outstanding -= 1,
         }
         Some(purpose)
