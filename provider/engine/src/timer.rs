@@ -128,6 +128,10 @@ impl Timers {
         self.heap.is_empty() && others.all(|other| *other.1 == NEVER)
     }
 
+    pub fn shrink_to(&mut self, room: usize) {
+        self.heap.shrink_to(room);
+    }
+
     /// Takes an entry that is due. It may be stale.
     pub fn pop(&mut self, now: Nanos) -> Option<Expiry> {
         self.heap.peek().filter(|first| first.0.time <= now)?;

@@ -26,6 +26,8 @@ enum Owner {
     Nobody,
 }
 
+const LEAST_ROOM: usize = 256;
+
 struct RxRing {
     reader: Reader,
     owner: Owner,
@@ -148,6 +150,10 @@ impl RxRings {
             }
         }
         self.rings.retain(|ring| ring.owner != Owner::Nobody);
+        // A crowd that has left must not keep its room.
+        let room = 4 * self.rings.len() + LEAST_ROOM;
+        self.rings.shrink_to(room);
+        tx.lenders.shrink_to(room);
         self.has_unowned = false;
     }
 }

@@ -77,6 +77,10 @@ impl Engine {
         } else {
             self.sweep.bonus.saturating_sub(probes)
         };
+        // A crowd that has left must not keep its room.
+        let room = 16 * self.sweep.queue.len() + SWEEP_VISITS;
+        self.sweep.queue.shrink_to(room);
+        self.shared.timers.shrink_to(room);
         if !self.sweep.queue.is_empty() && !self.shared.is_closing {
             let pause = if self.sweep.bonus > 0 {
                 HURRIED_SWEEP
