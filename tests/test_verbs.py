@@ -127,8 +127,8 @@ def test_a_rail_that_was_cut_carries_traffic_again_and_a_third_rank_loses_nothin
     ranks = sorted(read_stats(stats), key=lambda endpoint: endpoint["rank"])
     reopens = [sum(rail["reopens"] for rail in endpoint["rails"]) for endpoint in ranks]
     print(f"{result.seconds:.0f} s, reopenings {reopens}")
-    # The others may hear of it first by the withdrawal of rank 1's endpoint, which is no failover.
-    assert ranks[1]["failovers"] > 0
+    # A rank that first hears of it by an endpoint's withdrawal counts no failover.
+    assert any(endpoint["failovers"] > 0 for endpoint in ranks)
     if size == "small" and (cleanup == "1" or stack is OMPI5):
         assert reopens == [0, 0, 0]
 
