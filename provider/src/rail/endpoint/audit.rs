@@ -38,7 +38,7 @@ impl RailEndpoint {
             |purpose| matches!(purpose, Purpose::Receive { buffer } if buffer == wanted);
         let mut slots = self.slots.iter();
         if let Some(slot) = slots.position(|slot| slot.0.is_some_and(is_wanted)) {
-            let _ = self.endpoint.cancel(self.contexts[slot].0.as_ptr().cast());
+            self.cancel_slot(slot);
         }
     }
 

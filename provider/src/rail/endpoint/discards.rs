@@ -65,7 +65,7 @@ impl RailEndpoint {
 
     fn cancel_discard(&mut self, slot: usize) {
         self.slots[slot].0 = Some(Purpose::Discard { since: None });
-        let _ = self.endpoint.cancel(self.contexts[slot].0.as_ptr().cast());
+        self.cancel_slot(slot);
     }
 }
 
@@ -85,7 +85,10 @@ mod tests {
         RailEndpoint::open(site, plan.profile, &plan.info, 4).unwrap()
     }
 
-    fn poll_until(ends: &mut [&mut RailEndpoint], is_done: impl Fn(&RailEndpoint) -> bool) {
+    fn poll_until(
+        ends: &mut [&mut RailEndpoint],
+        mut is_done: impl FnMut(&mut RailEndpoint) -> bool,
+    ) {
         let deadline = clock::now() + 10 * SECONDS;
         while !is_done(ends[0]) {
             assert!(clock::now() < deadline, "it never came to that");
@@ -124,10 +127,9 @@ mod tests {
         // The provider saves unexpected messages only from addresses that it knows.
         receiver.routes.acquire(&back, &receiver.av).unwrap();
         assert!(post(&mut receiver, None, 1, &mut into[..1]));
-        while !post(&mut sender, route, 1, &mut from[..1]) {
-            sender.discard_completion();
-            receiver.discard_completion();
-        }
+        poll_until(&mut [&mut sender, &mut receiver], |end| {
+            post(end, route, 1, &mut from[..1])
+        });
         poll_until(&mut [&mut receiver, &mut sender], |end| {
             end.outstanding == 0
         });

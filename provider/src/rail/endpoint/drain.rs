@@ -26,9 +26,9 @@ impl Purpose {
 
 impl RailEndpoint {
     pub(super) fn drain(&mut self) {
-        for (slot, context) in self.slots.iter().zip(&self.contexts) {
-            if slot.0.is_some_and(Purpose::is_incoming) {
-                let _ = self.endpoint.cancel(context.0.as_ptr().cast());
+        for (slot, (purpose, _)) in self.slots.iter().enumerate() {
+            if purpose.is_some_and(Purpose::is_incoming) {
+                self.cancel_slot(slot);
             }
         }
         let began = clock::now();

@@ -400,10 +400,15 @@ impl RailEndpoint {
                 if is_incoming && self.profile.mishandles_late_chunks {
                     self.post_discard(tag);
                 }
-                // Its completion tells the outcome, and the engine has a way if none comes.
-                let _ = self.endpoint.cancel(self.contexts[slot].0.as_ptr().cast());
+                // The engine has a way if no completion comes.
+                self.cancel_slot(slot);
             }
         }
+    }
+
+    /// Only the operation's completion tells the outcome.
+    fn cancel_slot(&self, slot: usize) {
+        let _ = self.endpoint.cancel(self.contexts[slot].0.as_ptr().cast());
     }
 
     /// Posts again the buffers whose packets were handed in, and reads completions.
