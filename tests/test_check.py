@@ -326,7 +326,8 @@ def test_plait_takes_all_nics_of_a_crowded_host_unless_capped(make_bed, tmp_path
     transport = over_plait(rails=None, stats=tmp_path)
     command = [plait_command(), "check", *QUICK]
     mpirun(make_bed(rails(1)), STACKS[0], command, transport, ranks=[2, 1], env=env).wait().check()
-    assert [len(entry["rails"][1:]) for entry in read_stats(tmp_path)] == [count] * 2
+    names = [[rail["name"] for rail in entry["rails"]] for entry in read_stats(tmp_path)]
+    assert [sum(name.startswith("cxi:") for name in own) for own in names] == [count] * 2
 
 
 def test_a_fault_fails_the_job_under_mpirun(make_bed):

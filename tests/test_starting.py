@@ -28,8 +28,9 @@ ONE_NODE = ["node-a"]
 
 
 def opened(folder):
-    """Each rank's rails, shared memory aside."""
-    return [[rail["name"] for rail in entry["rails"][1:]] for entry in read_stats(folder)]
+    """Each rank's rails, but for shared memory and the tcp rails that stand by for another kind."""
+    ranks = [[rail["name"] for rail in entry["rails"][1:]] for entry in read_stats(folder)]
+    return [[name for name in names if not name.startswith("tcp:")] or names for names in ranks]
 
 
 def info(node, env, *words):
@@ -108,18 +109,29 @@ def test_a_kind_that_the_user_has_named_must_open(run_client):
     assert re.match("cannot open cxi:cxi0 on HOST: .*no VNI", line)
 
 
-@pytest.mark.parametrize("story", ["0 send to=1", "0 recv from=1"])
-def test_a_job_in_which_only_one_node_falls_back_fails_with_the_cause(make_bed, story):
-    bed = make_bed(rails(2))
+def run_with_a_vni_on_one_node(bed, story, rails):
     env = personality_env("cxi", vni=False)
     script = 'if [ "$(hostname)" = node-a ]; then export $0; fi; exec "$@"'
     vni = " ".join(f"{name}={value}" for name, value in slingshot_env().items())
     steps = OMPI4.compile(MPI_SOURCES / "steps.c")
-    command = ["sh", "-c", script, vni, steps, story, "0-1 barrier"]
+    command = ["sh", "-c", script, f"{vni} FI_PLAIT_RAILS={rails}", steps, *story, "0-1 barrier"]
     result = mpirun(bed, OMPI4, command, over_plait(rails=None), env=env, timeout=60).wait()
-    assert result.returncode != 0
     lines = "\n".join(notices(result))
     assert re.search("on node-b: .*no VNI.*falling back to tcp", lines), str(result)
+    return result, lines
+
+
+def test_a_node_that_falls_back_is_reached_by_the_others_standby(make_bed):
+    story = "0 send to=1", "1 recv from=0"
+    result, lines = run_with_a_vni_on_one_node(make_bed(rails(2)), story, "auto")
+    result.check()
+    assert "rank 0 (node-a) reaches rank 1 (node-b) only by standby" in lines
+
+
+@pytest.mark.parametrize("story", ["0 send to=1", "0 recv from=1"])
+def test_without_a_standby_a_job_in_which_one_node_falls_back_fails_with_the_cause(make_bed, story):
+    result, lines = run_with_a_vni_on_one_node(make_bed(rails(2)), [story], "shm+cxi")
+    assert result.returncode != 0
     assert "no rail in common" in lines, str(result)
 
 

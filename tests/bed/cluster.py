@@ -136,7 +136,8 @@ class Bed:
         rates = []
         for number, trunk in enumerate(trunks):
             left, right = f"trunk{number}l", f"trunk{number}r"
-            lines.append(f"link add name {left} mtu 9000 type veth peer name {right} mtu 9000")
+            mtu = f"mtu {trunk.mtu}"
+            lines.append(f"link add name {left} {mtu} type veth peer name {right} {mtu}")
             attach(left, trunk.left)
             attach(right, trunk.right)
             rates += [(left, trunk.mbit), (right, trunk.mbit)]

@@ -110,6 +110,18 @@ class Node:
     def link_up(self, *nics: str) -> None:
         self.namespace.ip(*(f"link set dev {nic} up" for nic in nics))
 
+    def sysctl(self, **settings: int) -> None:
+        """Sets IPv4 settings of all interfaces, such as `rp_filter=2`."""
+        for name, value in settings.items():
+            self.run(["sh", "-c", f"echo {value} >/proc/sys/net/ipv4/conf/all/{name}"]).check()
+
+    def claim_speeds(self, **mbit: int) -> None:
+        """Makes interfaces state these nominal speeds, where a veth states 10000."""
+        for nic, speed in mbit.items():
+            made_up = f"/run/bed/speed-{self.name}-{nic}"
+            self.path(made_up).write_text(f"{speed}\n")
+            self.run(["mount", "--bind", made_up, f"/sys/class/net/{nic}/speed"]).check()
+
     def shape(self, nic: str, mbit: float) -> None:
         """Changes the rate at which an interface sends, at any time."""
         self.namespace.shape([(nic, mbit)])

@@ -29,6 +29,7 @@ class Trunk:
     left: str
     right: str
     mbit: float
+    mtu: int = 9000
 
 
 Wiring = Mapping[str, Sequence[Nic]]

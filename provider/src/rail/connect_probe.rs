@@ -7,7 +7,7 @@
 //! reset goes in its place, so the peer's listener never has anything to accept.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -39,7 +39,13 @@ impl ConnectProbes {
         self.pending.is_empty()
     }
 
-    pub fn start(&mut self, from: IpAddr, to: SocketAddr, token: PathToken, now: Nanos) -> bool {
+    pub fn start(
+        &mut self,
+        from: SocketAddr,
+        to: SocketAddr,
+        token: PathToken,
+        now: Nanos,
+    ) -> bool {
         let has_room = self.pending.len() < MAX_AT_ONCE;
         if has_room {
             self.pending.push(Pending {
@@ -103,15 +109,17 @@ fn failed(error: &io::Error) -> ProbeOutcome {
         code: errno as i32,
         text: errno.desc().to_lowercase(),
         refused: errno == Errno::ECONNREFUSED,
-        sticks: false,
+        // The interface has lost the address. Only a reopening finds its new one.
+        sticks: errno == Errno::EADDRNOTAVAIL,
     })
 }
 
-fn dial(from: IpAddr, to: SocketAddr) -> io::Result<Socket> {
+fn dial(from: SocketAddr, to: SocketAddr) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(to), Type::STREAM.nonblocking(), None)?;
     socket.set_tcp_quickack(false)?;
     socket.set_linger(Some(Duration::ZERO))?;
-    socket.bind(&SocketAddr::new(from, 0).into())?;
+    // A link-local source has a scope, which then holds for the destination too.
+    socket.bind(&from.into())?;
     match socket.connect(&to.into()) {
         Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
         _ => Ok(socket),

@@ -1,5 +1,7 @@
 //! Between a provider's name for an endpoint and plait's, which leaves out what says nothing.
 
+use std::net::SocketAddr;
+
 use plait_config::RailPlan;
 use plait_config::profile::Profile;
 use plait_engine::wire::provider::provider_number;
@@ -16,9 +18,21 @@ pub fn address_of(plan: &RailPlan, name: &[u8]) -> Result<RailAddress, Error> {
     }
 }
 
+/// The interface's index, for an endpoint at a link-local IPv6 address. Its peers' need the same.
+pub fn scope_of(info: &Info) -> u32 {
+    match sockaddr::source_of(info) {
+        Some(SocketAddr::V6(socket)) => socket.scope_id(),
+        _ => 0,
+    }
+}
+
 /// Zeros at its end may be missing.
-pub fn name_of(profile: &Profile, address: &RailAddress) -> Vec<u8> {
+pub fn name_of(profile: &Profile, address: &RailAddress, scope: u32) -> Vec<u8> {
     match address.socket() {
+        Some(SocketAddr::V6(mut socket)) if address.is_link_local() => {
+            socket.set_scope_id(scope);
+            sockaddr::encode(socket.into())
+        }
         Some(socket) => sockaddr::encode(socket),
         None => unpack(profile, address.bytes()),
     }
@@ -31,7 +45,7 @@ pub fn info_at(plan: &RailPlan, address: &RailAddress) -> Option<Info> {
     }
     plan.profile.chooses_address.then(|| {
         let mut info = plan.info.clone();
-        info.set_src_addr(&name_of(plan.profile, address));
+        info.set_src_addr(&name_of(plan.profile, address, 0));
         info
     })
 }
@@ -87,7 +101,7 @@ mod tests {
             ..Address::default()
         };
         let contacts = Address::decode(&address.encode()).unwrap().contacts;
-        let names = Vec::from_iter(contacts.iter().map(|contact| name_of(efa, contact)));
+        let names = Vec::from_iter(contacts.iter().map(|contact| name_of(efa, contact, 0)));
         assert_eq!(names, [&efa_name(1)[..24], &efa_name(2)[..24]]);
     }
 }

@@ -2,7 +2,7 @@
 
 use plait_config::RailPlan;
 use plait_engine::{RailAddress, RailError};
-use plait_ffi::{Domain, Error, Fabric, Info};
+use plait_ffi::{Domain, Error, Fabric, Info, sys};
 
 use super::endpoint::RailEndpoint;
 use super::site::Site;
@@ -13,13 +13,15 @@ use crate::process;
 const CONTACT_RECEIVES: usize = 4;
 /// So many callers leave about 64 KiB in a provider that remembers them.
 const DEPARTURES: usize = 256;
+/// Another rank may take a port between the look and the listening.
+const PORT_TRIES: usize = 8;
 
 pub struct Opening {
     /// `None` while it cannot be reopened.
     pub data: Option<RailEndpoint>,
     /// Listens at the rail's first address once `data` has moved, for peers that know no other.
     pub contact: Option<RailEndpoint>,
-    plan: RailPlan,
+    pub plan: RailPlan,
     /// For all its endpoints, unless each needs its own.
     shared: Option<(Fabric, Domain)>,
 }
@@ -44,7 +46,7 @@ impl Opening {
         let wanted = tcp_port.filter(|_| opening.plan.profile.shares_port_number);
         let at_port = wanted.map(|number| opening.plan.info_at_port(number));
         let at_port = at_port.and_then(|info| opening.open_data(&info).ok());
-        let home = at_port.map_or_else(|| opening.open_data(&opening.plan.info_at_port(0)), Ok)?;
+        let home = at_port.map_or_else(|| opening.open_data_anywhere(), Ok)?;
         Ok((opening, home))
     }
 
@@ -58,10 +60,12 @@ impl Opening {
         self.plan.profile.remembers_callers && departures >= Some(least)
     }
 
-    /// May take seconds. A rail that is only renewed returns to its first address.
+    /// May take seconds. A rail that is only renewed returns to its first address, and one
+    /// whose interface has a new address takes its first port there.
     pub fn reopen(&mut self, home: &RailAddress) -> Result<RailAddress, RailError> {
+        let starts_over = self.plan.follow_interface() || self.is_worth_renewing();
         let at_home = names::info_at(&self.plan, home);
-        if let Some(info) = at_home.as_ref().filter(|_| self.is_worth_renewing()) {
+        if let Some(info) = at_home.as_ref().filter(|_| starts_over) {
             (self.data, self.contact) = (None, None);
             if let Ok(address) = self.open_data(info) {
                 return Ok(address);
@@ -78,8 +82,18 @@ impl Opening {
                 .inspect_err(|error| tracing::warn!("{label} no longer listens at {home}: {error}"))
                 .ok();
         }
-        self.open_data(&self.plan.info_at_port(0))
-            .map_err(rail_error)
+        self.open_data_anywhere().map_err(rail_error)
+    }
+
+    fn open_data_anywhere(&mut self) -> Result<RailAddress, Error> {
+        let taken = Err(Error(sys::FI_EADDRINUSE));
+        for _ in 0..PORT_TRIES {
+            let outcome = self.open_data(&self.plan.info_at_free_port()?);
+            if outcome != taken {
+                return outcome;
+            }
+        }
+        taken
     }
 
     fn open_site(&self) -> Result<Site, Error> {

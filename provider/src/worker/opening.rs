@@ -6,7 +6,9 @@ use std::sync::Arc;
 use plait_config::settings::{Order, StatsOutput};
 use plait_config::{Plan, Settings, launcher, stats};
 use plait_engine::limits::MAX_EAGER;
-use plait_engine::{Address, Config, Engine, LocalRail, MICROS, Nanos, ProgressLoop, RailStats};
+use plait_engine::{
+    Address, Config, Engine, LocalRail, MICROS, Nanos, ProgressLoop, RailId, RailStats,
+};
 use plait_ffi::{Error, InfoRef, sys};
 
 use super::transport::EndpointIo;
@@ -77,11 +79,44 @@ fn open_rails(
         tcp_port = tcp_port.or(rail.tcp_port());
         Ok((rail, described))
     })?;
-    // A rail that was far is near if the nearer ones would not open.
-    for ((_, described), planned) in opened.iter_mut().zip(&plan.rails) {
+    // A rail that was far is near if the nearer ones would not open, and likewise for a standby.
+    for ((_, described), planned) in opened.iter_mut().zip(plan.all_rails()) {
         described.near = planned.near;
+        described.port.is_standby = planned.is_standby;
+    }
+    let mut planned = Vec::from_iter(plan.all_rails());
+    if let Some(place) = place_for_standby(&opened, plan.rails.len()) {
+        opened[place..=plan.rails.len()].rotate_right(1);
+        planned[place..=plan.rails.len()].rotate_right(1);
+    }
+    for (port, rail) in (0..).map(RailId).zip(planned) {
+        for alias in &rail.aliases {
+            match Rail::open(rail.at_address_of(alias), tcp_port) {
+                Ok((alias, mut described)) => {
+                    described.port.alias_of = Some(port);
+                    opened.push((alias, described));
+                }
+                Err(error) => tracing::warn!("{} leaves an address unused: {error}", rail.label),
+            }
+        }
     }
     Ok((plan, opened))
+}
+
+/// Where the first standby rail must move to be among the address's contacts, if it must and can.
+/// Peers can then meet even if no other rail works by then.
+fn place_for_standby(opened: &[(Rail, LocalRail)], primaries: usize) -> Option<usize> {
+    let standby = opened.get(primaries)?.0.home();
+    let fits = |place: &usize| {
+        let ahead = opened[..*place].iter().map(|(rail, _)| rail.home());
+        let address = Address {
+            host: launcher::host_name(),
+            contacts: ahead.chain([standby]).cloned().collect(),
+            ..Address::default()
+        };
+        Address::decode(&address.encode()).is_ok_and(|it| it.contacts.len() > *place)
+    };
+    (2..=primaries).rev().find(fits)
 }
 
 fn configure(

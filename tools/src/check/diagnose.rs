@@ -3,10 +3,11 @@
 
 mod inventory;
 mod speed;
+mod wiring;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::model::{Finding, Kind, Pair, RailTest, Report};
+use super::model::{Finding, Kind, ONLY_SMALL, Pair, RailTest, Report};
 use crate::output;
 pub use speed::slow_tests;
 
@@ -34,6 +35,15 @@ impl<'a> Link<'a> {
     fn works(&self) -> bool {
         self.test.measurement.works()
     }
+
+    fn is_connected(&self) -> bool {
+        let error = self.test.measurement.error.as_ref();
+        error.is_none_or(|error| error.contains(ONLY_SMALL))
+    }
+
+    fn lacks_route(&self) -> bool {
+        self.test.missing_routes.iter().any(Option::is_some)
+    }
 }
 
 fn links(report: &Report) -> Vec<Link<'_>> {
@@ -50,8 +60,10 @@ fn links(report: &Report) -> Vec<Link<'_>> {
 
 /// Adds what the measurements show to the report's faults and warnings, and gives the verdict.
 pub fn conclude(report: &mut Report, slow_below: f64) {
+    wiring::drop_wrong_guesses(report);
     let (mut faults, mut warnings) = inventory::unused_rails(&report.hosts);
     faults.extend(inventory::missing_provider(&report.hosts));
+    faults.extend(wiring::shared_ports(report));
     warnings.extend(inventory::shared_addresses(&report.hosts));
     let mut links = links(report);
 
@@ -61,7 +73,7 @@ pub fn conclude(report: &mut Report, slow_below: f64) {
         report,
         links
             .iter()
-            .filter(|link| link.works() || crossed_and_dead(link)),
+            .filter(|link| link.is_connected() || crossed_and_dead(link)),
     );
     if islands.len() > 1 {
         faults.push(islands_finding(&islands, None));
@@ -71,7 +83,7 @@ pub fn conclude(report: &mut Report, slow_below: f64) {
             .iter()
             .any(|island| link.hosts().iter().all(|host| island.contains(host)))
     };
-    links.retain(|link| together(link) && !crossed_and_dead(link));
+    links.retain(|link| (together(link) || link.lacks_route()) && !crossed_and_dead(link));
     faults.extend(dead_rails(report, &links));
     faults.extend(speed::slow_rails(report, slow_below));
     faults.extend(linked_faults(&report.pairs));
@@ -88,7 +100,7 @@ fn swapped_with<'a>(report: &Report, link: &Link<'a>) -> Option<[&'a str; 2]> {
         report.node(one).rail(theirs).is_some() && report.node(other).rail(own).is_some();
     let mut rails = match link.test.cabled_to.as_deref() {
         Some(reached) => [reached, theirs],
-        None if link.test.is_arbitrary => return None,
+        None if link.test.is_arbitrary || wiring::is_a_cable(report, link) => return None,
         None if own != theirs && both_have_both && link.works() => [own, theirs],
         None => return None,
     };

@@ -4,12 +4,13 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
+use plait_engine::pairing::Basis;
 use serde::de::DeserializeOwned;
 
 use super::agent::{Answer, Greeting, Order};
 use super::beacon::Sighting;
-use super::model::{Measurement, Options, Pair, RailTest};
-use super::pairing::{RailPair, pair_rails};
+use super::model::{Measurement, ONLY_SMALL, Options, Pair, RailTest};
+use super::pairing::{RailPair, other_addresses, pair_rails};
 use crate::channel::Channel;
 use crate::exercise::{self, Effort, Outcome, Plan};
 
@@ -47,19 +48,35 @@ impl Meeting<'_> {
         let [own, theirs] = [0, 1].map(|side| &self.members[side].greeting.candidates);
         let mut tested: Vec<(RailPair, Measurement)> = pair_rails(own, theirs)
             .into_iter()
-            .map(|pair| (pair, self.test_rail(pair.ends)))
+            .map(|pair| (pair, self.test_rail(pair)))
             .collect();
         let [_, sightings]: [Vec<Sighting>; 2] = self
             .ask([0, 1].map(|_| Order::ReportSightings { nonce }))
             .ok()?;
         self.try_crosswise(&mut tested);
+        self.try_other_addresses(&mut tested);
         let can_link = one.provider_error.is_none()
             && other.provider_error.is_none()
             && tested.iter().any(|(_, result)| result.works());
         let linked = can_link.then(|| self.test_linked());
 
-        let describe = |(pair, measurement): (RailPair, Measurement)| {
+        let describe = |(pair, mut measurement): (RailPair, Measurement)| {
             let [left, right] = pair.ends;
+            let missing_routes = self.missing_routes(pair);
+            if let Some(error) = &mut measurement.error
+                && let Some(cure) = missing_routes.iter().flatten().next()
+            {
+                *error += &format!("; {cure}");
+            }
+            let neighbour = |side: usize| {
+                let is_beside = |seen: &&Sighting| {
+                    seen[side] != pair.ends[side] && seen[1 - side] == pair.ends[1 - side]
+                };
+                let seen = sightings.iter().find(is_beside)?;
+                let name = &[&one, &other][side].rails.get(seen[side])?.name;
+                sightings.contains(&pair.ends).then(|| name.clone())
+            };
+            let is_link_local = pair.basis == Basis::LinkLocal;
             RailTest {
                 ends: [
                     one.rails[left].name.clone(),
@@ -67,8 +84,14 @@ impl Meeting<'_> {
                 ],
                 cabled_to: (sightings.iter())
                     .find(|seen| seen[0] == left && !sightings.contains(&[left, right]))
+                    .filter(|_| !is_link_local)
                     .map(|seen| other.rails[seen[1]].name.clone()),
                 is_arbitrary: pair.is_arbitrary,
+                is_guess: is_link_local || missing_routes.iter().any(Option::is_some),
+                is_link_local,
+                missing_routes,
+                neighbours: [0, 1].map(neighbour),
+                addresses: pair.addresses,
                 measurement,
             }
         };
@@ -82,11 +105,7 @@ impl Meeting<'_> {
 
     /// Measures a rail once more. None if a host is lost.
     pub fn repeat(&mut self, test: &RailTest) -> Option<Measurement> {
-        let index = |side: usize| {
-            let rails = &self.members[side].greeting.node.rails;
-            rails.iter().position(|rail| rail.name == test.ends[side])
-        };
-        let measurement = self.test_rail([index(0)?, index(1)?]);
+        let measurement = self.test(test.addresses.map(Some), RAIL_SIZE, 0);
         self.is_whole().then_some(measurement)
     }
 
@@ -108,25 +127,47 @@ impl Meeting<'_> {
                 if !open_question {
                     continue;
                 }
-                let crosswise = self.test_rail([left, other_right]);
+                let crosswise = self.test_rail(one.crossed_with(other));
                 if crosswise.works() {
-                    let found = |ends| RailPair {
-                        ends,
-                        is_arbitrary: false,
-                        ..one
-                    };
-                    tested[first] = (found([left, other_right]), crosswise);
-                    tested[second] = (
-                        found([other_left, right]),
-                        self.test_rail([other_left, right]),
-                    );
+                    tested[first] = (one.crossed_with(other), crosswise);
+                    let rest = other.crossed_with(one);
+                    tested[second] = (rest, self.test_rail(rest));
                 }
             }
         }
     }
 
-    fn test_rail(&mut self, ends: [usize; 2]) -> Measurement {
-        self.test(ends.map(Some), RAIL_SIZE, 0)
+    fn try_other_addresses(&mut self, tested: &mut [(RailPair, Measurement)]) {
+        for test in tested.iter_mut().filter(|test| !test.1.works()) {
+            let [own, theirs] = [0, 1].map(|side| &self.members[side].greeting.candidates);
+            let others = other_addresses(own, theirs, test.0).into_iter();
+            let mut others = others.map(|pair| (pair, self.test_rail(pair)));
+            if let Some(found) = others.find(|other| other.1.works()) {
+                *test = found;
+            }
+        }
+    }
+
+    fn missing_routes(&mut self, pair: RailPair) -> [Option<String>; 2] {
+        let ip = |side: usize| self.members[side].greeting.candidates[pair.addresses[side]].ip();
+        let Some((own, theirs)) = ip(0).zip(ip(1)).filter(|_| pair.basis == Basis::Kind) else {
+            return Default::default();
+        };
+        let ends = [(pair.addresses[0], theirs), (pair.addresses[1], own)];
+        let orders = ends.map(|(rail, to)| Order::FindRoute { rail, to });
+        self.ask(orders).unwrap_or_default()
+    }
+
+    fn test_rail(&mut self, pair: RailPair) -> Measurement {
+        let mut measurement = self.test(pair.addresses.map(Some), RAIL_SIZE, 0);
+        let mtu = |side: usize| self.members[side].greeting.node.rails[pair.ends[side]].mtu;
+        if let Some(error) = &mut measurement.error
+            && let Some(mtu) = mtu(0).max(mtu(1))
+            && error.ends_with(ONLY_SMALL)
+        {
+            *error += &format!(", so a hop may take less than the MTU of {mtu}");
+        }
+        measurement
     }
 
     fn test_linked(&mut self) -> Measurement {
@@ -167,7 +208,11 @@ impl Meeting<'_> {
 
     fn exercise(&mut self, plans: [Option<Plan>; 2]) -> Result<[Outcome; 2]> {
         let outcomes: [Outcome; 2] = self.ask(plans.map(Order::Exercise))?;
+        let has_latency = outcomes
+            .iter()
+            .any(|it| !it.latencies_us.is_empty() && it.rates.is_empty());
         match outcomes.iter().find_map(|outcome| outcome.error.as_ref()) {
+            Some(error) if has_latency => bail!("{error}; {ONLY_SMALL}"),
             Some(error) => bail!("{error}"),
             None => Ok(outcomes),
         }

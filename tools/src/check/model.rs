@@ -4,9 +4,13 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use plait_config::discovery::{IpNet, SharedPort};
 use serde::{Deserialize, Serialize};
 
 use crate::exercise::stream::Tally;
+
+/// In the error of a test that got as far as its large messages.
+pub const ONLY_SMALL: &str = "small messages pass and large ones do not";
 
 /// The options that every process of a check shares.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
@@ -25,6 +29,7 @@ pub struct Node {
     pub unused: Vec<Unused>,
     /// Why libfabric does not offer plait here. The rails are tested all the same.
     pub provider_error: Option<String>,
+    pub shared_ports: Vec<SharedPort>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -36,6 +41,15 @@ pub struct Rail {
     pub address: Option<(IpAddr, u8)>,
     /// What the link claims.
     pub speed_mbit: Option<u64>,
+    #[serde(default)]
+    pub mtu: Option<u32>,
+    #[serde(default, rename = "standby")]
+    pub is_standby: bool,
+    #[serde(default)]
+    pub answers_arp_for_others: bool,
+    /// Nobody has named it.
+    #[serde(default, rename = "automatic")]
+    pub is_automatic: bool,
 }
 
 /// An interface that plait passes over.
@@ -57,7 +71,7 @@ pub struct Pair {
     pub linked: Option<Measurement>,
 }
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct RailTest {
     /// The rail's name on each host.
     pub ends: [String; 2],
@@ -66,6 +80,20 @@ pub struct RailTest {
     /// Other pairings may work as well, so ends that differ in name show nothing.
     #[serde(skip)]
     pub is_arbitrary: bool,
+    /// The two hosts' candidates that were tested.
+    #[serde(skip)]
+    pub addresses: [usize; 2],
+    /// Neither a subnet nor a route says that the ends should reach each other.
+    #[serde(skip)]
+    pub is_guess: bool,
+    #[serde(skip)]
+    pub is_link_local: bool,
+    /// For each end, another rail of its host that hears the same broadcasts.
+    #[serde(skip)]
+    pub neighbours: [Option<String>; 2],
+    /// For each end whose packets do not leave by its own interface, the cure.
+    #[serde(skip)]
+    pub missing_routes: [Option<String>; 2],
     #[serde(flatten)]
     pub measurement: Measurement,
 }
@@ -92,6 +120,8 @@ pub enum Kind {
     LinkedEndpoint,
     MissingRail,
     SharedAddress,
+    SharedPort,
+    MissingRoute,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -120,6 +150,11 @@ impl Node {
 }
 
 impl Rail {
+    pub fn subnet(&self) -> Option<IpNet> {
+        let (ip, prefix_len) = self.address?;
+        Some(IpNet::new(ip, prefix_len).ok()?.trunc())
+    }
+
     pub fn provider(&self) -> &str {
         self.name.split(':').next().unwrap_or_default()
     }

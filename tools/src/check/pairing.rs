@@ -4,44 +4,73 @@
 use std::net::IpAddr;
 
 use plait_config::RailPlan;
-use plait_engine::pairing::groups;
+use plait_engine::pairing::{self, Basis, Group};
 use plait_engine::wire::provider::provider_number;
-use plait_engine::{Family, RailAddress};
+use plait_engine::{Family, RailAddress, RailId};
 use serde::{Deserialize, Serialize};
 
 /// What pairing needs to know of a rail.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Candidate {
-    /// As libfabric has it. `net` and `tcp` have one label, but do not pair.
+    /// As libfabric has it.
     provider: String,
     /// With the length of its prefix.
     address: Option<(IpAddr, u8)>,
     link_up: bool,
+    #[serde(default)]
+    is_standby: bool,
+    /// The candidate at the first address of the same interface, unless this is it.
+    #[serde(default)]
+    alias_of: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct RailPair {
     /// Indexes into the two hosts' rails. The host with fewer has some in several pairs.
     pub ends: [usize; 2],
+    /// Indexes into their candidates: those rails, or aliases of them.
+    pub addresses: [usize; 2],
+    pub basis: Basis,
     /// If pairs of one group fail, plait tries them crosswise.
     pub group: usize,
     /// Other pairings would have done as well, and the order of addresses chose this one.
     pub is_arbitrary: bool,
 }
 
-impl From<&RailPlan> for Candidate {
-    fn from(rail: &RailPlan) -> Self {
+impl RailPair {
+    /// Whether the rails' names are enough to open them to each other.
+    pub fn is_plain(&self) -> bool {
+        self.ends == self.addresses && self.basis != Basis::LinkLocal
+    }
+
+    /// This pair's first rail with the other's second.
+    pub fn crossed_with(self, other: Self) -> Self {
+        Self {
+            ends: [self.ends[0], other.ends[1]],
+            addresses: [self.addresses[0], other.addresses[1]],
+            is_arbitrary: self.basis == Basis::LinkLocal,
+            ..self
+        }
+    }
+}
+
+impl Candidate {
+    pub fn new(rail: &RailPlan, alias_of: Option<usize>) -> Self {
         Self {
             provider: rail.provider.clone(),
             address: rail
                 .address
                 .map(|address| (address.addr(), address.prefix_len())),
             link_up: rail.link_up,
+            is_standby: rail.is_standby,
+            alias_of,
         }
     }
-}
 
-impl Candidate {
+    pub fn ip(&self) -> Option<IpAddr> {
+        self.address.map(|(ip, _)| ip)
+    }
+
     /// With its prefix's length. Pairing reads neither a port nor the bytes of an opaque address.
     fn rail_address(&self) -> (RailAddress, u8) {
         let provider = provider_number(&self.provider);
@@ -57,21 +86,69 @@ impl Candidate {
 
 /// A rail whose link is down takes its partner, as in a job, but that pair is left out.
 pub fn pair_rails(one: &[Candidate], other: &[Candidate]) -> Vec<RailPair> {
-    let [own, theirs] =
-        [one, other].map(|rails| Vec::from_iter(rails.iter().map(Candidate::rail_address)));
-    let local = Vec::from_iter(own.iter().map(|(address, prefix)| (address, *prefix)));
-    let remote = Vec::from_iter(theirs.iter().map(|(address, _)| address));
+    let groups = group(one, other, pairing::groups);
     let mut pairs = Vec::new();
-    for (group, rails) in groups(&local, &remote, false).iter().enumerate() {
-        pairs.extend(rails.pairs(true).map(|(left, right)| RailPair {
-            ends: [left.index(), right.index()],
-            group,
-            is_arbitrary: rails.local.len() > 1 || rails.remote.len() > 1,
-        }));
+    for (index, group) in groups.iter().enumerate() {
+        pairs.extend(
+            group
+                .pairs(true)
+                .map(|ids| pair([one, other], ids, index, group)),
+        );
     }
     pairs.retain(|pair| one[pair.ends[0]].link_up && other[pair.ends[1]].link_up);
     pairs.sort_unstable_by_key(|pair| pair.ends);
     pairs
+}
+
+/// The same two interfaces at other addresses, which a job tries if that pair does not answer.
+pub fn other_addresses(one: &[Candidate], other: &[Candidate], failed: RailPair) -> Vec<RailPair> {
+    let mut pairs = Vec::new();
+    for group in &group(one, other, pairing::groups_by_address) {
+        for &left in &group.local {
+            let ids = group.remote.iter().map(|&right| (left, right));
+            pairs.extend(ids.map(|ids| pair([one, other], ids, usize::MAX, group)));
+        }
+    }
+    pairs.retain(|pair| pair.ends == failed.ends && pair.addresses != failed.addresses);
+    pairs
+}
+
+fn pair(hosts: [&[Candidate]; 2], ids: (RailId, RailId), index: usize, group: &Group) -> RailPair {
+    let addresses = [ids.0.index(), ids.1.index()];
+    RailPair {
+        ends: [0, 1].map(|side| {
+            hosts[side][addresses[side]]
+                .alias_of
+                .unwrap_or(addresses[side])
+        }),
+        addresses,
+        basis: group.basis,
+        group: index,
+        is_arbitrary: group.local.len() > 1
+            || group.remote.len() > 1
+            || group.basis == Basis::LinkLocal,
+    }
+}
+
+fn group(
+    one: &[Candidate],
+    other: &[Candidate],
+    grouping: fn(&[pairing::Candidate], &[pairing::Candidate], bool) -> Vec<Group>,
+) -> Vec<Group> {
+    let hosts = [one, other];
+    let addresses = hosts.map(|rails| Vec::from_iter(rails.iter().map(Candidate::rail_address)));
+    let [local, remote] = [0, 1].map(|side| {
+        let rails = hosts[side].iter().zip(&addresses[side]);
+        Vec::from_iter(
+            rails.map(|(rail, (address, prefix_len))| pairing::Candidate {
+                address,
+                prefix_len: *prefix_len,
+                alias_of: rail.alias_of.map(|port| RailId(port as u8)),
+                is_standby: rail.is_standby,
+            }),
+        )
+    });
+    grouping(&local, &remote, false)
 }
 
 #[cfg(test)]
@@ -83,6 +160,8 @@ mod tests {
             provider: provider.into(),
             address: address.parse().ok().map(|ip| (ip, 24)),
             link_up: true,
+            is_standby: false,
+            alias_of: None,
         };
         addresses.iter().map(rail).collect()
     }
@@ -106,9 +185,9 @@ mod tests {
     }
 
     #[test]
-    fn the_tcp_providers_of_two_libfabrics_do_not_pair() {
+    fn the_tcp_providers_of_two_libfabrics_pair() {
         let (one, other) = (host("net", &["10.0.0.1"]), host("tcp", &["10.0.0.2"]));
-        assert!(ends(&one, &other).is_empty());
+        assert_eq!(ends(&one, &other), [[0, 0]]);
     }
 
     #[test]

@@ -9,38 +9,65 @@ use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 use nix::net::if_::{InterfaceFlags, if_nametoindex};
 use nix::sys::socket::SockaddrStorage;
 
-/// Lower is better: IPv4, then IPv6. `None` for an address that a peer cannot dial as it stands.
-pub(super) fn preference(ip: IpAddr) -> Option<u8> {
+use super::links::{self, Addressing, Link, Reach};
+
+/// Such an address means something only on its own link.
+pub(super) fn is_link_local(ip: IpAddr) -> bool {
     match ip {
-        _ if ip.is_unspecified() => None,
-        IpAddr::V4(ip) => (!ip.is_link_local()).then_some(0),
-        IpAddr::V6(ip) => (!ip.is_unicast_link_local()).then_some(1),
+        IpAddr::V4(ip) => ip.is_link_local(),
+        IpAddr::V6(ip) => ip.is_unicast_link_local(),
     }
 }
 
-#[derive(Clone, Debug)]
+/// Lower is better: IPv4, then IPv6, and then the link-local addresses likewise.
+pub(super) fn preference(ip: IpAddr) -> u8 {
+    2 * u8::from(is_link_local(ip)) + u8::from(ip.is_ipv6())
+}
+
+#[derive(Clone, Debug, Default)]
 pub(super) struct Interface {
     pub name: String,
     pub index: u32,
     pub addresses: Vec<IpNet>,
+    /// Those such as `eth0:1`, which name one address.
+    pub labels: Vec<(IpAddr, String)>,
     pub link_up: bool,
+    pub link: Link,
+    pub reach: Reach,
 }
 
 impl Interface {
-    /// The one address that a rail on this interface uses.
-    pub fn address(&self) -> Option<IpNet> {
-        let usable = self
-            .addresses
-            .iter()
-            .filter(|address| preference(address.addr()).is_some());
-        usable
-            .min_by_key(|address| preference(address.addr()))
-            .copied()
+    /// The first address in each of its subnets, best first.
+    pub fn candidates(&self) -> Vec<IpNet> {
+        let mut candidates = Vec::<IpNet>::new();
+        for address in &self.addresses {
+            let is_known = candidates.iter().any(|it| it.trunc() == address.trunc());
+            if !is_known && !address.addr().is_unspecified() {
+                candidates.push(*address);
+            }
+        }
+        candidates.sort_by_key(|address| preference(address.addr()));
+        candidates
     }
 
-    pub fn is_bridge(&self) -> bool {
-        self.sysfs()
-            .is_some_and(|folder| folder.join("bridge").exists())
+    /// What else it answers to, at that address.
+    pub fn other_names(&self, ip: Option<IpAddr>) -> Vec<String> {
+        let labels = self.labels.iter().filter(|label| Some(label.0) == ip);
+        let labels = labels.map(|label| &label.1);
+        labels.chain(&self.link.altnames).cloned().collect()
+    }
+
+    fn addressing(&self) -> Addressing {
+        match self.candidates().first() {
+            Some(best) if is_link_local(best.addr()) => Addressing::LinkLocal,
+            Some(best) if best.prefix_len() == best.max_prefix_len() => Addressing::Host,
+            _ => Addressing::Subnet,
+        }
+    }
+
+    pub fn pci_address(&self) -> Option<String> {
+        let device = fs::read_link(self.sysfs()?.join("device")).ok()?;
+        Some(device.file_name()?.to_str()?.into())
     }
 
     pub fn speed_mbit(&self) -> Option<u64> {
@@ -71,12 +98,26 @@ pub(super) fn list() -> Vec<Interface> {
             interfaces.push(Interface {
                 name: name.into(),
                 index: if_nametoindex(name).unwrap_or(0),
-                addresses: Vec::new(),
                 link_up: entry.flags.intersects(carrier),
+                ..Interface::default()
             });
             interfaces.len() - 1
         });
-        interfaces[position].addresses.extend(address_of(&entry));
+        if let Some(address) = address_of(&entry) {
+            let interface = &mut interfaces[position];
+            interface.addresses.push(address);
+            if entry.interface_name != name {
+                let label = entry.interface_name.clone();
+                interface.labels.push((address.addr(), label));
+            }
+        }
+    }
+    let links = links::list();
+    for interface in &mut interfaces {
+        if let Some(link) = links.iter().find(|link| link.index == interface.index) {
+            interface.reach = link.reach(interface.addressing(), &links);
+            interface.link = link.clone();
+        }
     }
     interfaces
 }
@@ -114,6 +155,16 @@ pub(super) fn rdma_devices() -> Vec<RdmaDevice> {
         .collect();
     devices.sort_by(|a, b| a.name.cmp(&b.name));
     devices
+}
+
+/// The port of an RDMA device that has this interface, counted from 1 as in `mlx5_0:1`.
+pub(super) fn port_number(device: &str, interface: Option<&Interface>) -> u32 {
+    let ports = entries(&Path::new(RDMA_DEVICES).join(device).join("ports"));
+    let folder = interface.and_then(Interface::sysfs);
+    let folder = folder.filter(|_| ports.count() > 1);
+    1 + folder
+        .and_then(|folder| read_number(&folder.join("dev_port")))
+        .unwrap_or(0)
 }
 
 /// The NUMA node of a NIC, from its PCI address or else its name as an RDMA device.

@@ -3,12 +3,19 @@
 
 mod choice;
 mod interfaces;
+mod links;
 mod locality;
+mod netlink;
 mod offers;
 mod plan;
+mod ports;
 mod refusals;
 mod routes;
+mod selection;
 mod sharing;
+mod standby;
+mod tcp_variables;
+mod trimming;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -18,9 +25,11 @@ use plait_ffi::Error;
 use crate::launcher;
 use crate::settings::{RAILS, SettingError, Settings};
 use choice::{BadList, Choice};
+pub use ipnet::IpNet;
 pub use locality::Seat;
 use offers::Survey;
-pub use plan::{OfferId, PassedOver, Plan, RailPlan};
+pub use offers::UNADDRESSED_VIRTUAL;
+pub use plan::{OfferId, PassedOver, Plan, RailPlan, SharedPort};
 
 /// Plans this process's rails, as if all that are listed would open. `auth_key` is the application's.
 pub fn discover(settings: &Settings, auth_key: Option<&[u8]>) -> Result<Plan, SettingError> {
@@ -64,8 +73,8 @@ impl<'a> Discovery<'a> {
         }
     }
 
-    /// Plans a rank's rails and calls `open` on each; the results are in the plan's order. A rail
-    /// that the user has asked for must open. Any other that does not gives way to the rest of its
+    /// Plans a rank's rails and calls `open` on each; the results follow [`Plan::all_rails`].
+    /// A rail that the user has asked for must open. Any other that does not gives way to the rest of its
     /// kind, or to the next kind, or to shared memory alone, and the plan has a warning about it.
     pub fn open<T>(
         &self,
@@ -78,13 +87,13 @@ impl<'a> Discovery<'a> {
         let mut opened = HashMap::new();
         'planning: loop {
             let plan = self.plan(&choice).map_err(StartError::Setting)?;
-            for rail in &plan.rails {
+            for rail in plan.all_rails() {
                 if opened.contains_key(&key(rail)) {
                     continue;
                 }
                 match open(rail) {
                     Ok(endpoint) => opened.insert(key(rail), endpoint),
-                    Err(error) if self.settings.rails.is_some() => return Err(named(rail, error)),
+                    Err(error) if !rail.is_automatic => return Err(named(rail, error)),
                     Err(error) => {
                         let reason = refusals::explain(rail.profile, error);
                         choice.failures.push((rail.offer_id(), reason));
@@ -92,7 +101,7 @@ impl<'a> Discovery<'a> {
                     }
                 };
             }
-            let in_order = plan.rails.iter();
+            let in_order = plan.all_rails();
             let in_order = in_order.filter_map(|rail| opened.remove(&key(rail)));
             let endpoints = in_order.collect();
             return Ok((plan, endpoints));

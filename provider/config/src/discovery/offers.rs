@@ -3,12 +3,13 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use plait_ffi::private::hidden_getinfo;
 use plait_ffi::{Info, InfoRef, library_version, sockaddr, sys};
 
 use super::interfaces::{self, Interface, preference};
+use super::links::Reach;
 use super::refusals::KEY_REFUSED;
 use super::sharing::{Nic, Subnet};
 use super::{OfferId, PassedOver, RailPlan};
@@ -67,7 +68,11 @@ impl Unusable {
 }
 
 pub(super) const LINK_DOWN: &str = "its link is down";
-const NO_ADDRESS: &str = "it has no IP address, or only a link-local one";
+const NO_ADDRESS: &str = "it has no IP address";
+/// The reason for passing over what containers and virtual machines leave on a host.
+pub const UNADDRESSED_VIRTUAL: &str = "it is virtual, and has no IP address";
+/// Each costs an endpoint.
+const MOST_ADDRESSES: usize = 8;
 
 pub(super) struct Survey<'a> {
     pub interfaces: Vec<Interface>,
@@ -94,8 +99,12 @@ impl<'a> Survey<'a> {
 
     fn find_offers(&self, kind: &str) -> Offers {
         let profile = Profile::of_kind(kind);
-        let mut providers = kinds::providers_of(kind).into_iter();
-        let mut offers = match providers.find_map(|provider| ask(&hints(provider))) {
+        // A tcp provider lists nothing if its own variable names no interface that is running.
+        let list = |provider| {
+            let at_loopback = || ask(&hints_at(provider, Ipv4Addr::LOCALHOST.into()));
+            ask(&hints(provider)).or_else(|| profile.rail_per_interface.then(at_loopback)?)
+        };
+        let mut offers = match kinds::providers_of(kind).into_iter().find_map(list) {
             Some(list) if profile.rail_per_interface => self.interface_offers(kind, &list),
             Some(list) => self.device_offers(kind, profile, list.iter().collect()),
             None => Offers::default(),
@@ -114,25 +123,31 @@ impl<'a> Survey<'a> {
     fn interface_offers(&self, kind: &str, list: &Info) -> Offers {
         let mut offers = Offers::default();
         let mut interfaces: Vec<_> = self.interfaces.iter().collect();
-        // The first rails make first contact, and a bridge such as docker0 seldom leads anywhere.
-        interfaces.sort_by_cached_key(|interface| interface.is_bridge());
+        // The first rails make first contact, and the last are the first to go beyond the limit.
+        interfaces.sort_by_cached_key(|interface| {
+            let best = interface.candidates().first().map(|it| it.addr());
+            let is_link_local = best.is_some_and(interfaces::is_link_local);
+            let is_indirect = interface.reach != Reach::Wire;
+            (is_indirect, interface.link.is_bridge(), is_link_local)
+        });
         for interface in interfaces {
-            let info = interface.address().and_then(|address| {
-                let ip = address.addr();
+            let at = |ip: IpAddr| {
                 let listed = list.iter().find(|entry| source_ip(entry) == Some(ip));
-                listed
+                let info = listed
                     .map(InfoRef::dup)
-                    .or_else(|| ask(&hints_at(list.provider_name(), ip)))
-            });
-            match info {
-                Some(info) => {
-                    let rail = self.rail(kind, &interface.name, Some(interface), &info);
-                    offers.rails.push(rail);
-                }
+                    .or_else(|| ask(&hints_at(list.provider_name(), ip)))?;
+                let mut rail = self.rail(kind, &interface.name, Some(interface), &info);
+                rail.move_to(rail.address?);
+                Some(rail)
+            };
+            let candidates = interface.candidates().into_iter().take(MOST_ADDRESSES);
+            match RailPlan::of_addresses(candidates.filter_map(|address| at(address.addr()))) {
+                Some(rail) => offers.rails.push(rail),
                 None => offers.unusable.push(Unusable {
                     interface: interface.name.clone(),
                     link_up: interface.link_up,
                     reason: match interface.link_up {
+                        _ if interface.link.is_virtual() => UNADDRESSED_VIRTUAL.into(),
                         true => NO_ADDRESS.into(),
                         false => LINK_DOWN.into(),
                     },
@@ -147,8 +162,10 @@ impl<'a> Survey<'a> {
     /// One rail for each domain, or for each port of a domain that has several interfaces.
     fn device_offers(&self, kind: &str, profile: &Profile, mut entries: Vec<&InfoRef>) -> Offers {
         let rank = |entry: &InfoRef| match source_ip(entry) {
-            Some(ip) => preference(ip),
-            None => (!profile.needs_ip).then_some(2),
+            // Every port has such an address, whether or not anybody means to use it.
+            Some(IpAddr::V6(ip)) if ip.is_unicast_link_local() => None,
+            Some(ip) => (!ip.is_unspecified()).then(|| preference(ip)),
+            None => (!profile.needs_ip).then_some(u8::MAX),
         };
         entries
             .retain(|entry| rank(entry).is_some() && !profile.repeats_others(entry.domain_name()));
@@ -160,13 +177,17 @@ impl<'a> Survey<'a> {
                 addresses.any(|address| Some(address.addr()) == source_ip(entry))
             };
             let interface = self.interfaces.iter().find(has_source);
-            let rail = self.rail(kind, entry.domain_name(), interface, entry);
-            let same_port = |known: &RailPlan| {
+            let mut rail = self.rail(kind, entry.domain_name(), interface, entry);
+            let port = interfaces::port_number(&rail.interface, interface);
+            rail.other_names.push(format!("{}:{port}", rail.interface));
+            let same_port = |known: &&mut RailPlan| {
                 known.interface == rail.interface
                     && (known.netdev == rail.netdev || rail.netdev.is_none())
             };
-            if !rails.iter().any(same_port) {
-                rails.push(rail);
+            match rails.iter_mut().find(same_port) {
+                Some(known) if known.addresses().any(|it| it.address == rail.address) => {}
+                Some(known) => known.aliases.push(rail),
+                None => rails.push(rail),
             }
         }
         // mlx5_2 comes before mlx5_10.
@@ -196,7 +217,7 @@ impl<'a> Survey<'a> {
                 .iter()
                 .filter(|it| netdevs.contains(&it.name));
             Some(Nic {
-                subnet: Subnet::Ip(own.find_map(Interface::address)?.trunc()),
+                subnet: Subnet::Ip(own.find_map(|it| it.candidates().first().copied())?.trunc()),
                 ..Nic::default()
             })
         };
@@ -233,8 +254,22 @@ impl<'a> Survey<'a> {
             numa_node: interfaces::device_numa_node(info.pci_address(), name)
                 .or_else(|| interface?.numa_node()),
             near: true,
+            mtu: interface.and_then(|interface| interface.link.mtu),
+            is_standby: false,
+            aliases: Vec::new(),
             reason: String::new(),
             info: info.dup(),
+            is_automatic: false,
+            reach: interface.map(|it| it.reach).unwrap_or_default(),
+            is_virtual: interface.is_some_and(|it| it.link.is_virtual()),
+            pci_address: info.pci_address().or_else(|| interface?.pci_address()),
+            other_names: interface
+                .map(|it| it.other_names(source_ip(info)))
+                .unwrap_or_default(),
+            netdev_index: interface.map_or(0, |interface| interface.index),
+            netdev_addresses: interface
+                .map(|interface| interface.addresses.clone())
+                .unwrap_or_default(),
         }
     }
 }
@@ -362,6 +397,7 @@ mod tests {
             index,
             addresses: vec![format!("10.1.{index}.1/24").parse::<IpNet>().unwrap()],
             link_up: true,
+            ..Interface::default()
         };
         let survey = Survey {
             interfaces: (0..3).map(port).collect(),

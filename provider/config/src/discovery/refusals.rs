@@ -1,14 +1,24 @@
 //! Rails that a provider lists and then refuses, and what the user is told of them.
 
-use plait_ffi::Error;
+use plait_ffi::{Error, sys};
 
 use super::offers::Unusable;
+use super::tcp_variables;
 use crate::{Profile, launcher};
 
 pub(super) const KEY_REFUSED: &str = "the application's auth_key is not valid there";
 
 /// The error of a rail that will not open, with the cure if its profile knows one.
 pub(super) fn explain(profile: &Profile, error: Error) -> String {
+    if let Ok(Some(ports)) = tcp_variables::ports()
+        && error.0 == sys::FI_EADDRINUSE
+    {
+        let (low, high) = ports.into_inner();
+        return format!(
+            "all ports from {low} to {high} are taken, and each rank needs one; \
+             raise FI_TCP_PORT_HIGH_RANGE"
+        );
+    }
     let mut known = profile.open_errors.iter();
     match known.find(|(code, _)| *code == error) {
         Some((_, meaning)) => format!("{error} ({meaning})"),

@@ -87,6 +87,14 @@ impl RailAddress {
         Some(SocketAddr::new(ip, u16::from_be_bytes(*port)))
     }
 
+    /// Such an address means something only on its own link.
+    pub fn is_link_local(&self) -> bool {
+        self.socket().is_some_and(|socket| match socket.ip() {
+            IpAddr::V4(ip) => ip.is_link_local(),
+            IpAddr::V6(ip) => ip.is_unicast_link_local(),
+        })
+    }
+
     fn encode_after(&self, before: Option<&Self>) -> Vec<u8> {
         let len = self.bytes.len();
         let Some(before) =

@@ -2,11 +2,13 @@
 
 use super::address::{ADDRESS_LEN, Address, RailAddress};
 use super::{Malformed, Reader, printable};
-use crate::ids::Epoch;
+use crate::ids::{Epoch, RailId};
 use crate::limits::MAX_RAILS;
 
 const NEAR: u8 = 1;
 const WITHDRAWN: u8 = 2;
+const STANDBY: u8 = 4;
+const ALIAS: u8 = 8;
 
 /// One rail of an endpoint, as its peers know it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,6 +18,9 @@ pub struct RailEntry {
     pub near: bool,
     /// It is about to close, or is closed, and nothing may be sent to `current`.
     pub is_withdrawn: bool,
+    pub is_standby: bool,
+    /// The rail that has the first address of the same interface, unless this is it.
+    pub alias_of: Option<RailId>,
     /// Its first address. Where the provider allows, that takes packets for as long as the endpoint lives.
     pub home: RailAddress,
     pub current: RailAddress,
@@ -27,15 +32,30 @@ impl RailEntry {
             generation: 0,
             near,
             is_withdrawn: false,
+            is_standby: false,
+            alias_of: None,
             home: address.clone(),
             current: address,
         }
     }
 
+    /// If its interface has changed its IP address, the first port is to be found at the new one.
+    pub fn move_to(&mut self, address: RailAddress) {
+        if let Some((mut home, new)) = self.home.socket().zip(address.socket()) {
+            home.set_ip(new.ip());
+            self.home = RailAddress::from_socket(address.kind >> 2, home);
+        }
+        self.current = address;
+    }
+
     pub fn encode(&self, to: &mut Vec<u8>) {
         to.extend(self.generation.to_le_bytes());
-        let flags = u8::from(self.near) * NEAR + u8::from(self.is_withdrawn) * WITHDRAWN;
+        let flags = u8::from(self.near) * NEAR
+            + u8::from(self.is_withdrawn) * WITHDRAWN
+            + u8::from(self.is_standby) * STANDBY
+            + u8::from(self.alias_of.is_some()) * ALIAS;
         to.extend([flags, self.home.kind]);
+        to.extend(self.alias_of.map(|rail| rail.0));
         for address in [&self.home, &self.current] {
             to.push(address.bytes.len() as u8);
             to.extend(address.bytes());
@@ -49,6 +69,7 @@ impl RailEntry {
     fn read(reader: &mut Reader) -> Result<Self, Malformed> {
         let generation = reader.number(4)? as u32;
         let (flags, kind) = (reader.byte()?, reader.byte()?);
+        let alias_of = (flags & ALIAS != 0).then(|| reader.byte()).transpose()?;
         let mut address = || {
             let len = reader.byte()?;
             RailAddress::checked(kind, reader.bytes(len.into())?)
@@ -57,6 +78,8 @@ impl RailEntry {
             generation,
             near: flags & NEAR != 0,
             is_withdrawn: flags & WITHDRAWN != 0,
+            is_standby: flags & STANDBY != 0,
+            alias_of: alias_of.map(RailId),
             home: address()?,
             current: address()?,
         })

@@ -1,22 +1,22 @@
 //! The number that stands for a rail's provider in an address. Only rails with equal numbers pair.
 
-/// A provider's number is its place here.
-const KNOWN: [&str; 7] = [
-    "tcp",
-    "net",
-    "tcp;ofi_rxm",
-    "net;ofi_rxm",
-    "verbs;ofi_rxm",
-    "cxi",
-    "efa",
+/// libfabric 1.18 renamed `net` to `tcp`, and the two agree on a protocol as they connect.
+const KNOWN: [(&str, u8); 7] = [
+    ("tcp", 0),
+    ("net", 0),
+    ("tcp;ofi_rxm", 2),
+    ("net;ofi_rxm", 3),
+    ("verbs;ofi_rxm", 4),
+    ("cxi", 5),
+    ("efa", 6),
 ];
 /// Any other provider gets one of these, by a hash of its name.
 const HASHED: std::ops::Range<u32> = 16..64;
 
 /// `name` is as libfabric has it, layers and all.
 pub fn provider_number(name: &str) -> u8 {
-    if let Some(place) = KNOWN.iter().position(|known| *known == name) {
-        return place as u8;
+    if let Some(&(_, number)) = KNOWN.iter().find(|known| known.0 == name) {
+        return number;
     }
     let hash = name.bytes().fold(0_u32, |hash, byte| {
         hash.wrapping_mul(31).wrapping_add(byte.into())
@@ -31,7 +31,7 @@ mod tests {
     #[test]
     fn the_numbers_are_those_of_the_protocol_page() {
         let page = include_str!("../../../../docs/wire-protocol.md");
-        for name in KNOWN {
+        for (name, _) in KNOWN {
             let row = format!("| {} | `{name}` |", provider_number(name));
             assert!(page.contains(&row), "{row}");
         }

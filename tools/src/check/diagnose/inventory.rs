@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use plait_config::discovery::UNADDRESSED_VIRTUAL;
+
 use super::list;
 use crate::check::model::{Finding, Kind, Node};
 use crate::output;
@@ -19,7 +21,7 @@ pub fn unused_rails(nodes: &[Node]) -> (Vec<Finding>, Vec<Finding>) {
             if unused.wanted || nodes.iter().any(|other| other.rail(rail).is_some()) {
                 let message = format!("dead rail: {rail} on {host}: {reason}");
                 faults.push(Finding::new(Kind::DeadRail, &[host], &[rail], message));
-            } else {
+            } else if reason != UNADDRESSED_VIRTUAL {
                 spare.entry((rail, reason)).or_default().push(host);
             }
         }

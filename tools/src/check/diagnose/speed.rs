@@ -14,9 +14,10 @@ fn expectations(report: &Report) -> BTreeMap<(usize, usize), f64> {
             .ports
             .map(|(host, rail)| report.node(host).rail(rail).cloned().unwrap_or_default());
         let claimed = rails[0].speed_mbit.max(rails[1].speed_mbit);
+        let is_standby = rails[0].is_standby || rails[1].is_standby;
         [
-            (rails[0].name.clone(), None),
-            (rails[0].provider().to_owned(), claimed),
+            (rails[0].name.clone(), None, is_standby),
+            (rails[0].provider().to_owned(), claimed, is_standby),
         ]
     };
     let mut speeds = BTreeMap::<_, Vec<f64>>::new();

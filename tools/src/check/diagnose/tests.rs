@@ -30,9 +30,8 @@ fn cluster(hosts: &str, speed: impl Fn(&str, usize) -> f64) -> Report {
                 };
                 RailTest {
                     ends: [name(rail), name(rail)],
-                    cabled_to: None,
-                    is_arbitrary: false,
                     measurement,
+                    ..RailTest::default()
                 }
             };
             let (hosts, rails) = ([one.into(), other.into()], vec![test(0), test(1)]);

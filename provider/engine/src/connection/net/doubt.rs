@@ -32,11 +32,14 @@ impl NetLink {
             else {
                 continue;
             };
-            let verdict = path.health.fails_at(
-                since,
-                self.answer_timeout(env.shared),
-                path.expected_silence(),
-            );
+            let verdict = path
+                .health
+                .fails_at(
+                    since,
+                    self.answer_timeout(env.shared),
+                    path.expected_silence(),
+                )
+                .max(self.standby_verdict(index, since));
             if self.must_shed(index, env.shared) {
                 self.shed(index, env);
             } else if now < doubt.began {
@@ -123,7 +126,10 @@ impl NetLink {
             .filter(|&index| {
                 self.paths[index].health.is_up() && !self.is_doubted(index, env.shared)
             })
-            .max_by_key(|&index| self.paths[index].inbound.last_heard);
+            .max_by_key(|&index| {
+                let heard = self.paths[index].inbound.last_heard;
+                (!self.paths.is_standby(index), heard)
+            });
         self.session.liveness.round_was_sent(now);
         for index in 0..self.paths.len() {
             // A path that is out may still corroborate, and be the better one.

@@ -158,7 +158,7 @@ impl NetLink {
 
     /// A withdrawn rail may be away for seconds.
     fn replace_last_path(&mut self, shared: &mut Shared) {
-        if !self.paths.any_is_up() {
+        if !self.paths.any_primary_is_up() {
             self.open_more_paths(shared);
         }
     }

@@ -48,7 +48,7 @@ impl Presence {
 
     /// Returns what to probe first.
     pub fn begin(&mut self, paths: &Paths, can_probe: impl Fn(usize) -> bool) -> Option<Listener> {
-        let candidates = paths.order().iter().copied();
+        let candidates = paths.listed().into_iter();
         if !self.open.is_empty() || !candidates.clone().all(can_probe) {
             return None;
         }

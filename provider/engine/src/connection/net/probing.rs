@@ -246,13 +246,19 @@ impl NetLink {
         }
         let patience = if has_worked { OUTAGE } else { NO_CONTACT };
         let due = path.health.since() + stretched(patience, self.answer_timeout(shared));
+        let (rail, tier) = (path.local, usize::from(self.paths.is_standby(index)));
+        if !has_worked && !self.paths.has_spares[tier] {
+            let spares_due = due.min(self.guess_ends(index, shared));
+            if now < spares_due {
+                return spares_due;
+            }
+            self.paths.has_spares[tier] = true;
+            self.add_spares(self.paths.is_standby(index), shared);
+        }
         if now < due {
             return due;
         }
-        shared.network[path.local].note_trouble(now);
-        if !has_worked && !std::mem::replace(&mut self.paths.has_spares, true) {
-            self.add_spares(shared);
-        }
+        shared.network[rail].note_trouble(now);
         // The spares get their chance first.
         if has_worked || now >= due + OUTAGE {
             self.report_path(index, shared);
@@ -261,6 +267,6 @@ impl NetLink {
     }
 }
 
-fn stretched(time: Nanos, timeout: Nanos) -> Nanos {
+pub(super) fn stretched(time: Nanos, timeout: Nanos) -> Nanos {
     time.max(time / MILLIS * timeout / (QUICK_PEER / MILLIS))
 }

@@ -21,11 +21,11 @@ impl NetLink {
 
     /// Follows each planning of the paths.
     pub(super) fn open_wanted_paths(&mut self, shared: &mut Shared) {
-        let mut planned = self.paths.iter().filter(|path| path.is_planned);
+        let mut planned = self.paths.primaries().filter(|path| path.is_planned);
         // The first peer on a rail shows whether it works, for all that follow.
-        if self.paths.reach == Reach::Few
-            && planned.any(|path| !shared.network[path.local].is_tried)
-        {
+        let has_untried = planned.any(|path| !shared.network[path.local].is_tried);
+        drop(planned);
+        if self.paths.reach == Reach::Few && has_untried {
             self.paths.reach = Reach::Scouting;
         }
         while self.paths.reach != Reach::Few && self.open_another_path(shared) {}
@@ -35,7 +35,7 @@ impl NetLink {
     pub(super) fn open_more_paths(&mut self, shared: &mut Shared) {
         for _ in 0..self
             .paths
-            .iter()
+            .primaries()
             .filter(|path| !path.health.is_idle())
             .count()
             .max(1)
@@ -52,6 +52,11 @@ impl NetLink {
 
     /// Opens more paths to a peer that none reaches. Returns when to look again.
     pub(super) fn watch_reach(&mut self, shared: &mut Shared) -> Nanos {
+        self.report_detours(shared);
+        self.watch_primaries(shared).min(self.watch_standby(shared))
+    }
+
+    fn watch_primaries(&mut self, shared: &mut Shared) -> Nanos {
         if !self.paths.has_idle() {
             return NEVER;
         }
@@ -60,7 +65,7 @@ impl NetLink {
             .session
             .liveness
             .deadline(shared.settings.timeout.map(|time| time / 2));
-        let due = match self.paths.any_is_up() {
+        let due = match self.paths.any_primary_is_up() {
             true => last_call,
             false => last_call.min(self.contact_due(shared)),
         };
@@ -87,18 +92,18 @@ impl NetLink {
         }
     }
 
-    /// Both ends choose alike if they can, and so share a connection. False when all are open.
+    /// Both ends choose alike if they can, and so share a connection. False when all primaries are open.
     fn open_another_path(&mut self, shared: &mut Shared) -> bool {
         let rank = |path: &Path| {
             let rail = &shared.network[path.local];
             (path.health.is_idle() && path.is_planned)
                 .then(|| (rail.is_suspect(shared.now), !rail.entry.near))
         };
-        let Some(best) = self.paths.iter().filter_map(rank).min() else {
+        let Some(best) = self.paths.primaries().filter_map(rank).min() else {
             return false;
         };
-        let order = self.paths.order().iter().copied();
-        let choices = Vec::from_iter(order.filter(|&index| rank(&self.paths[index]) == Some(best)));
+        let mut choices = self.paths.listed();
+        choices.retain(|&it| !self.paths.is_standby(it) && rank(&self.paths[it]) == Some(best));
         let path = &mut self.paths
             [choices[dice(shared.me.number, self.session.address.number) % choices.len()]];
         path.health.open(shared.now);
@@ -112,7 +117,7 @@ impl NetLink {
         let time = LEAST_CONTACT_TIME.max(4 * self.answer_timeout(shared));
         let due = self
             .paths
-            .iter()
+            .primaries()
             .filter(|path| !path.health.is_idle())
             .map(|path| {
                 let since = path.health.since();
@@ -128,7 +133,9 @@ impl NetLink {
         let own = std::mem::take(&mut self.paths.demand) as u64;
         let all =
             network.demand - std::mem::replace(&mut self.paths.endpoint_demand, network.demand);
-        let is_among_few = own * PEERS_TO_FILL_A_RAIL * network.rails.len() as u64 >= all;
+        let entries = network.rails.iter().map(|rail| &rail.entry);
+        let ports = entries.filter(|it| !it.is_standby && it.alias_of.is_none());
+        let is_among_few = own * PEERS_TO_FILL_A_RAIL * ports.count() as u64 >= all;
         // A policy that never stays on a rail was chosen for its spreading.
         if is_among_few || !network.policy.is_steady() || self.is_on_slow_rails(shared) {
             self.spread(shared);
@@ -139,12 +146,12 @@ impl NetLink {
         let delay = |path: &Path| &shared.network[path.local].delay;
         let mut unused = self
             .paths
-            .iter()
+            .primaries()
             .filter(|path| path.health.is_idle())
             .map(delay);
         let used = || {
             self.paths
-                .iter()
+                .primaries()
                 .filter(|path| path.health.is_up())
                 .map(delay)
         };

@@ -83,6 +83,8 @@ pub struct Health {
     next_connect_probe: Nanos,
     /// A connect probe has failed in this outage, so connections are in their back-off.
     wire_was_cut: bool,
+    /// The latest probe of this outage was answered.
+    pub wire_answers: bool,
     /// When to reset it or reopen the local rail, because the wire works and the connection does not.
     pub reopen_at: Nanos,
     futile_reopens: u32,
@@ -116,6 +118,7 @@ impl Health {
             next_ping: now,
             next_connect_probe: 0,
             wire_was_cut: false,
+            wire_answers: false,
             reopen_at: NEVER,
             futile_reopens: 0,
             refusals: None,
@@ -173,6 +176,10 @@ impl Health {
 
     pub fn is_up(&self) -> bool {
         self.state == State::Up
+    }
+
+    pub fn is_down(&self) -> bool {
+        matches!(self.state, State::Down { .. })
     }
 
     pub fn is_answering(&self) -> bool {
@@ -242,6 +249,7 @@ impl Health {
     }
 
     fn end_outage(&mut self) {
+        self.wire_answers = false;
         (
             self.wire_was_cut,
             self.reopen_at,
@@ -404,6 +412,9 @@ impl Health {
         grace: Nanos,
         now: Nanos,
     ) {
+        if outcome != ProbeOutcome::Skipped {
+            self.wire_answers = outcome == ProbeOutcome::Answered;
+        }
         match outcome {
             ProbeOutcome::Answered => {
                 self.refusals = None;

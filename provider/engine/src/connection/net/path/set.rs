@@ -45,14 +45,21 @@ pub enum Reach {
 #[derive(Default)]
 pub struct Paths {
     list: Vec<Path>,
-    /// The paths that a policy sees, in an order that both ends share.
+    /// The paths that a policy sees, in an order that both ends share: the standby paths while
+    /// they stand in, and else the others, the primaries.
     order: Vec<usize>,
     worked: usize,
+    /// A bit for each of this end's standby rails.
+    local_standby: u32,
+    is_on_standby: bool,
+    /// Paths that the kernel does not route out of their own interface, each with the cure.
+    pub detours: Vec<(usize, String)>,
     speeds_refreshed: Nanos,
     pub remote_rails: Vec<RailEntry>,
     /// Of two peers one leads: its rails give the order, and the other answers on its path.
     pub leads: bool,
-    pub has_spares: bool,
+    /// For the primaries, and for the standby paths.
+    pub has_spares: [bool; 2],
     pub reach: Reach,
     /// What has left for the peer since its reach was last weighed, and the endpoint's count then.
     pub demand: usize,
@@ -106,23 +113,76 @@ impl Paths {
         &self.order
     }
 
-    /// Must follow when a path is planned, or first comes up.
-    pub fn reorder(&mut self) {
-        let list = &self.list;
-        self.worked = list.iter().filter(|path| path.health.has_worked()).count();
-        self.order.clear();
-        self.order.extend(
-            (0..list.len())
-                .filter(|&index| list[index].is_planned || list[index].health.has_worked()),
-        );
-        self.order.sort_by_key(|&index| {
-            let Path { local, remote, .. } = list[index];
+    /// All that are planned or have worked, in an order that both ends share.
+    pub fn listed(&self) -> Vec<usize> {
+        let is_listed = |index: &usize| self[*index].is_planned || self[*index].health.has_worked();
+        let mut listed = Vec::from_iter((0..self.len()).filter(is_listed));
+        listed.sort_by_key(|&index| {
+            let Path { local, remote, .. } = self[index];
             if self.leads {
                 (local, remote)
             } else {
                 (remote, local)
             }
         });
+        listed
+    }
+
+    /// Forgets which paths are planned. `local_standby` has a bit for each of this end's standby rails.
+    pub fn begin_plan(&mut self, local_standby: u32) {
+        self.local_standby = local_standby;
+        self.is_on_standby = false;
+        self.list
+            .iter_mut()
+            .for_each(|path| path.is_planned = false);
+    }
+
+    /// Must follow when a path is planned, or comes up.
+    pub fn reorder(&mut self) {
+        let (standby, primaries): (Vec<_>, Vec<_>) =
+            (self.listed().into_iter()).partition(|&index| self.is_standby(index));
+        let any_worked = |paths: &[usize]| paths.iter().any(|&it| self[it].health.has_worked());
+        // A peer calls by standby only when its other paths have had their chance.
+        let was_met_so = primaries.is_empty() || any_worked(&standby) && !any_worked(&primaries);
+        self.is_on_standby = (self.is_on_standby || was_met_so) && !self.any_primary_is_up();
+        let order = if self.is_on_standby {
+            standby
+        } else {
+            primaries
+        };
+        self.worked = (order.iter())
+            .filter(|&&index| self[index].health.has_worked())
+            .count();
+        self.order = order;
+    }
+
+    /// Whether either end holds its rail in reserve.
+    #[inline]
+    pub fn is_standby(&self, index: usize) -> bool {
+        self.are_standby(self[index].local, self[index].remote)
+    }
+
+    #[inline]
+    pub fn are_standby(&self, local: RailId, remote: RailId) -> bool {
+        self.local_standby >> local.0 & 1 != 0 || self.remote_rails[remote.index()].is_standby
+    }
+
+    /// Lasts until a primary is up. True unless it was so already.
+    pub fn turn_to_standby(&mut self) -> bool {
+        let is_new = !std::mem::replace(&mut self.is_on_standby, true);
+        if is_new {
+            self.reorder();
+        }
+        is_new
+    }
+
+    pub fn primaries(&self) -> impl Iterator<Item = &Path> + Clone {
+        self.iter()
+            .filter(|path| !self.are_standby(path.local, path.remote))
+    }
+
+    pub fn any_primary_is_up(&self) -> bool {
+        self.primaries().any(|path| path.health.is_up())
     }
 
     pub fn any_is_up(&self) -> bool {
@@ -145,20 +205,25 @@ impl Paths {
 
     pub fn has_clean_other(&self, index: usize, now: Nanos) -> bool {
         let is_good = |path: &Path| path.health.is_up() && path.health.is_clean(now);
-        (0..self.len()).any(|other| other != index && is_good(&self[other]))
+        let may_replace =
+            |other| other != index && self.is_standby(other) <= self.is_standby(index);
+        (0..self.len()).any(|other| may_replace(other) && is_good(&self[other]))
     }
 
+    /// Among the primaries.
     pub fn has_idle(&self) -> bool {
-        self.iter()
+        self.primaries()
             .any(|path| path.is_planned && path.health.is_idle())
     }
 
     /// How much the peer needs a path that is not up. A reopening takes all of a rail's paths away
     /// for a moment, which must not end the hold-down of the faulty one that caused it.
     pub fn need(&self, now: Nanos) -> Need {
-        let healths = self.iter().map(|path| &path.health);
+        let healths = self.primaries().map(|path| &path.health);
         let working = healths.filter(|health| health.is_up() || health.has_just_moved(now));
         match working.map(|health| health.is_clean(now)).max() {
+            // A standby is no better than a primary that loses packets.
+            None if self.any_is_up() => Need::Some,
             None => Need::Dire,
             Some(false) => Need::Some,
             Some(true) => Need::None,
@@ -186,11 +251,13 @@ impl Paths {
         let warm = self
             .last_used
             .filter(is_up)
+            .filter(|&index| self.is_standby(index) == self.is_on_standby)
             .filter(|&index| wait(index) < 100 * MICROS);
         warm.or_else(|| {
-            (0..self.len())
-                .filter(is_up)
-                .min_by_key(|&index| wait(index) + self[index].round_trip.rough())
+            (0..self.len()).filter(is_up).min_by_key(|&index| {
+                let time = wait(index) + self[index].round_trip.rough();
+                (self.is_standby(index), time)
+            })
         })
     }
 
