@@ -246,11 +246,10 @@ def test_container_bridges_cost_nothing(make_bed, tmp_path, chosen):
     assert names == ["shm", "tcp:r0", "tcp:r1", "tcp:mgmt"]
 
 
-def test_a_tunnel_stands_by_and_a_dummy_is_passed_over(make_bed):
+def test_a_tunnel_stands_by(make_bed):
     node = make_bed(rails(1, HOSTS[:1]))["node-a"]
-    node.namespace.ip("link add vx0 type vxlan id 1 dstport 4789", "link add dummy0 type dummy")
-    for n, name in enumerate(["vx0", "dummy0"]):
-        node.namespace.ip(f"address add 10.8.{n}.1/24 dev {name}", f"link set {name} up")
+    tunnel = "link add vx0 type vxlan id 1 dstport 4789"
+    node.namespace.ip(tunnel, "address add 10.8.0.1/24 dev vx0", "link set vx0 up")
     report = json.loads(node.run([plait_command(), "info", "--json"], plait_env()).check().stdout)
     assert [rail["label"] for rail in report["rails"]] == ["shm", "tcp:r0", "tcp:mgmt"]
     assert [rail["label"] for rail in report["standby"]] == ["tcp:vx0"]

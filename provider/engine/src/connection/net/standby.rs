@@ -5,7 +5,6 @@ use super::NetLink;
 use super::probing::stretched;
 use crate::ids::{MILLIS, NEVER, Nanos};
 use crate::notice::Severity;
-use crate::rail::Rail;
 use crate::shared::Shared;
 use crate::tuning::NO_CONTACT;
 
@@ -15,32 +14,42 @@ const PATIENCE: Nanos = 300 * MILLIS;
 impl NetLink {
     /// Returns when to look again.
     pub(super) fn watch_standby(&mut self, shared: &mut Shared) -> Nanos {
-        let is_in_reserve =
-            |index: &usize| self.paths.is_standby(*index) && self.paths[*index].is_planned;
-        if !(0..self.paths.len()).any(|index| is_in_reserve(&index)) {
+        if !(0..self.paths.len()).any(|index| self.paths.is_standby(index)) {
             return NEVER;
         }
         let (due, now) = (self.standby_due(shared), shared.now);
-        if now < due {
-            // Only the end that holds the rail in reserve knows that it was not opened by mistake.
-            self.tell_of_standby(|rail| rail.entry.is_standby, shared);
-            return due;
-        }
-        let reserve = Vec::from_iter((0..self.paths.len()).filter(is_in_reserve));
-        let mut next = NEVER;
-        for index in reserve {
-            if self.paths[index].health.is_idle() {
-                self.paths[index].health.open(now);
+        let mut next = if now < due { due } else { NEVER };
+        for index in 0..self.paths.len() {
+            let is_due = now >= due && self.paths.is_standby(index);
+            let path = &mut self.paths[index];
+            if is_due && path.is_planned && path.health.is_idle() {
+                path.health.open(now);
                 next = now;
             }
         }
-        if !self.paths.any_primary_is_up() {
-            if self.paths.turn_to_standby() {
-                shared.ready.push(self.session.id.peer);
-            }
-            self.tell_of_standby(|_| true, shared);
+        let takeover = self.takeover_due(due);
+        if now < takeover {
+            return next.min(takeover);
         }
+        if self.paths.turn_to_standby() {
+            shared.ready.push(self.session.id.peer);
+        }
+        self.tell_of_standby(shared);
         next
+    }
+
+    /// `due` is when the standby may be opened. Either end may have opened it at a first contact,
+    /// and a peer that was only late answers on all paths at about the same time.
+    fn takeover_due(&self, due: Nanos) -> Nanos {
+        let up = self.paths.iter().filter(|path| path.health.is_up());
+        let first_answer = up.map(|path| path.health.since()).min();
+        let mut primaries = self.paths.primaries();
+        match first_answer.filter(|_| !self.paths.any_primary_is_up()) {
+            None => NEVER,
+            Some(_) if primaries.clone().any(|path| path.health.has_worked()) => due,
+            Some(time) if primaries.any(|path| path.is_planned) => time + PATIENCE,
+            Some(time) => time,
+        }
     }
 
     /// The earliest that a silent path is failed, if only a standby speaks against it.
@@ -76,13 +85,9 @@ impl NetLink {
     }
 
     /// Once for each rail, since the job is about to be far slower.
-    fn tell_of_standby(&self, is_sure: impl Fn(&Rail) -> bool, shared: &mut Shared) {
-        let order = self.paths.order().iter();
-        let mut standby = order
-            .filter(|&&it| self.paths.is_standby(it))
-            .map(|&it| &self.paths[it]);
-        let up = standby.find(|path| path.health.is_up());
-        let Some(path) = up.filter(|path| is_sure(&shared.network[path.local])) else {
+    fn tell_of_standby(&self, shared: &mut Shared) {
+        let mut order = self.paths.order().iter().map(|&index| &self.paths[index]);
+        let Some(path) = order.find(|path| path.health.is_up()) else {
             return;
         };
         let (me, peer) = (&shared.me, &self.session.address);

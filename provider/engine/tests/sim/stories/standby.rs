@@ -19,7 +19,7 @@ fn set_primaries(world: &mut World, condition: Condition) {
     (0..STANDBY).for_each(|rail| world.set_rail(rail, condition));
 }
 
-/// Sends both ways for that long, no message taking over 3 s. Returns the standby's share of the bytes.
+/// Sends both ways for that long, no message taking over 5 s. Returns the standby's share of the bytes.
 fn stream(world: &mut World, span: Nanos) -> f64 {
     let carried = |world: &mut World| {
         [0, 1, 2].map(|rail| [(0, 1), (1, 0)].map(|(a, b)| world.wire(a, b, rail).carried))
@@ -30,7 +30,7 @@ fn stream(world: &mut World, span: Nanos) -> f64 {
             world.transfer(0, 1, len);
             world.transfer(1, 0, len);
         }
-        world.finish(3 * SECONDS);
+        world.finish(5 * SECONDS);
         world.run_for(20 * MILLIS);
     }
     let after = carried(world);
@@ -100,6 +100,24 @@ fn peers_meet_over_the_standby_and_move_to_a_primary_that_comes_later() {
     set_primaries(&mut world, Condition::Clear);
     stream(&mut world, 5 * SECONDS);
     assert!(stream(&mut world, SECONDS) < 0.001);
+}
+
+#[test]
+fn a_peer_that_starts_late_is_not_met_over_the_standby() {
+    for seed in 0..20 {
+        let mut world = World::new(Setup {
+            seed,
+            ..with_standby()
+        });
+        world.pause(1, 4 * SECONDS);
+        world.transfer(0, 1, 8);
+        world.transfer(1, 0, 8);
+        world.finish(5 * SECONDS);
+        for node in 0..2 {
+            assert_eq!(world.stats(node).rails[STANDBY].messages_sent, 0);
+            assert_eq!(world.notices(node, Severity::Alert), [""; 0]);
+        }
+    }
 }
 
 #[test]

@@ -141,10 +141,8 @@ impl Paths {
     pub fn reorder(&mut self) {
         let (standby, primaries): (Vec<_>, Vec<_>) =
             (self.listed().into_iter()).partition(|&index| self.is_standby(index));
-        let any_worked = |paths: &[usize]| paths.iter().any(|&it| self[it].health.has_worked());
-        // A peer calls by standby only when its other paths have had their chance.
-        let was_met_so = primaries.is_empty() || any_worked(&standby) && !any_worked(&primaries);
-        self.is_on_standby = (self.is_on_standby || was_met_so) && !self.any_primary_is_up();
+        self.is_on_standby =
+            (self.is_on_standby || primaries.is_empty()) && !self.any_primary_is_up();
         let order = if self.is_on_standby {
             standby
         } else {
