@@ -75,6 +75,7 @@ def test_a_direct_cable_with_link_local_addresses_is_used(make_bed, chosen, stac
     assert checked_rails(bed, **chosen) == {"tcp:r0"}
 
 
+@pytest.mark.long
 def test_link_local_cables_are_told_apart_by_what_answers(make_bed):
     ends = {"node-a": (1, 2), "node-b": (4, 3)}
     bed = make_bed(
@@ -284,13 +285,12 @@ def test_nothing_is_wrong_with_a_triangle_of_cables(make_bed, chosen):
             for n, host in enumerate(HOSTS[:3])
         }
     )
-    flows = [flow(source=n, to=(n + 1) % 3) for n in range(3)]
-    stream = Stream(bed, *flows, policy="round-robin", **chosen)
-    for node in bed.nodes:
-        stream.uses(node, "r0")
-    # A path that does not answer is reported within 1.5 s.
-    stream.job.expect(r"after ([3-9]|\d\d+)\.\d+ s")
-    assert notices(stream.finish()) == []
+    ring = [f"{n} isend to={(n + 1) % 3} size={8 * MIB}" for n in range(3)]
+    # A path that does not answer is reported within 3 s.
+    story = *ring, f"0-2 recv from=-1 size={8 * MIB}", "0-2 waitall", "0-2 sleep ms=3000"
+    job = start(bed, "steps", "0-2 barrier", *story, "0-2 barrier", policy="round-robin", **chosen)
+    assert notices(job.wait().check()) == []
+    assert all(node.traffic()["r0"].sent > MIB for node in bed.nodes)
     assert checked_rails(bed, **chosen) == {"tcp:r0"}
 
 
@@ -324,7 +324,7 @@ def test_nodes_with_libfabric_1_and_2_talk_to_each_other(make_bed, chosen):
     ("stack", "host", "count", "chosen"),
     [
         (OMPI4, "node-b", 2, AUTO),
-        (OMPI5, "node-a", 1, NAMED),
+        pytest.param(OMPI5, "node-a", 1, NAMED, marks=pytest.mark.long),
         pytest.param(OMPI5, "node-a", 2, NAMED, marks=pytest.mark.long),
         pytest.param(OMPI4, "node-b", 1, NAMED, marks=pytest.mark.long),
     ],

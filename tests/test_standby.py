@@ -41,7 +41,9 @@ def through_the_loss_of_all_primaries(bed, how="drop", outage=0, **settings):
     stream.goes_on(source=1, to=0)
 
     bed.restore(*PRIMARIES)
-    assert hand_back_seconds(stream, node) < HAND_BACK_SECONDS
+    seconds = hand_back_seconds(stream, node)
+    print(f"it left the standby after {seconds:.1f} s")
+    assert seconds < HAND_BACK_SECONDS
     stream.uses(node, *PRIMARIES)
     told = "rank 0 (node-a) reaches rank 1 (node-b) only by standby, and goes on over tcp:r2"
     assert notices(stream.finish()).count(told) == 1
@@ -78,6 +80,7 @@ def test_tcp_stands_by_for_rdma_unasked(make_bed, kind):
     through_the_loss_of_all_primaries(bed, stack=OMPI5, env=env, rails="^mgmt")
 
 
+@pytest.mark.long
 def test_a_standby_stays_out_while_one_primary_is_left(make_bed, tmp_path):
     bed = make_bed(rails([500, 500, 100]))
     stream = Stream(bed, flow(), policy="round-robin", stats=tmp_path, **NAMED)
@@ -90,6 +93,7 @@ def test_a_standby_stays_out_while_one_primary_is_left(make_bed, tmp_path):
     assert (standby["name"], standby["messages_sent"]) == ("tcp:r2", 0)
 
 
+@pytest.mark.long
 def test_peers_meet_over_the_standby_however_many_dead_nics_they_have(make_bed):
     bed = make_bed(rails(9))
     bed.cut(*bed["node-a"].nics)
