@@ -148,6 +148,13 @@ def test_the_tcp_providers_variable_holds_unless_interfaces_are_named(node, stac
     assert f'{variable}="eth7" chooses the tcp interfaces, but node-a has no eth7' in error
 
 
+def test_a_link_stands_by_at_an_eighth_of_the_best_speed(make_bed):
+    node = make_bed(rails(2, ["node-a"]))["node-a"]
+    node.claim_speeds(r0=200_000, r1=50_000, mgmt=25_000)
+    assert chosen(node, "auto") == [*R0_AND_R1, "~tcp:mgmt"]
+    assert chosen(node, "shm+tcp") == [*R0_AND_R1, "tcp:mgmt"]
+
+
 def test_each_rank_takes_one_of_lnxs_links(make_bed, tmp_path):
     bed = make_bed(rails(2))
     job = start(bed, "mixed", 70_000, ranks=2, rails="shm+tcp:r0|shm+tcp:r1", stats=tmp_path)

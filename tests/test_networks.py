@@ -105,9 +105,8 @@ def test_a_shared_subnet_counts_wherever_a_port_lists_it(make_bed, tmp_path, cho
     assert checked_rails(bed, **chosen) == {"tcp:r0", "tcp:r1"}
 
 
-@pytest.mark.parametrize(
-    "other", ["fe80::{}/64", pytest.param("fd00::{}/64", marks=pytest.mark.long)]
-)
+@pytest.mark.long
+@pytest.mark.parametrize("other", ["fe80::{}/64", "fd00::{}/64"])
 def test_a_port_whose_first_address_does_not_answer_is_reached_at_another(make_bed, other):
     wiring = rails(1)
     for n, nics in enumerate(wiring.values(), start=1):

@@ -63,6 +63,7 @@ def test_a_stream_goes_on_over_a_named_standby_and_leaves_it(make_bed, stack, ho
     through_the_loss_of_all_primaries(bed, how, outage, stack=stack, **NAMED)
 
 
+@pytest.mark.long
 def test_a_far_slower_link_stands_by_unasked(make_bed):
     bed = make_bed(rails([500, 500, 100]))
     for node in bed.nodes:
