@@ -32,8 +32,10 @@ THE_OTHER_STACK = ("cxi", OMPI4), ("efa", OMPI4), ("verbs", OMPI5)
 
 
 def rails_used(stats):
+    """A tcp rail stands by, and may carry pings to a peer that is slow."""
     entries = (rail for endpoint in read_stats(stats) for rail in endpoint["rails"])
-    return {rail["name"] for rail in entries if rail["bytes_sent"]} - {"shm"}
+    sent = {True: "messages_sent", False: "bytes_sent"}
+    return {it["name"] for it in entries if it[sent[it["name"].startswith("tcp:")]]} - {"shm"}
 
 
 def both_rails(personality):
@@ -161,7 +163,7 @@ def test_first_contact_outlives_a_dead_first_rail(make_bed, personality, stack):
     bed = make_bed(rails(2))
     bed.cut("r0")
     env = personality_env(personality, close_ms=300)
-    job = start(bed, "steps", "0-1 barrier", stack=stack, env=env, rails=None, timeout=10)
+    job = start(bed, "steps", "0-1 barrier", stack=stack, env=env, rails="shm+efa", timeout=10)
     job.wait().check()
 
 
@@ -174,7 +176,7 @@ def test_a_new_peer_finds_a_cxi_rail_that_has_been_reopened(make_bed, tmp_path):
         *(f"0-3 await {moved}", "3 ssend to=0", "0 recv from=-1"),
     )
     env = personality_env("cxi", close_ms=300, retry_ms=RETRY_MS)
-    settings = {"rails": None, "stats": tmp_path, "timeout": 10}
+    settings = {"rails": "shm+cxi", "stats": tmp_path, "timeout": 10}
     job = start(bed, "steps", *story, stack=OMPI5, ranks=2, env=env, **settings)
     job.until(lambda: bed["node-a"].traffic()["r0"].sent > 4 * MIB, "traffic on r0")
     bed.cut("r0")

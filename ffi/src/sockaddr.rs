@@ -18,7 +18,7 @@ pub fn decode(bytes: &[u8]) -> Option<SocketAddr> {
         SockAddr::new(storage, length as libc::socklen_t).as_socket()?
     };
     let is_whole = length >= SockAddr::from(address).len() as usize;
-    is_whole.then(|| SocketAddr::new(address.ip(), address.port()))
+    is_whole.then_some(address)
 }
 
 /// Writes an address as [`crate::Av::insert`] and [`crate::Info::set_src_addr`] take it.

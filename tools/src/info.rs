@@ -39,6 +39,7 @@ struct Report {
     library: Option<String>,
     libfabric: Libfabric,
     rails: Vec<Rail>,
+    standby: Vec<Rail>,
     passed_over: Vec<PassedOver>,
     #[serde(skip_serializing_if = "Option::is_none")]
     shares: Option<Shares>,
@@ -97,6 +98,7 @@ impl Report {
             library: library.clone().ok(),
             libfabric,
             rails: Vec::new(),
+            standby: Vec::new(),
             passed_over: Vec::new(),
             shares: None,
             settings: settings.values.clone(),
@@ -156,6 +158,7 @@ impl Report {
             });
         }
         self.rails.extend(plan.rails.into_iter().map(Rail::from));
+        self.standby = plan.standby.into_iter().map(Rail::from).collect();
         self.warnings.extend(plan.warnings);
     }
 }
@@ -192,7 +195,7 @@ fn render(report: &Report) -> String {
             "NUMA",
             "WHY",
         ],
-        report.rails.iter().map(rail_row),
+        report.rails.iter().chain(&report.standby).map(rail_row),
     );
     let passed_over = report.passed_over.iter();
     let passed_over = section(

@@ -124,6 +124,10 @@ pub trait Memory {
 /// The sending half of the rails.
 pub trait Rails {
     fn route(&mut self, rail: RailId, to: &RailAddress) -> Result<Route, RailRefusal>;
+    /// If the kernel has no route there out of the rail's own interface: a line with the cure.
+    fn missing_route(&mut self, _rail: RailId, _to: &RailAddress) -> Option<String> {
+        None
+    }
     /// Once for each route, unless its rail has been reopened. What was sent on it still leaves.
     fn release_route(&mut self, route: Route);
     /// Sends a copy. A later failure comes back through `Engine::on_path_error`.

@@ -4,6 +4,7 @@
 //! tells the time, so the simulator drives the same engine that ships.
 #![forbid(unsafe_code)]
 
+mod aliases;
 pub mod atomic;
 mod budget;
 mod buffer;
@@ -42,7 +43,7 @@ pub use io::{
 pub use matching::MatchPattern;
 pub use notice::{Notice, Severity};
 pub use progress::{Pace, ProgressLoop, Transport};
-pub use rail::{LocalRail, RailClass};
+pub use rail::{LocalRail, Port, RailClass};
 pub use request::{Level, OneSided, Peek, Receive, Send};
 pub use shared::{Config, OnFailure};
 pub use stats::{RailStats, Stats};

@@ -40,6 +40,16 @@ pub struct LocalRail {
     pub class: RailClass,
     /// The largest packet that its provider sends without a rendezvous of its own.
     pub packet_limit: usize,
+    pub port: Port,
+}
+
+/// The interface behind a rail.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Port {
+    pub is_standby: bool,
+    /// The rail at its first address, unless this is it. Aliases come after all other rails.
+    pub alias_of: Option<RailId>,
+    pub mtu: Option<u32>,
 }
 
 pub struct Network {
@@ -109,6 +119,10 @@ pub struct Rail {
     pub prefix_len: u8,
     /// The user has been told of trouble on it.
     pub was_reported: bool,
+    pub mtu: Option<u32>,
+    /// The user has been told that it carries traffic as a standby, and that it lacks a route.
+    pub has_stood_in: bool,
+    pub was_detour_reported: bool,
     /// A path has been opened on it.
     pub is_tried: bool,
     /// How long its packets wait for their reports.
@@ -134,7 +148,14 @@ impl Rail {
     fn new(rail: LocalRail) -> Self {
         Self {
             name: rail.name,
-            entry: RailEntry::fresh(rail.address, rail.near),
+            entry: RailEntry {
+                is_standby: rail.port.is_standby,
+                alias_of: rail.port.alias_of,
+                ..RailEntry::fresh(rail.address, rail.near)
+            },
+            mtu: rail.port.mtu,
+            has_stood_in: false,
+            was_detour_reported: false,
             prefix_len: rail.prefix_len,
             was_reported: false,
             is_tried: false,

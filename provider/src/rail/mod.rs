@@ -14,7 +14,7 @@ use std::thread::JoinHandle;
 
 use plait_config::RailPlan;
 use plait_config::profile::Profile;
-use plait_engine::{LocalRail, Nanos, RailAddress, RailClass, RailError, RailRefusal};
+use plait_engine::{LocalRail, Nanos, Port, RailAddress, RailClass, RailError, RailRefusal};
 use plait_ffi::{Error, sys};
 
 pub use self::endpoint::{Purpose, RailEndpoint};
@@ -51,6 +51,11 @@ impl Rail {
     pub fn open(plan: RailPlan, tcp_port: Option<u16>) -> Result<(Self, LocalRail), Error> {
         let (label, profile, near) = (plan.label.clone(), plan.profile, plan.near);
         let prefix_len = plan.address.map_or(0, |address| address.prefix_len());
+        let port = Port {
+            is_standby: plan.is_standby,
+            alias_of: None,
+            mtu: plan.mtu,
+        };
         let (opening, home) = Opening::open(plan, tcp_port)?;
         let described = LocalRail {
             name: label.clone(),
@@ -62,6 +67,7 @@ impl Rail {
                 false => RailClass::Nic,
             },
             packet_limit: profile.packet_limit,
+            port,
         };
         Ok((
             Self {
@@ -85,6 +91,11 @@ impl Rail {
 
     pub fn home(&self) -> &RailAddress {
         &self.home
+    }
+
+    /// `None` while it is being reopened.
+    pub fn plan(&self) -> Option<&RailPlan> {
+        Some(&self.opening.as_ref()?.plan)
     }
 
     /// The endpoint to send on.

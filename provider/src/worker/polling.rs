@@ -31,6 +31,8 @@ pub struct Poller {
     batch: [Completion; BATCH],
     hot_until: Nanos,
     has_busy_rail: bool,
+    /// The tcp rails that stand by for them do not count.
+    has_few_nics: bool,
     next_cold: Nanos,
     cold_turn: usize,
     next_chores: Nanos,
@@ -81,7 +83,7 @@ impl Poller {
         for id in members(if is_thorough { all } else { tx.active_rails }) {
             let rail = &tx.rails[id.index()];
             let is_busy = rail.is_busy(now);
-            let is_cheap = !rail.profile.polled_only_while_busy && tx.rails.len() <= FEW_RAILS;
+            let is_cheap = !rail.profile.polled_only_while_busy && self.has_few_nics;
             self.has_busy_rail |= is_busy;
             if !is_busy && !is_cheap {
                 tx.active_rails &= !(1 << id.0);
@@ -96,6 +98,8 @@ impl Poller {
         let is_due_chores = is_thorough || now >= self.next_chores + delay;
         if is_due_chores {
             self.next_chores = now + CHORE_STEP;
+            let is_nic = |rail: &&Rail| !rail.profile.polled_only_while_busy;
+            self.has_few_nics = tx.rails.iter().filter(is_nic).count() <= FEW_RAILS;
             for id in members(all & !polled) {
                 has_found |= self.poll_endpoint(engine, tx, (id, Role::Data));
             }

@@ -92,9 +92,9 @@ impl Transport for EndpointIo {
                 }
             }
             Action::ConnectProbe { rail, to, token } => {
-                let ends = self.tx.rails[rail.index()].home().socket().zip(to.socket());
-                if !ends
-                    .is_some_and(|(from, to)| self.probes.start(from.ip(), to, token, engine.now()))
+                let plan = self.tx.rails[rail.index()].plan();
+                let ends = plan.and_then(|plan| plan.socket()).zip(to.socket());
+                if !ends.is_some_and(|(from, to)| self.probes.start(from, to, token, engine.now()))
                 {
                     engine.on_connect_probe(&mut self.tx, token, ProbeOutcome::Skipped);
                 }

@@ -130,6 +130,11 @@ impl Rails for Tx {
         })
     }
 
+    fn missing_route(&mut self, rail: RailId, to: &RailAddress) -> Option<String> {
+        let plan = self.rails[rail.index()].plan()?;
+        plan.missing_route(to.socket()?.ip())
+    }
+
     fn release_route(&mut self, route: Route) {
         if let Some(endpoint) = self.rails[route.rail.index()].data_endpoint() {
             endpoint.release_route(route.handle as usize);

@@ -24,7 +24,8 @@ pub fn pairs(nodes: &[Node]) -> Vec<Pair> {
 
 fn between(one: &Node, other: &Node) -> Pair {
     let mut rows = vec![through_plait("plait", Subject::Plait)];
-    for pair in pair_rails(&one.inventory.candidates, &other.inventory.candidates) {
+    let pairs = pair_rails(&one.inventory.candidates, &other.inventory.candidates);
+    for pair in pairs.into_iter().filter(|pair| pair.is_plain()) {
         let [left, right] = pair.ends;
         rows.push(bare([
             &one.inventory.rails[left].name,

@@ -182,6 +182,7 @@ impl Engine {
         self.connections
             .iter()
             .for_each(|connection| connection.note_speeds(&mut stats));
+        self.shared.network.fold_aliases(&mut stats.rails);
         stats
     }
 

@@ -121,7 +121,7 @@ impl Engine {
         match outcome {
             Ok(address) => {
                 tracing::warn!("{me} reopened {} at {address}", rail.name);
-                rail.entry.current = address;
+                rail.entry.move_to(address);
                 rail.entry.is_withdrawn = false;
                 rail.reopen_at = NEVER;
             }

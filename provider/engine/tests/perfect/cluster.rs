@@ -242,6 +242,7 @@ fn config(node: usize, link: Link) -> Config {
         near: true,
         class: RailClass::Nic,
         packet_limit: usize::MAX,
+        port: Default::default(),
     };
     Config {
         address: Address {

@@ -71,6 +71,7 @@ fn setup(seed: u64, rng: &mut Rng) -> Setup {
         per_machine: pick(rng, &[1, 1, 1, 2]),
         rails,
         missing_rails: rng.usize(..rails) * usize::from(rng.u8(..5) == 0),
+        has_standby: seed.is_multiple_of(5),
         has_one_subnet: rng.u8(..4) == 0,
         policy: pick(rng, plait_policies::POLICIES).name,
         is_ordered: rng.u8(..8) > 0,

@@ -139,6 +139,7 @@ pub struct RailEndpoint {
     last_audit: Nanos,
     routes: Routes,
     profile: &'static Profile,
+    scope: u32,
     inject_size: usize,
     buffer_size: usize,
     /// Sends and chunks that are posted.
@@ -195,6 +196,7 @@ impl RailEndpoint {
             last_audit: now,
             routes: Routes::default(),
             profile,
+            scope: names::scope_of(info),
             inject_size: info.tx().inject_size.min(MAX_INJECT),
             buffer_size: profile.packet_limit.min(MAX_PACKET),
             outstanding: 0,
@@ -231,7 +233,7 @@ impl RailEndpoint {
 
     pub fn route(&mut self, to: &RailAddress) -> Result<usize, Error> {
         self.routes
-            .acquire(&names::name_of(self.profile, to), &self.av)
+            .acquire(&names::name_of(self.profile, to, self.scope), &self.av)
     }
 
     pub fn release_route(&mut self, route: usize) {

@@ -19,6 +19,7 @@ mod probing;
 mod reach;
 mod report;
 mod rtt_probes;
+mod standby;
 mod transmit;
 
 use self::fast_path::{BatchPart, CachedPath};

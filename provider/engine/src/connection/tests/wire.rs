@@ -55,6 +55,7 @@ impl End {
             near: true,
             class: RailClass::Nic,
             packet_limit: usize::MAX,
+            port: Default::default(),
         };
         let config = Config {
             address: address(node),

@@ -9,6 +9,7 @@ mod loss;
 mod multi_receive;
 mod nics;
 mod scale;
+mod standby;
 mod visitors;
 
 use plait_engine::SECONDS;

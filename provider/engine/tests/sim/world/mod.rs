@@ -54,6 +54,8 @@ pub struct Setup {
     pub rails: usize,
     /// Nodes with odd numbers have that many rails less.
     pub missing_rails: usize,
+    /// The last rail of the full count stands by.
+    pub has_standby: bool,
     pub has_one_subnet: bool,
     pub policy: &'static str,
     pub is_ordered: bool,
@@ -98,6 +100,7 @@ impl Default for Setup {
             per_machine: 1,
             rails: 2,
             missing_rails: 0,
+            has_standby: false,
             has_one_subnet: false,
             policy: "adaptive",
             is_ordered: true,
@@ -160,6 +163,10 @@ impl Setup {
             near: true,
             class: self.class,
             packet_limit: self.packet_limit,
+            port: plait_engine::Port {
+                is_standby: self.has_standby && index + 1 == self.rails,
+                ..Default::default()
+            },
         };
         Config {
             rails: address.contacts.iter().enumerate().map(rail).collect(),
