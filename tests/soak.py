@@ -14,14 +14,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from bed import STACKS, Bed, Stack, Unavailable, rails
-from bed.process import descriptors, resident_bytes
+from bed.process import descriptors, listeners, resident_bytes
 from bed.programs import HOSTS, MIB, Exchange
 
 RANKS_ON_A_NODE = 4
 RANKS = RANKS_ON_A_NODE * len(HOSTS)
 RAILS = ("r0", "r1", "r2")
-# How far the mean of the ranks may rise. A rail that is reopened keeps a small second endpoint.
+# How far the mean of the ranks may rise.
 SLACK = {"resident bytes": 8e6, "descriptors": 16}
+# A rail's first reopening adds an endpoint that stays. The faults decide when, so it is left out.
+SECOND_ENDPOINT = {"resident bytes": 1e6, "descriptors": 10}
 
 
 @dataclass
@@ -94,11 +96,17 @@ def soak(stack: Stack, seed: int, seconds: float, say: Callable[[str], None] = p
         )
         exchange.goes_on(batches=10)
         pids = [exchange.job.rank_pid(rank) for rank in range(RANKS)]
+        first_listeners = [listeners(pid) for pid in pids]
         run, began = Soak(bed, exchange, random.Random(seed)), time.monotonic()
         while time.monotonic() < began + seconds:
             story = run.episode()
+            reopened = statistics.mean(
+                min(max(listeners(pid) - first, 0), len(RAILS))
+                for pid, first in zip(pids, first_listeners, strict=True)
+            )
             for name, gauge in gauges.items():
-                readings[name].append(statistics.mean(map(gauge, pids)))
+                held = statistics.mean(map(gauge, pids))
+                readings[name].append(held - reopened * SECOND_ENDPOINT[name])
             memory, files = (values[-1] for values in readings.values())
             state = f"{len(exchange.batches())} batches, {memory / 1e6:.0f} MB, {files:.0f} files"
             say(f"{time.monotonic() - began:5.0f} s: {story} ({state})")
