@@ -198,6 +198,23 @@ impl Endpoint {
         unsafe { post!(self, rma.write, local, to, at, key) }
     }
 
+    /// A write whose arrival the target hears of, with `data`.
+    ///
+    /// # Safety
+    /// As for [`Self::send`].
+    #[inline]
+    pub unsafe fn writedata(
+        &self,
+        local: Local,
+        data: u64,
+        to: fi_addr_t,
+        at: u64,
+        key: u64,
+    ) -> Result<(), Error> {
+        // SAFETY: the endpoint is open; the rest is the caller's promise.
+        unsafe { post!(self, rma.writedata, local, data, to, at, key) }
+    }
+
     #[inline]
     pub fn as_raw(&self) -> *mut sys::fid_ep {
         self.handle.raw()

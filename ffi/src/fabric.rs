@@ -82,6 +82,11 @@ impl Domain {
         self.mr_mode & sys::FI_MR_LOCAL != 0
     }
 
+    /// Whether peers name a region's bytes by their addresses, and not by their offsets.
+    pub fn has_virtual_addresses(&self) -> bool {
+        self.mr_mode & sys::FI_MR_VIRT_ADDR != 0
+    }
+
     pub fn as_raw(&self) -> *mut sys::fid_domain {
         self.handle.raw()
     }

@@ -60,6 +60,17 @@ impl<T> Handle<T> {
         Ok(())
     }
 
+    /// As dropping it, but with the outcome.
+    pub(crate) fn close(mut self) -> Result<(), Error> {
+        // SAFETY: the object is open, and is forgotten below.
+        let closed = unsafe { call!(self.fid(), ops.close(self.fid())) };
+        if closed.is_ok() {
+            drop(std::mem::take(self.parents.get_mut()));
+        }
+        std::mem::forget(self);
+        closed.map(drop)
+    }
+
     pub(crate) fn enable(&self) -> Result<(), Error> {
         let fid = self.fid();
         // SAFETY: the object is open, and FI_ENABLE takes no argument.

@@ -29,6 +29,20 @@ impl Mr {
         len: usize,
         access: u64,
     ) -> Result<Self, Error> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::register_with(domain, endpoint, buf, len, access, 0) }
+    }
+
+    /// # Safety
+    /// As for [`Self::register`].
+    pub unsafe fn register_with(
+        domain: &Domain,
+        endpoint: &Endpoint,
+        buf: *const u8,
+        len: usize,
+        access: u64,
+        flags: u64,
+    ) -> Result<Self, Error> {
         let key = match domain.mr_mode & sys::FI_MR_PROV_KEY {
             0 => NEXT_KEY.fetch_add(1, Ordering::Relaxed),
             _ => 0,
@@ -38,7 +52,7 @@ impl Mr {
         let handle = Handle::open(Some(domain.handle.clone()), |region| unsafe {
             call!(
                 raw,
-                mr.reg(fid, buf.cast(), len, access, 0, key, 0, region, context)
+                mr.reg(fid, buf.cast(), len, access, 0, key, flags, region, context)
             )
         })?;
         if domain.mr_mode & sys::FI_MR_ENDPOINT != 0 {
@@ -46,6 +60,11 @@ impl Mr {
             handle.enable()?;
         }
         Ok(Self { handle })
+    }
+
+    /// As dropping it, but tells whether the provider has closed it.
+    pub fn close(self) -> Result<(), Error> {
+        Rc::into_inner(self.handle).map_or(Err(Error(sys::FI_EBUSY)), Handle::close)
     }
 
     /// What a local transfer passes as [`crate::Local::desc`].

@@ -16,6 +16,8 @@ use crate::{API_VERSION, Error, Info, InfoRef, sys};
 const OFI_CORE_PROV_ONLY: u64 = 1 << 59;
 /// Providers that `FI_PROVIDER` hides answer too.
 const OFI_GETINFO_HIDDEN: u64 = 1 << 60;
+/// A registration bypasses the provider's cache, so that its close really ends it.
+pub const OFI_MR_NOCACHE: u64 = 1 << 60;
 
 // Neither has a destructor: one would run after libfabric has unloaded the library.
 thread_local! {

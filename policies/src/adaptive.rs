@@ -11,11 +11,11 @@ pub const ENTRY: Entry = Entry {
     build: || Box::new(Adaptive),
 };
 
-/// A piece costs a call into the rail. Below these it costs more than it saves.
-const LEAST_PIECE: f64 = 8192.0;
-const LEAST_PIECE_NS: f64 = 30_000.0;
+/// Below this, a piece's headers cost more than it saves.
+const LEAST_PIECE: f64 = 3072.0;
 /// Pieces of about this duration let a change of speed show soon.
 const PIECE_NS: f64 = 1_500_000.0;
+const LEAST_USUAL_PIECE: f64 = 8192.0;
 /// Beyond what noise does to the measured speeds of equal rails.
 const FAR_SLOWER: f64 = 6.0;
 
@@ -92,7 +92,7 @@ fn share(load: &Load, rails: &[RailState]) -> Option<Placement> {
         let quota = |rail: &RailState| (finish_ns - free_in_ns(rail)) * rail.bytes_per_ns;
         let pieces = |rail: &RailState| {
             quota(rail)
-                / (rail.bytes_per_ns * LEAST_PIECE_NS)
+                / (rail.bytes_per_ns * rail.piece_cost_ns)
                     .max(LEAST_PIECE)
                     .max(load.least as f64)
         };
@@ -120,7 +120,7 @@ fn share(load: &Load, rails: &[RailState]) -> Option<Placement> {
 
 /// Cuts a rail's quota without leaving a sliver.
 fn piece_len(rail: &RailState, quota: f64) -> usize {
-    let usual = (rail.bytes_per_ns * PIECE_NS).max(LEAST_PIECE);
+    let usual = (rail.bytes_per_ns * PIECE_NS).max(LEAST_USUAL_PIECE);
     if quota < 1.5 * usual {
         quota.ceil() as usize
     } else {

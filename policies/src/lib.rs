@@ -75,7 +75,7 @@ pub struct Flow {
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Load {
-    /// The smallest piece that can be cut: a small message is never split.
+    /// The smallest piece that can be cut: a message that is queued whole is never split.
     pub least: usize,
     /// All that could leave now, later messages included.
     pub ready: usize,
@@ -100,6 +100,8 @@ pub struct RailState {
     pub bytes_per_ns: f64,
     /// One way, for a small packet.
     pub latency_ns: f64,
+    /// A piece that is through in less time costs more than it saves.
+    pub piece_cost_ns: f64,
 }
 
 /// A policy's answer.

@@ -7,6 +7,7 @@ fn rails(mbit: &[f64]) -> Vec<RailState> {
         has_room: true,
         bytes_per_ns: mbit / 8000.0,
         latency_ns: 10_000.0,
+        piece_cost_ns: 30_000.0,
         ..RailState::default()
     };
     mbit.iter().map(rail).collect()

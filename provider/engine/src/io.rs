@@ -15,6 +15,14 @@ pub struct Route {
     pub handle: u64,
 }
 
+/// The memory of a chunk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ChunkMemory {
+    pub extent: Extent,
+    /// What to register. It holds the extent, and is the same however a transfer is cut.
+    pub whole: Extent,
+}
+
 /// An error in a rail's own terms.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RailError {
@@ -139,12 +147,14 @@ pub trait Rails {
     /// Ends the route's connection and no other; what was on it ends in errors, or never. The route
     /// stays good. False when the provider cannot do that.
     fn reset_route(&mut self, route: Route) -> bool;
-    /// The rail holds the extent until `Engine::on_chunk`, or until it is reopened.
+    /// The rail holds the extent until `Engine::on_chunk`, or until it is reopened. With a `grant` it
+    /// writes the bytes there.
     fn send_chunk(
         &mut self,
         route: Route,
         tag: u64,
-        from: Extent,
+        from: ChunkMemory,
+        grant: Option<Target>,
         chunk: ChunkId,
     ) -> Result<(), RailRefusal>;
     /// The rail holds the extent until `Engine::on_chunk`, or until it is reopened.
@@ -152,11 +162,46 @@ pub trait Rails {
         &mut self,
         rail: RailId,
         tag: u64,
-        to: Extent,
+        to: ChunkMemory,
         chunk: ChunkId,
     ) -> Result<(), RailRefusal>;
-    /// Asks a rail to give up an expected chunk. It need not.
+    /// Asks a rail to give up an expected chunk. It need not. It gives up one that was granted only
+    /// once no write can land there any more.
     fn cancel_chunk(&mut self, rail: RailId, chunk: ChunkId);
+
+    // Only a rail that has RDMA is asked for the rest.
+
+    /// As [`Self::expect_chunk`], for a peer that writes it to the place returned.
+    fn grant_chunk(
+        &mut self,
+        _rail: RailId,
+        _tag: u64,
+        _to: ChunkMemory,
+        _chunk: ChunkId,
+    ) -> Result<Target, RailRefusal> {
+        Err(RailRefusal::Unregistered)
+    }
+    /// Lets peers read the aligned `span` of a region that `target` lies in, until that region closes.
+    /// Returns its first address, its length, and its place on the rail.
+    fn expose(
+        &mut self,
+        _rail: RailId,
+        _target: Target,
+        _span: usize,
+    ) -> Option<(u64, usize, Target)> {
+        None
+    }
+    /// Reads into a buffer of the rail's own, for `Engine::on_read`.
+    fn read(
+        &mut self,
+        _route: Route,
+        _token: PathToken,
+        _from: Target,
+        _len: usize,
+        _op: u64,
+    ) -> Result<(), RailRefusal> {
+        Err(RailRefusal::Unregistered)
+    }
 }
 
 /// The sending half of shared memory.

@@ -40,6 +40,10 @@ pub struct LocalRail {
     pub class: RailClass,
     /// The largest packet that its provider sends without a rendezvous of its own.
     pub packet_limit: usize,
+    /// A NIC's nominal bytes per nanosecond. A socket gets what the kernel and shapers leave it.
+    pub speed: Option<f64>,
+    /// It can write and read a peer's memory, and revoke what it has granted.
+    pub has_rdma: bool,
 }
 
 pub struct Network {
@@ -114,6 +118,8 @@ pub struct Rail {
     /// How long its packets wait for their reports.
     pub delay: SharedRtt,
     pub class: RailClass,
+    pub speed: Option<f64>,
+    pub has_rdma: bool,
     /// Since it was opened it has lost a packet, for which some peer's provider may wait for ever.
     pub has_gap: bool,
     pub reopen_at: Nanos,
@@ -140,6 +146,8 @@ impl Rail {
             is_tried: false,
             delay: SharedRtt::default(),
             class: rail.class,
+            speed: rail.speed,
+            has_rdma: rail.has_rdma,
             has_gap: false,
             reopen_at: NEVER,
             is_reopening: false,

@@ -4,13 +4,14 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use plait_policies::RailPolicy;
+use rustc_hash::FxHashSet;
 
 use crate::budget::Urgency;
 use crate::completion::{Completion, Completions};
 use crate::connection::CreditPool;
 use crate::ids::{Epoch, NEVER, Nanos, PathToken, PeerId, RailId, SessionId};
 use crate::io::{Action, Clock, RailRefusal, Rails, Route, Sinks};
-use crate::limits::{FRAME_ALLOWANCE, INJECT_SIZE, MAX_PACKET, ORDERED_SIZE};
+use crate::limits::{FRAME_ALLOWANCE, INJECT_SIZE, MAX_EAGER, MAX_PACKET, ORDERED_SIZE};
 use crate::matching::Interest;
 use crate::notice::{Notice, Severity};
 use crate::pool::Pool;
@@ -18,7 +19,7 @@ use crate::rail::{LocalRail, Network};
 use crate::stats::{RailStats, Stats};
 use crate::timer::{EndpointTimer, ReadyQueue, Timers};
 use crate::transfer::{Chunk, Transfers};
-use crate::tuning::{CANCEL_GRACE, KEEPALIVES, LATELY, LONGEST_KEEPALIVE, SWEEP_PAUSE};
+use crate::tuning::{Batching, CANCEL_GRACE, KEEPALIVES, LATELY, LONGEST_KEEPALIVE, NIC_BATCHING, SOCKET_BATCHING, SWEEP_PAUSE};
 use crate::wire::address::{Address, RailAddress};
 use crate::wire::packet::MAX_HEAD;
 
@@ -41,7 +42,7 @@ pub struct Config {
     pub policy: Box<dyn RailPolicy>,
     /// Whether messages are matched in the order sent.
     pub is_ordered: bool,
-    /// The largest message that a rail carries whole.
+    /// Up to this size, a message over rails needs no rendezvous.
     pub eager_limit: usize,
     pub timeout: Option<Nanos>,
     pub stall_warn: Option<Nanos>,
@@ -55,6 +56,7 @@ pub struct Settings {
     pub eager_limit: usize,
     /// The largest body of a packet that fits every rail's limit.
     pub body_limit: usize,
+    pub batching: Batching,
     pub timeout: Option<Nanos>,
     pub stall_warn: Option<Nanos>,
     pub on_failure: OnFailure,
@@ -83,6 +85,8 @@ pub struct Shared {
     pub ready: ReadyQueue,
     /// Peers for the next sweep to take on.
     pub newly_watched: Vec<PeerId>,
+    /// Of the regions that some peer's NIC may read.
+    pub exposed_keys: FxHashSet<u64>,
     last_epoch: Epoch,
     /// Peers that are lost together mostly have the same to say of their rails, and share the text.
     last_rail_states: Arc<str>,
@@ -102,14 +106,17 @@ impl Shared {
         let limits = config.rails.iter().map(|rail| rail.packet_limit);
         let body_limit = (limits.fold(MAX_PACKET, usize::min).saturating_sub(MAX_HEAD))
             .max(ORDERED_SIZE + FRAME_ALLOWANCE);
-        let largest_eager = body_limit - FRAME_ALLOWANCE;
         Self {
             me: config.address,
             settings: Settings {
                 rank_on_node: config.rank_on_node,
                 is_ordered: config.is_ordered,
-                eager_limit: config.eager_limit.clamp(INJECT_SIZE, largest_eager),
+                eager_limit: config.eager_limit.clamp(INJECT_SIZE, MAX_EAGER),
                 body_limit,
+                batching: match config.rails.iter().any(|rail| rail.speed.is_some()) {
+                    true => NIC_BATCHING,
+                    false => SOCKET_BATCHING,
+                },
                 timeout: config.timeout,
                 stall_warn: config.stall_warn,
                 on_failure: config.on_failure,
@@ -127,6 +134,7 @@ impl Shared {
             timers: Timers::new(now),
             ready: ReadyQueue::default(),
             newly_watched: Vec::new(),
+            exposed_keys: FxHashSet::default(),
             last_epoch: Epoch::NONE,
             last_rail_states: Arc::default(),
             pool: Pool::default(),

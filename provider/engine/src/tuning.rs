@@ -2,6 +2,7 @@
 //! health, trial and window keep theirs beside their state.
 
 use crate::ids::{MICROS, MILLIS, Nanos, SECONDS};
+use crate::limits::MAX_EAGER;
 
 // Polling.
 
@@ -18,9 +19,30 @@ pub const SENDERS_PROGRESS: Nanos = 200 * MICROS;
 pub const RETRY: Nanos = 200 * MICROS;
 /// Sends that follow each other more closely than this belong to one batch.
 pub const BATCH_GAP: Nanos = 10 * MICROS;
-/// Sends of a batch that leave one by one, and the length from which a batch counts as long.
-pub const LONE_SENDS: u32 = 2;
+/// The length from which a batch counts as long.
 pub const LONG_BATCH: u32 = 8;
+
+pub struct Batching {
+    /// Sends of a batch that leave one by one: after a short batch, and after a long one.
+    pub lone_sends: [u32; 2],
+    /// What is held leaves once it is this much. The count is a power of two.
+    pub most_sends: u32,
+    pub most_bytes: usize,
+}
+
+/// A packet costs a system call, so it is worth filling.
+pub const SOCKET_BATCHING: Batching = Batching {
+    lone_sends: [2, 1],
+    most_sends: 1 << 31,
+    most_bytes: MAX_EAGER,
+};
+/// A packet costs as much as a few sends, and the receiver can work on it while the next is filled.
+pub const NIC_BATCHING: Batching = Batching {
+    lone_sends: [LONG_BATCH, 3],
+    most_sends: 16,
+    most_bytes: 8 << 10,
+};
+
 /// The most that may be sent on the fast path, or be on its path already.
 pub const FAST_PATH_BYTES: usize = 1024;
 /// How long the fast path goes on without asking the policy.
@@ -33,6 +55,26 @@ pub const SHM_BACKLOG: usize = 256 << 10;
 pub const PIECE_BACKLOG: usize = 1 << 20;
 /// A rest this small is not worth a CTS of its own. A larger one may be a slow rail's share.
 pub const SLIVER: usize = 8 << 10;
+
+/// The least message that is worth splitting over paths.
+pub const LEAST_SEGMENTED: usize = 8 << 10;
+/// The bytes that both ends together copy in a nanosecond.
+pub const COPIED_PER_ROUND_TRIP_NS: usize = 8;
+/// What one more piece costs: system calls at both ends, or a NIC's descriptor and completion.
+pub const SOCKET_PIECE_COST: Nanos = 30 * MICROS;
+pub const NIC_PIECE_COST: Nanos = 400;
+/// A large buffer is registered in spans of this size, so that its first bytes leave soon.
+pub const REGISTERED_SPAN: usize = 64 << 20;
+
+// Reads by the NIC.
+
+/// A region is exposed in aligned spans of this size, each after so many reads by one peer.
+pub const EXPOSED_SPAN: usize = 4 << 20;
+pub const READS_BEFORE_EXPOSURE: u32 = 4;
+/// The spans that are known of one peer, and the regions that are exposed to one.
+pub const MOST_EXPOSURES: usize = 32;
+/// How long the close of a region waits for a peer to forget it.
+pub const CONCEAL_PATIENCE: Nanos = SECONDS;
 
 // Acknowledgements and credit.
 

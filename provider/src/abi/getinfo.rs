@@ -127,14 +127,17 @@ fn hinted_or<T: Default + PartialEq>(hint: T, choice: T) -> T {
 }
 
 /// plait needs no mode bit. It picks the keys when it may, since its own are quicker to look up,
-/// and a stale one never names a later region.
+/// and a stale one never names a later region. With that it takes the promise that the pages
+/// stay, under which NICs may read them.
 fn mr_mode(version: u32, hint: i32, caps: u64) -> Result<i32, String> {
     let has_bits = version >= sys::version(1, 5);
     match hint & !sys::FI_MR_LOCAL {
         legacy @ (sys::FI_MR_BASIC | sys::FI_MR_SCALABLE) => Ok(legacy),
         sys::FI_MR_UNSPEC if !has_bits => Ok(sys::FI_MR_SCALABLE),
         _ if !has_bits => Err(format!("domain_attr->mr_mode: {hint:#x} needs API 1.5")),
-        _ if caps & caps::ONE_SIDED != 0 => Ok(hint & sys::FI_MR_PROV_KEY),
+        _ if caps & caps::ONE_SIDED != 0 && hint & sys::FI_MR_PROV_KEY != 0 => {
+            Ok(hint & (sys::FI_MR_PROV_KEY | sys::FI_MR_ALLOCATED))
+        }
         _ => Ok(0),
     }
 }

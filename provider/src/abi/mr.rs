@@ -68,6 +68,7 @@ unsafe fn register(
                     memory,
                     base,
                     access,
+                    is_allocated: has_mode(sys::FI_MR_ALLOCATED),
                     counter: None,
                 },
             )

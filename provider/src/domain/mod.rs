@@ -80,15 +80,16 @@ impl Domain {
     pub fn close_region(&self, key: u64) -> Result<(), Error> {
         self.regions.remove(key);
         self.workers.members().iter().try_for_each(|(worker, _)| {
-            let is_used = worker
-                .lock()?
-                .enabled()
-                .is_some_and(|endpoint| endpoint.uses_region(key));
+            let (is_used, is_exposed) = worker.lock()?.enabled().map_or((false, false), |it| {
+                (it.uses_region(key), it.begin_concealing(key))
+            });
             if is_used {
-                worker.progress_until(|endpoint| !endpoint.uses_region(key))
-            } else {
-                Ok(())
+                worker.progress_until(|endpoint| !endpoint.uses_region(key))?;
             }
+            if is_exposed {
+                worker.progress_until(|endpoint| endpoint.finish_concealing(key))?;
+            }
+            Ok(())
         })
     }
 

@@ -1,11 +1,11 @@
-//! Registered memory. It is registered with no rail: the target's engine checks and carries out
-//! each operation, so one key is good everywhere. All workers of a domain read the table.
+//! Registered memory. The target's engine checks each operation, so one key is good on every rail.
+//! Only what peers keep reading is registered with one. All workers of a domain read the table.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use dashmap::{DashMap, Entry};
-use plait_engine::{Access, Buffer, Target};
+use plait_engine::{Access, Buffer, Extent, Target};
 use plait_ffi::{Error, sys};
 use rustc_hash::FxBuildHasher;
 
@@ -19,6 +19,8 @@ pub struct Region {
     /// The address by which peers name its first byte.
     pub base: u64,
     pub access: Access,
+    /// The application has promised that the same pages stay under it, so a NIC may pin them.
+    pub is_allocated: bool,
     /// Counts peers' writes.
     pub counter: Option<Arc<Counter>>,
 }
@@ -86,6 +88,22 @@ impl Regions {
         region
             .memory
             .slice(target.address.checked_sub(region.base)? as usize, len)
+    }
+
+    /// The aligned `span` that `target` lies in, with its first address, if a NIC may read it.
+    pub fn span(&self, target: Target, span: usize) -> Option<(u64, Extent)> {
+        let region = self.by_key.get(&target.key)?;
+        let (&[mut rest], true) = (
+            region.memory.extents(),
+            region.access.read && region.is_allocated,
+        ) else {
+            return None;
+        };
+        let past_start = target.address % span as u64;
+        let start = (target.address - past_start).max(region.base);
+        rest.take((start - region.base) as usize);
+        let extent = rest.take(span - (start % span as u64) as usize);
+        (extent.len > 0 && target.address >= start).then_some((start, extent))
     }
 
     #[inline]

@@ -14,13 +14,14 @@ use std::thread::JoinHandle;
 
 use plait_config::RailPlan;
 use plait_config::profile::Profile;
+use plait_config::settings::Rdma;
 use plait_engine::{LocalRail, Nanos, RailAddress, RailClass, RailError, RailRefusal};
 use plait_ffi::{Error, sys};
 
-pub use self::endpoint::{Purpose, RailEndpoint};
+pub use self::endpoint::{Purpose, RailEndpoint, Transfer};
 pub use self::errors::{in_own_terms, rail_error, refusal};
 use self::opening::Opening;
-use crate::{log, process};
+use crate::{log, process, setup};
 
 type Outcome = Result<RailAddress, RailError>;
 
@@ -48,8 +49,20 @@ impl Drop for Rail {
 }
 
 impl Rail {
-    pub fn open(plan: RailPlan, tcp_port: Option<u16>) -> Result<(Self, LocalRail), Error> {
+    pub fn open(
+        mut plan: RailPlan,
+        rdma: Rdma,
+        tcp_port: Option<u16>,
+    ) -> Result<(Self, LocalRail), Error> {
         let (label, profile, near) = (plan.label.clone(), plan.profile, plan.near);
+        let has_rdma = profile.add_rdma(&mut plan.info, rdma).inspect_err(|why| {
+            let text = format!("{label} moves large messages without RDMA: {why}");
+            match rdma == Rdma::On && !profile.connect_probes {
+                true => setup::alert_once(&text),
+                false => tracing::info!("{text}"),
+            }
+        });
+        let mbit = plan.speed_mbit.filter(|&mbit| mbit > 0 && !profile.connect_probes);
         let prefix_len = plan.address.map_or(0, |address| address.prefix_len());
         let (opening, home) = Opening::open(plan, tcp_port)?;
         let described = LocalRail {
@@ -62,6 +75,8 @@ impl Rail {
                 false => RailClass::Nic,
             },
             packet_limit: profile.packet_limit,
+            speed: mbit.map(|mbit| mbit as f64 / 8000.0),
+            has_rdma: has_rdma.is_ok(),
         };
         Ok((
             Self {
@@ -114,6 +129,13 @@ impl Rail {
         self.opening
             .iter_mut()
             .flat_map(|opening| opening.data.iter_mut().chain(&mut opening.contact))
+    }
+
+    /// Revokes what is exposed of the application's region. False while the rail is being
+    /// reopened, which has not done so yet.
+    pub fn conceal(&mut self, key: u64) -> bool {
+        self.endpoints().for_each(|endpoint| endpoint.conceal(key));
+        !self.is_reopening()
     }
 
     pub fn close_contact(&mut self) {

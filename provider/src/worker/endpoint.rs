@@ -139,6 +139,17 @@ impl Endpoint {
         self.core.engine.uses_region(key)
     }
 
+    /// True when peers' NICs may read the region. [`Self::finish_concealing`] must then follow.
+    pub fn begin_concealing(&mut self, key: u64) -> bool {
+        self.core.call(|engine, tx| engine.conceal(tx, key))
+    }
+
+    /// True once no NIC can read it.
+    pub fn finish_concealing(&mut self, key: u64) -> bool {
+        let rails = &mut self.core.transport.tx.rails;
+        self.core.engine.is_concealed(key) && rails.iter_mut().all(|rail| rail.conceal(key))
+    }
+
     /// That entry has left that vector.
     pub fn remove_peer(
         &mut self,

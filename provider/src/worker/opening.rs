@@ -73,7 +73,7 @@ fn open_rails(
         if plan.profile.descriptor_per_peer {
             process::raise_descriptor_limit();
         }
-        let (rail, described) = Rail::open(plan.clone(), tcp_port)?;
+        let (rail, described) = Rail::open(plan.clone(), settings.rdma, tcp_port)?;
         tcp_port = tcp_port.or(rail.tcp_port());
         Ok((rail, described))
     })?;

@@ -144,6 +144,10 @@ impl Poller {
     #[inline]
     fn poll_endpoint(&mut self, engine: &mut Engine, tx: &mut Tx, source: Source) -> bool {
         let mut has_found = false;
+        while let Some(chunk) = endpoint_at(tx, source).and_then(RailEndpoint::take_revoked) {
+            engine.on_chunk(tx, chunk, Err(None));
+            has_found = true;
+        }
         for _ in 0..MAX_BATCHES {
             let count = match endpoint_at(tx, source).map(|endpoint| endpoint.read(&mut self.batch))
             {
@@ -161,11 +165,22 @@ impl Poller {
     }
 
     fn hand_in(&mut self, engine: &mut Engine, tx: &mut Tx, source: Source, count: usize) {
-        let (now, mut is_hot) = (engine.tick(tx), false);
+        // A poll that is a system call has taken its time.
+        if tx.rails[source.0.index()].profile.polled_only_while_busy {
+            engine.tick(tx);
+        }
+        let (now, mut is_hot) = (engine.now(), false);
         for entry in &self.batch[..count] {
             let Some(endpoint) = endpoint_at(tx, source) else {
                 return;
             };
+            // A peer's write comes with no context of this end's.
+            if entry.flags & sys::FI_REMOTE_WRITE != 0 {
+                if let Some((chunk, len)) = endpoint.settle_grant(entry.data) {
+                    engine.on_chunk(tx, chunk, Ok(len));
+                }
+                continue;
+            }
             // SAFETY: the entry was read from this endpoint, which only an action can replace.
             match unsafe { endpoint.settle(entry.op_context) } {
                 Some(Purpose::Receive { buffer }) => {
@@ -182,6 +197,20 @@ impl Poller {
                     is_incoming,
                     ..
                 }) => engine.on_chunk(tx, chunk, Ok(if is_incoming { entry.len } else { len })),
+                Some(Purpose::Read {
+                    buffer,
+                    token,
+                    op,
+                    len,
+                    ..
+                }) => {
+                    // SAFETY: the read has filled that much.
+                    let bytes = unsafe { endpoint.take_packet(buffer, len) };
+                    engine.on_read(tx, token, op, Ok(&bytes));
+                    let endpoint = endpoint_at(tx, source).expect("only an action takes it away");
+                    endpoint.give_back(bytes);
+                    endpoint.free_buffer(buffer);
+                }
                 Some(Purpose::Probe { token, route }) => {
                     engine.on_send_probe(tx, token, route, ProbeOutcome::Answered)
                 }
@@ -245,6 +274,14 @@ fn take_errors(engine: &mut Engine, tx: &mut Tx, source: Source, error: Error) -
                 chunk,
                 Err((!was_cancelled).then(|| in_own_terms(profile, &entry))),
             ),
+            Some(Purpose::Read {
+                buffer, token, op, ..
+            }) => {
+                endpoint.free_buffer(buffer);
+                let error = in_own_terms(profile, &entry);
+                engine.on_read(tx, token, op, Err(error.clone()));
+                engine.on_path_error(tx, token, error);
+            }
             Some(Purpose::Send { token, .. }) => {
                 engine.on_path_error(tx, token, in_own_terms(profile, &entry))
             }

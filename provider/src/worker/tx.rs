@@ -7,16 +7,16 @@
 use std::sync::Arc;
 
 use plait_engine::{
-    Access, Address, Buffer, ChunkId, Clock, Completion, Directory, Extent, Memory, Nanos,
+    Access, Address, Buffer, ChunkId, ChunkMemory, Clock, Completion, Directory, Extent, Memory, Nanos,
     PathToken, Pull, RailAddress, RailId, RailRefusal, Rails, RingOpening, Rings, Route, SessionId,
     Sinks, Target,
 };
 use plait_ffi::Error;
 
-use super::reporting::Bindings;
+use super::reporting::{Bindings, Counted};
 use crate::domain::{Addresses, Regions, allows};
 use crate::limits::MAX_COUNT;
-use crate::rail::{Rail, RailEndpoint, refusal};
+use crate::rail::{Rail, RailEndpoint, Transfer, refusal};
 use crate::shm::{HasRings, TxRings};
 use crate::sink::Entries;
 use crate::{clock, memory};
@@ -162,30 +162,68 @@ impl Rails for Tx {
         &mut self,
         route: Route,
         tag: u64,
-        from: Extent,
+        from: ChunkMemory,
+        grant: Option<Target>,
         chunk: ChunkId,
     ) -> Result<(), RailRefusal> {
         let endpoint = self.activate(route.rail).endpoint()?;
-        // SAFETY: the extent is the engine's, which completes nothing while a rail holds a chunk of it.
-        unsafe { endpoint.post_chunk(Some(route.handle as usize), tag, from, chunk) }
+        let route = route.handle as usize;
+        let transfer = grant.map_or(Transfer::Send { route }, |to| Transfer::Write { route, to });
+        // SAFETY: the memory is the engine's, which completes nothing while a rail holds a chunk of it.
+        unsafe { endpoint.post_chunk(transfer, tag, from, chunk) }
     }
 
     fn expect_chunk(
         &mut self,
         rail: RailId,
         tag: u64,
-        to: Extent,
+        to: ChunkMemory,
         chunk: ChunkId,
     ) -> Result<(), RailRefusal> {
         let endpoint = self.activate(rail).endpoint()?;
         // SAFETY: as for a chunk that is sent.
-        unsafe { endpoint.post_chunk(None, tag, to, chunk) }
+        unsafe { endpoint.post_chunk(Transfer::Receive, tag, to, chunk) }
     }
 
     fn cancel_chunk(&mut self, rail: RailId, chunk: ChunkId) {
-        if let Some(endpoint) = self.rails[rail.index()].data_endpoint() {
+        if let Some(endpoint) = self.activate(rail).data_endpoint() {
             endpoint.cancel_chunk(chunk);
         }
+    }
+
+    fn grant_chunk(
+        &mut self,
+        rail: RailId,
+        tag: u64,
+        to: ChunkMemory,
+        chunk: ChunkId,
+    ) -> Result<Target, RailRefusal> {
+        let endpoint = self.activate(rail).endpoint()?;
+        // SAFETY: as for a chunk that is sent.
+        unsafe { endpoint.grant_chunk(tag, to, chunk) }
+    }
+
+    /// A NIC's reads would go uncounted.
+    fn expose(&mut self, rail: RailId, target: Target, span: usize) -> Option<(u64, usize, Target)> {
+        let may = self.remote_access.read && self.bindings.counter(Counted::RemoteReads).is_none();
+        let (start, span) = self.regions.span(target, span).filter(|_| may)?;
+        let endpoint = self.rails[rail.index()].data_endpoint()?;
+        // SAFETY: a region's close takes it out of the table, and then conceals it under this lock.
+        let place = unsafe { endpoint.expose(target.key, span) }?;
+        Some((start, span.len, place))
+    }
+
+    fn read(
+        &mut self,
+        route: Route,
+        token: PathToken,
+        from: Target,
+        len: usize,
+        op: u64,
+    ) -> Result<(), RailRefusal> {
+        self.post(route.rail, |endpoint| {
+            endpoint.post_read(route.handle as usize, token, from, len, op)
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 //! behaves, and never tests a provider's name.
 
 pub(crate) mod kinds;
+mod rdma;
 mod variables;
 
 use std::ops::Range;
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 use plait_ffi::{API_VERSION, CqError, Error, library_version, provider, sys};
 
+use rdma::{CXI_VARIABLES, Fitness};
 pub use variables::{LARGEST_SAFE_MESSAGE, Variable, variables_at_load};
 use variables::{
     RXM_FEW_RECEIVES, RXM_NO_RENDEZVOUS, RXM_NO_SEGMENTS, RXM_SHARED_RECEIVES, SMALL_TCP_BUFFERS,
@@ -64,6 +66,13 @@ pub struct Profile {
     pub eager_limit: usize,
     /// A larger message costs the provider's own rendezvous, so no packet is larger.
     pub packet_limit: usize,
+    /// Whether to move chunks by its RDMA.
+    rdma: Fitness,
+    /// A region that is closed takes writes for as long as it is cached.
+    pub cache_outlives_close: bool,
+    /// It registers buffers by itself, through the cache that `fi_mr_reg` fills. A look-up hits only
+    /// if one entry holds the whole range, so the buffer is registered ahead of its chunks.
+    pub caches_unasked: bool,
     /// A poll is a system call, so an idle rail waits for its turn.
     pub polled_only_while_busy: bool,
     /// Any queue of a domain tells of all its arrivals, so the one that is read needs no wait object.
@@ -114,7 +123,7 @@ const BEFORE_1_18: Versions = 0..sys::version(1, 18);
 const SINCE_1_18: Versions = BEFORE_1_18.end..u32::MAX;
 
 /// The first that matches counts.
-static PROFILES: [Profile; 10] = [
+static PROFILES: [Profile; 11] = [
     Profile {
         providers: &["tcp", "net"],
         variables: &[SMALL_TCP_BUFFERS],
@@ -135,7 +144,8 @@ static PROFILES: [Profile; 10] = [
         needs_ip: true,
         serves_rdma_devices: true,
         variables: &[RXM_NO_SEGMENTS, RXM_SHARED_RECEIVES, RXM_FEW_RECEIVES],
-        packet_limit: 16_384,
+        rdma: Fitness::Good,
+        cache_outlives_close: true,
         errors_stick: 0..sys::version(1, 19),
         resets_by_removal: true,
         ..OVER_VERBS
@@ -144,13 +154,16 @@ static PROFILES: [Profile; 10] = [
     Profile {
         providers: &["*;ofi_rxm"],
         variables: &[RXM_NO_SEGMENTS],
-        ..UNKNOWN
+        ..IN_SOFTWARE
     },
+    IN_SOFTWARE,
     Profile {
         providers: &["cxi"],
         takes_auth_key: true,
         open_errors: &[(Error::NOT_IMPLEMENTED, NO_VNI)],
         packet_limit: 18_433,
+        rdma: Fitness::Costly(CXI_VARIABLES),
+        caches_unasked: true,
         chooses_address: true,
         refusals: &[
             Refusal::Text("PTLTE_NOT_FOUND"),
@@ -171,6 +184,7 @@ static PROFILES: [Profile; 10] = [
         // The GID and the queue pair's number, and its key. The rest is padding and a pointer.
         address_parts: &[0..18, 20..24],
         leaves_gaps: true,
+        rdma: Fitness::Costly(&[]),
         // EFA_IO_COMP_STATUS_REMOTE_ERROR_BAD_DEST_QPN
         refusals: &[Refusal::ProvErrno(9)],
         shared_among_ranks: true,
@@ -179,6 +193,7 @@ static PROFILES: [Profile; 10] = [
     Profile {
         providers: &["opx"],
         picks_its_nic: true,
+        rdma: Fitness::Unsafe,
         ..UNKNOWN
     },
     Profile {
@@ -187,6 +202,7 @@ static PROFILES: [Profile; 10] = [
         repeated_domains: Some("autoselect_one:*"),
         shared_among_ranks: true,
         fabric_is_subnet: true,
+        rdma: Fitness::Unsafe,
         ..UNKNOWN
     },
 ];
@@ -218,7 +234,10 @@ const UNKNOWN: Profile = Profile {
     posted_receives: 64,
     // Where a NIC places bytes by itself, a copy stops paying sooner than over a socket.
     eager_limit: 16 << 10,
-    packet_limit: usize::MAX,
+    packet_limit: 16 << 10,
+    rdma: Fitness::Good,
+    cache_outlives_close: false,
+    caches_unasked: false,
     polled_only_while_busy: false,
     separate_wait_queue: false,
     longest_sleep: Some(Duration::from_millis(10)),
@@ -237,6 +256,13 @@ const UNKNOWN: Profile = Profile {
     remembers_callers: false,
 };
 
+/// Its own code may carry out a write, and go on after the region has closed.
+const IN_SOFTWARE: Profile = Profile {
+    providers: &["*;ofi_rxd", "sockets", "shm", "psm2", "ucx"],
+    rdma: Fitness::Unsafe,
+    ..UNKNOWN
+};
+
 const OVER_TCP: Profile = Profile {
     providers: &["tcp;*", "net;*"],
     rail_per_interface: true,
@@ -247,13 +273,14 @@ const OVER_TCP: Profile = Profile {
     // A socket buffers by itself, and few buffers stay in the cache.
     posted_receives: 16,
     eager_limit: 64 << 10,
+    packet_limit: usize::MAX,
     polled_only_while_busy: true,
     longest_sleep: None,
     connect_probes: true,
     has_events: false,
     removes_addresses: true,
     leaks_accepted_sockets: true,
-    ..UNKNOWN
+    ..IN_SOFTWARE
 };
 
 const OVER_VERBS: Profile = Profile {
@@ -261,7 +288,7 @@ const OVER_VERBS: Profile = Profile {
     repeated_domains: Some("*-xrc"),
     shared_among_ranks: true,
     drain_before_close: true,
-    ..UNKNOWN
+    ..IN_SOFTWARE
 };
 
 const NO_VNI: &str = "the job has no VNI; have the launcher set SLINGSHOT_VNIS, SLINGSHOT_DEVICES \

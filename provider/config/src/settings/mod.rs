@@ -33,6 +33,16 @@ pub enum FailureAction {
     Abort,
 }
 
+/// Where to move bytes by a rail's own reads and writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rdma {
+    /// Where that is safe, and registering memory is cheap.
+    Auto,
+    /// Wherever it is safe.
+    On,
+    Off,
+}
+
 /// How many rails a rank opens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MaxRails {
@@ -76,6 +86,7 @@ pub struct Settings {
     pub stats: StatsOutput,
     pub max_rails: MaxRails,
     pub single_copy: bool,
+    pub rdma: Rdma,
     /// One for each line of [`TABLE`].
     pub values: Vec<Value>,
     /// Lines for stderr, without their prefix: unknown variables, and relaxed order.
@@ -203,6 +214,7 @@ impl Settings {
             stats: StatsOutput::Off,
             max_rails: MaxRails::Auto,
             single_copy: false,
+            rdma: Rdma::Auto,
             values: Vec::new(),
             warnings: Vec::new(),
         }

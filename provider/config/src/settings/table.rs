@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use plait_policies::POLICIES;
 
-use super::{FailureAction, MaxRails, Order, Settings, StatsOutput};
+use super::{FailureAction, MaxRails, Order, Rdma, Settings, StatsOutput};
 
 /// One `FI_PLAIT_*` variable.
 #[derive(Debug)]
@@ -139,6 +139,22 @@ pub const TABLE: &[Setting] = &[
         choices: || "on, off".into(),
         apply: |settings, value| {
             settings.single_copy = switch(value).ok_or("that is neither on nor off")?;
+            Ok(())
+        },
+    },
+    Setting {
+        variable: "FI_PLAIT_RDMA",
+        default: "auto",
+        help: "Move large messages and repeated reads by the NIC's own RDMA. With auto: where that \
+               is safe and registering memory is cheap. With on: wherever it is safe.",
+        choices: || "auto, on, off".into(),
+        apply: |settings, value| {
+            settings.rdma = match switch(value) {
+                Some(true) => Rdma::On,
+                Some(false) => Rdma::Off,
+                None if value.eq_ignore_ascii_case("auto") => Rdma::Auto,
+                None => return Err("that is neither auto, on nor off".into()),
+            };
             Ok(())
         },
     },

@@ -13,7 +13,7 @@ use crate::matching::Message;
 use crate::shared::Env;
 use crate::timer::EndpointTimer;
 use crate::tuning::SEND_COMPLETION_GRACE;
-use crate::wire::frame::{Frame, decode_extents};
+use crate::wire::frame::{Frame, decode_extents, decode_grant};
 use crate::wire::hello::RailEntry;
 
 /// An RTS is handed up, as the message that it announces.
@@ -69,7 +69,17 @@ pub fn carry_out(
             .idleness
             .disregard(Frame::Stay.encode(0).len()),
         (Frame::Unregistered { tag }, Link::Net(link)) => link.on_unregistered(tag, env),
-        (Frame::Cts(cts), Link::Net(link)) => link.on_cts(cts, env)?,
+        (Frame::Cts(cts), Link::Net(link)) => {
+            link.on_cts(cts, decode_grant(payload).map_err(|_| "a bad grant")?, env)?
+        }
+        (Frame::GrantDeclined { tag }, Link::Net(link)) => link.on_grant_declined(tag, env),
+        (Frame::Expose { target, rail }, Link::Net(link)) => {
+            link.on_expose(target, RailId(rail), env)
+        }
+        (Frame::Exposed(exposure), Link::Net(link)) => link.on_exposed(exposure, env.shared),
+        (Frame::Conceal { key }, Link::Net(link)) => link.on_conceal(key, env),
+        // The engine puts these together, since the first must be matched.
+        (Frame::FirstSegment { .. } | Frame::Segment { .. }, Link::Net(_)) => {}
         (Frame::Lost { tag }, Link::Net(link)) => link.on_lost(tag, env),
         (Frame::Moved { rail }, Link::Net(link)) => link.learn_rail(
             RailId(rail),

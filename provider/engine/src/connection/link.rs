@@ -1,6 +1,7 @@
 //! What carries a session: rails or shared memory. All that differs between the two is chosen here.
 
 use super::Flush;
+use super::assembly::Assembly;
 use super::failure::Failure;
 use super::fetch;
 use super::lane::Lane;
@@ -60,14 +61,22 @@ impl Link {
         !matches!(self, Self::Shm(link) if !link.is_open())
     }
 
+    /// The largest payload to copy into one frame.
     #[inline]
-    pub fn eager_limit(&self, shared: &Shared) -> usize {
+    pub fn frame_limit(&self, shared: &Shared) -> usize {
+        let settings = &shared.settings;
         match self {
             Self::Shm(link) if link.session.greeting.is_some() => SHM_EAGER,
             // Until the peer answers by ring, it may yet come by rail.
-            Self::Shm(_) => SHM_EAGER.min(shared.settings.largest_payload()),
-            Self::Net(_) => shared.settings.eager_limit,
+            Self::Shm(_) => SHM_EAGER.min(settings.largest_payload()),
+            Self::Net(_) => settings.eager_limit.min(settings.largest_payload()),
         }
+    }
+
+    #[inline]
+    fn is_eager(&self, len: usize, shared: &Shared) -> bool {
+        len <= self.frame_limit(shared)
+            || matches!(self, Self::Net(link) if len <= link.eager_limit(shared))
     }
 
     /// Whether the data lane takes another frame. One that is out of credit does not drain, and
@@ -111,7 +120,8 @@ impl Link {
         had_answered: bool,
         env: &mut Env<impl Io>,
     ) -> Result<Queued, Refusal> {
-        let (len, eager_limit) = (send.buffer.len(), self.eager_limit(env.shared));
+        let len = send.buffer.len();
+        let is_eager = self.is_eager(len, env.shared);
         let (session, cost) = (self.session_mut(), HEADER_COST + len as u64);
         let has_credit = match len {
             ..=INJECT_SIZE => !session.tx_credit.is_overdrawn(),
@@ -129,19 +139,21 @@ impl Link {
             ..Completion::new(context, Operation::Send, send.envelope)
         };
         let mut queued = Queued::WithOthers;
-        if send.is_injected || has_credit && len <= eager_limit && send.level != Level::Matched {
-            if !env.shared.ready.contains(session.id.peer)
-                && session.outbox(Lane::Data).unsent() == 0
-            {
-                queued = Queued::Alone(cost);
+        if send.is_injected || has_credit && is_eager && send.level != Level::Matched {
+            let is_alone = !env.shared.ready.contains(session.id.peer)
+                && session.outbox(Lane::Data).unsent() == 0;
+            match self {
+                Self::Net(link) if link.wants_segments(len, env.shared) => {
+                    link.put_segments(send, env)
+                }
+                _ => {
+                    if is_alone {
+                        queued = Queued::Alone(cost);
+                    }
+                    let frame = Frame::Eager(send.envelope);
+                    self.put(Lane::Data, frame, &[], send.buffer, env);
+                }
             }
-            self.put(
-                Lane::Data,
-                Frame::Eager(send.envelope),
-                &[],
-                send.buffer,
-                env,
-            );
             match send.context {
                 Some(context) if send.level == Level::Copied && had_answered => {
                     env.complete(completion(context))
@@ -307,7 +319,10 @@ impl Link {
         {
             failure.report(op, env.shared);
         }
-        for (_, completion) in session.awaiting.drain(..) {
+        let half_filled = session.assembly.take().and_then(Assembly::into_receive);
+        let half_filled = half_filled.map(|receive| Completion { len: 0, ..receive });
+        let sends = session.awaiting.drain(..).map(|(_, send)| send);
+        for completion in sends.chain(half_filled) {
             let report = failure.report(FailedOp::of(&completion), env.shared);
             env.shared
                 .completions

@@ -5,6 +5,7 @@
 //! before and after.
 
 mod acks;
+mod assembly;
 mod credit;
 mod failure;
 mod fetch;
@@ -25,6 +26,7 @@ mod timers;
 
 use std::ops::BitOrAssign;
 
+pub use self::assembly::{Assembly, Room};
 pub use self::credit::CreditPool;
 use self::failure::Failure;
 pub use self::inbound::{Inbound, Welcome};
@@ -257,6 +259,17 @@ impl Connection {
     pub fn consume(&mut self, cost: u64, shared: &mut Shared) {
         if let Some(link) = self.link_mut() {
             link.session_mut().consume(cost, shared);
+        }
+    }
+
+    /// The place of the message that is coming in segments. `None` without a session.
+    pub fn assembly(&mut self) -> Option<&mut Option<Assembly>> {
+        Some(&mut self.link_mut()?.session_mut().assembly)
+    }
+
+    pub fn await_segments(&mut self, shared: &mut Shared) {
+        if let Some(link) = self.link_mut() {
+            link.session_mut().need(shared);
         }
     }
 

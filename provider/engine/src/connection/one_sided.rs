@@ -46,7 +46,10 @@ pub fn initiate(
         ..Completion::new(context, work.operation(), Envelope::default())
     };
     // A lane that is out of credit is not held to its window.
-    let may_copy = len <= link.eager_limit(env.shared) && !link.session().tx_credit.is_overdrawn();
+    let may_copy = len <= link.frame_limit(env.shared) && !link.session().tx_credit.is_overdrawn();
+    if let Link::Net(link) = link {
+        link.repeat_read(env);
+    }
     match *work {
         OneSided::Write { from } if len <= ORDERED_SIZE || may_copy => {
             let op = link.begin_tx(TxBuffer::Result(nothing), completion, env);
@@ -65,7 +68,16 @@ pub fn initiate(
             env.shared.stats.writes += 1;
         }
         OneSided::Read { into } => {
+            let is_alone = env.transfers.work(link.session().id.peer).one_sided == 0;
             let op = link.begin_tx(TxBuffer::Result(into), completion, env);
+            env.shared.stats.reads += 1;
+            if let Link::Net(link) = link
+                && is_alone
+                && (1..=ORDERED_SIZE).contains(&len)
+                && link.read_by_nic(op, target, len, env)
+            {
+                return;
+            }
             link.put(
                 Lane::Data,
                 Frame::Read {
@@ -77,7 +89,6 @@ pub fn initiate(
                 &nothing,
                 env,
             );
-            env.shared.stats.reads += 1;
         }
         OneSided::Atomic {
             atomic,

@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use zerocopy::IntoBytes;
 
 use super::acks::Acks;
+use super::assembly::Assembly;
 use super::credit::{RxCredit, TxCredit};
 use super::fetch::Fetches;
 use super::idle::Idleness;
@@ -80,6 +81,7 @@ pub(super) struct Session {
     /// What has yet to be asked of the peer's buffers.
     pub wanted: RangeQueue,
     pub fetches: Fetches,
+    pub assembly: Option<Assembly>,
     pub liveness: Liveness,
     pub idleness: Idleness,
     /// Requests to end it, and when the first left.
@@ -107,6 +109,7 @@ impl Session {
             acks: Acks::default(),
             wanted: RangeQueue::default(),
             fetches: Fetches::default(),
+            assembly: None,
             liveness: Liveness::default(),
             idleness: Idleness::default(),
             releases: Backoff::default(),
@@ -154,6 +157,7 @@ impl Session {
         is_awaited(self.id.peer, self.liveness.last_peek, env)
             || self.outboxes.iter().any(|outbox| outbox.unacked() > 0)
             || !self.awaiting.is_empty()
+            || self.assembly.is_some()
             || self.liveness.attempt.is_some()
     }
 
@@ -374,7 +378,7 @@ impl Session {
             matches!(
                 frame,
                 Frame::Eager(_) | Frame::Write { .. } | Frame::Atomic { .. } | Frame::Fin { .. }
-            )
+            ) || frame.is_segment()
         };
         self.last_words = self
             .outboxes

@@ -202,9 +202,14 @@ impl Engine {
             let (connection, mut env) = self.enter(io, peer);
             let outcome = match Frame::decode(&mut frames) {
                 Ok((frame, payload)) if Frame::is_control(first) == (lane == Lane::Control) => {
-                    connection
-                        .on_frame(frame, payload, &mut env)
-                        .map(|message| (message, payload))
+                    match connection.on_frame(frame, payload, &mut env) {
+                        Ok(None) if frame.is_segment() => {
+                            messages += u64::from(frame.envelope().is_some());
+                            let outcome = self.on_segment(io, peer, frame, payload);
+                            outcome.map(|()| (None, payload))
+                        }
+                        outcome => outcome.map(|message| (message, payload)),
+                    }
                 }
                 _ => Err("a malformed frame"),
             };

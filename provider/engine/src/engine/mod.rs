@@ -5,11 +5,13 @@
 
 mod close;
 mod connections;
+mod exposure;
 mod farewell;
 mod ingress;
 mod recall;
 mod receive;
 mod reopen;
+mod segments;
 mod send;
 mod stalls;
 mod sweep;

@@ -12,6 +12,23 @@ use crate::notice::FailedOp;
 use crate::request::{Peek, Receive};
 use crate::wire::frame::{Envelope, decode_extents};
 
+impl Destination {
+    /// What its receive ends in, once the bytes are there.
+    #[inline(always)]
+    pub(super) fn completion(&self, message: &Message) -> Completion {
+        let mut completion = message.completion(self.context, Operation::Receive);
+        completion.address = self.buffer.address();
+        completion.multi_receive = self.multi_receive;
+        if message.len > self.buffer.len() {
+            completion.fault = Some(Fault::Truncated {
+                overflow: message.len - self.buffer.len(),
+            });
+            completion.len = self.buffer.len();
+        }
+        completion
+    }
+}
+
 impl Engine {
     #[inline]
     pub fn receive(&mut self, io: &mut impl Io, receive: &Receive) -> Result<(), Refusal> {
@@ -183,15 +200,7 @@ impl Engine {
         let (connection, mut env) = self.enter(io, message.peer);
         connection.consume(HEADER_COST + payload.len() as u64, env.shared);
         env.shared.stats.receives += 1;
-        let mut completion = message.completion(to.context, Operation::Receive);
-        completion.address = to.buffer.address();
-        completion.multi_receive = to.multi_receive;
-        if message.len > to.buffer.len() {
-            completion.fault = Some(Fault::Truncated {
-                overflow: message.len - to.buffer.len(),
-            });
-            completion.len = to.buffer.len();
-        }
+        let completion = to.completion(message);
         match message.rts {
             Some(source) => {
                 let from = decode_extents(payload).unwrap_or_default();

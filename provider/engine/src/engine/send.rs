@@ -75,7 +75,7 @@ impl Engine {
         if !batch.is_held && shared.tick(io) > batch.last_send + BATCH_GAP {
             batch.number += 1;
         }
-        if link.holds_for_batch(batch.number, has_more) {
+        if link.holds_for_batch(batch.number, has_more, &shared.settings.batching) {
             batch.is_held = true;
             return;
         }

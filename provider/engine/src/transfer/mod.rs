@@ -19,6 +19,8 @@ pub use self::range::{Range, RangeQueue};
 use crate::buffer::Buffer;
 use crate::completion::{Completion, Completions, Fault, Operation, Violation};
 use crate::ids::{ChunkId, Nanos, PathToken, PeerId, RailId, RxOpId, TxOpId};
+use crate::io::ChunkMemory;
+use crate::limits::MAX_CHUNK;
 use crate::notice::FailedOp;
 
 /// What the peer does with the buffer of a [`TxOp`].
@@ -178,6 +180,19 @@ impl Transfers {
             TxBuffer::Source(buffer) => buffer.slice(offset, len),
             TxBuffer::Result(_) => None,
         }
+    }
+
+    /// As [`Self::source`], for bytes that are contiguous and make a chunk.
+    pub fn chunk_source(&self, id: TxOpId, mut offset: usize, len: usize) -> Option<ChunkMemory> {
+        let TxBuffer::Source(buffer) = &self.tx.get(id).filter(|op| !op.is_over)?.buffer else {
+            return None;
+        };
+        let (all, mut rest) = buffer.extents().iter().find_map(|&all| {
+            let mut rest = all;
+            offset -= rest.take(offset).len;
+            (rest.len > 0).then_some((all, rest))
+        })?;
+        (len <= rest.len.min(MAX_CHUNK)).then(|| ChunkMemory::within(all, rest.take(len)))
     }
 
     pub fn result_buffer(&self, id: TxOpId) -> Option<&Buffer> {

@@ -4,6 +4,21 @@ use std::collections::VecDeque;
 
 use crate::buffer::{Buffer, Extent};
 use crate::ids::RxOpId;
+use crate::io::ChunkMemory;
+use crate::limits::MAX_CHUNK;
+use crate::tuning::REGISTERED_SPAN;
+
+impl ChunkMemory {
+    /// For a chunk that lies in `all`. Each span reaches a chunk's length into the next.
+    pub(super) fn within(mut all: Extent, extent: Extent) -> Self {
+        let offset = extent.address.wrapping_sub(all.address) as usize;
+        all.take(offset - offset % REGISTERED_SPAN);
+        Self {
+            extent,
+            whole: all.take(REGISTERED_SPAN + MAX_CHUNK),
+        }
+    }
+}
 
 /// Bytes of a receiving operation that are contiguous at both ends.
 #[derive(Clone, Copy, Debug)]
@@ -14,6 +29,8 @@ pub struct Range {
     /// Where they are in the memory of a peer on this node.
     pub from: u64,
     pub to: Extent,
+    /// What `to` was cut from.
+    all: Extent,
     /// Which of the peer's extents they lie in.
     part: usize,
 }
@@ -30,6 +47,10 @@ impl Range {
         front
     }
 
+    pub fn memory(&self) -> ChunkMemory {
+        ChunkMemory::within(self.all, self.to)
+    }
+
     pub fn is_followed_by(&self, next: &Self) -> bool {
         let len = self.to.len as u64;
         self.op == next.op
@@ -37,6 +58,7 @@ impl Range {
             && self.from.wrapping_add(len) == next.from
             && self.to.address.wrapping_add(len) == next.to.address
             && self.part == next.part
+            && self.all == next.all
     }
 
     pub fn extended_by(mut self, len: usize) -> Self {
@@ -62,6 +84,7 @@ impl Range {
                     offset,
                     from: address,
                     to: part,
+                    all: part,
                     part: index,
                 });
                 offset += part.len;

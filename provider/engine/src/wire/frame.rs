@@ -75,6 +75,17 @@ pub struct Cts {
     pub backlog: u32,
 }
 
+/// A span of a region that a peer's NIC may read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Exposure {
+    /// As the application names it.
+    pub start: Target,
+    pub len: u64,
+    pub end: End,
+    /// As that opening of the rail names it.
+    pub on_rail: Target,
+}
+
 /// `op` is always the name that the frame's first sender gave an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Frame {
@@ -108,6 +119,16 @@ pub enum Frame {
         data: Option<u64>,
         atomic: Atomic,
     },
+    /// Begins an eager message of `len` bytes.
+    FirstSegment {
+        envelope: Envelope,
+        len: u64,
+    },
+    /// Its next bytes. The tag is there for a policy that goes by tags.
+    Segment {
+        tag: u64,
+    },
+    /// The payload is empty, or the grant: where to write the chunk.
     Cts(Cts),
     /// Asks for bytes that neither a rail nor the kernel will move between the buffers.
     Fetch {
@@ -134,6 +155,20 @@ pub enum Frame {
     /// A chunk will not come, since its rail cannot register the buffer: fetch the bytes.
     Unregistered {
         tag: u64,
+    },
+    /// A chunk will not come, since its rail does not write: ask for it without a grant.
+    GrantDeclined {
+        tag: u64,
+    },
+    /// Asks to read the memory around `target` through that rail of the peer's.
+    Expose {
+        target: Target,
+        rail: u8,
+    },
+    Exposed(Exposure),
+    /// That region must no longer be read by the NIC.
+    Conceal {
+        key: u64,
     },
     /// Declines a request to end the session.
     Stay,
@@ -229,6 +264,17 @@ impl Frame {
                     atomic.count as u64,
                 ],
             ),
+            Self::FirstSegment {
+                envelope,
+                len: whole,
+            } => head(
+                6,
+                flags_of(envelope),
+                [0; 2],
+                len,
+                [envelope.tag, envelope.data.unwrap_or(0), whole],
+            ),
+            Self::Segment { tag } => head(7, NO_FLAGS, [0; 2], len, [tag]),
             Self::Cts(cts) => {
                 let ends = cts.from.pack() | cts.to.pack() << 32;
                 let view = u64::from(cts.bytes_per_ms) | u64::from(cts.backlog) << 32;
@@ -251,6 +297,16 @@ impl Frame {
             Self::Lost { tag } => head(21, NO_FLAGS, [0; 2], len, [tag]),
             Self::Unregistered { tag } => head(23, NO_FLAGS, [0; 2], len, [tag]),
             Self::Stay => head(24, NO_FLAGS, [0; 2], len, []),
+            Self::GrantDeclined { tag } => head(25, NO_FLAGS, [0; 2], len, [tag]),
+            Self::Expose { target, rail } => {
+                head(26, NO_FLAGS, [rail, 0], len, [target.key, target.address])
+            }
+            Self::Exposed(it) => {
+                let (own, rail) = (it.start, it.on_rail);
+                let words = [own.key, own.address, it.len, it.end.pack(), rail.key, rail.address];
+                head(27, NO_FLAGS, [0; 2], len, words)
+            }
+            Self::Conceal { key } => head(28, NO_FLAGS, [0; 2], len, [key]),
             Self::Moved { rail } => head(22, NO_FLAGS, [rail, 0], len, []),
         }
     }
@@ -311,6 +367,11 @@ impl Frame {
                     fetches: flags.contains(Flags::FETCHES),
                 },
             },
+            6 => Self::FirstSegment {
+                envelope: envelope(from)?,
+                len: from.word()?,
+            },
+            7 => Self::Segment { tag: from.word()? },
             16 => Self::Cts(Cts {
                 op: from.word()?,
                 offset: from.word()?,
@@ -339,6 +400,18 @@ impl Frame {
             22 => Self::Moved { rail: a },
             23 => Self::Unregistered { tag: from.word()? },
             24 => Self::Stay,
+            25 => Self::GrantDeclined { tag: from.word()? },
+            26 => Self::Expose {
+                target: target(from)?,
+                rail: a,
+            },
+            27 => Self::Exposed(Exposure {
+                start: target(from)?,
+                len: from.word()?,
+                end: End::unpack(from.word()?),
+                on_rail: target(from)?,
+            }),
+            28 => Self::Conceal { key: from.word()? },
             _ => return Err(Malformed::Invalid("an unknown frame")),
         };
         let payload = reader.bytes((first >> 32) as usize)?;
@@ -346,20 +419,39 @@ impl Frame {
         Ok((frame, payload))
     }
 
-    /// The envelope, if this frame is a message.
+    /// The envelope, if this frame is a message or begins one.
     #[inline]
     pub fn envelope(&self) -> Option<Envelope> {
         match *self {
-            Self::Eager(envelope) | Self::Rts { envelope, .. } => Some(envelope),
+            Self::Eager(envelope)
+            | Self::Rts { envelope, .. }
+            | Self::FirstSegment { envelope, .. } => Some(envelope),
             _ => None,
         }
+    }
+
+    /// That of its message, or 0.
+    #[inline]
+    pub fn tag(&self) -> u64 {
+        match *self {
+            Self::Segment { tag } => tag,
+            _ => self.envelope().map_or(0, |envelope| envelope.tag),
+        }
+    }
+
+    #[inline]
+    pub fn is_segment(&self) -> bool {
+        matches!(self, Self::FirstSegment { .. } | Self::Segment { .. })
     }
 
     /// The credit that it takes: what the receiver may have to keep for its application.
     #[inline]
     pub fn cost(&self, payload_len: usize) -> u64 {
         match self {
-            Self::Eager(_) | Self::Rts { .. } => HEADER_COST + payload_len as u64,
+            Self::Eager(_) | Self::Rts { .. } | Self::FirstSegment { .. } => {
+                HEADER_COST + payload_len as u64
+            }
+            Self::Segment { .. } => payload_len as u64,
             Self::Write { data: Some(_), .. }
             | Self::WriteRts { data: Some(_), .. }
             | Self::Atomic { data: Some(_), .. } => HEADER_COST,
@@ -371,6 +463,23 @@ impl Frame {
     #[inline]
     pub fn is_control(first_byte: u8) -> bool {
         first_byte >= 16
+    }
+}
+
+pub fn encode_grant(grant: Option<Target>) -> ArrayVec<u8, 16> {
+    let words = grant.into_iter().flat_map(|to| [to.key, to.address]);
+    words.flat_map(u64::to_le_bytes).collect()
+}
+
+pub fn decode_grant(bytes: &[u8]) -> Result<Option<Target>, Malformed> {
+    let mut reader = Reader(bytes);
+    match bytes.len() {
+        0 => Ok(None),
+        16 => Ok(Some(Target {
+            key: reader.word()?,
+            address: reader.word()?,
+        })),
+        _ => Err(Malformed::Invalid("a bad grant")),
     }
 }
 

@@ -142,7 +142,8 @@ impl Rails for Plug {
         &mut self,
         route: Route,
         tag: u64,
-        from: Extent,
+        ChunkMemory { extent: from, .. }: ChunkMemory,
+        _: Option<Target>,
         chunk: ChunkId,
     ) -> Result<(), RailRefusal> {
         let mut shared = self.shared.borrow_mut();
@@ -159,7 +160,7 @@ impl Rails for Plug {
         &mut self,
         _: RailId,
         tag: u64,
-        to: Extent,
+        ChunkMemory { extent: to, .. }: ChunkMemory,
         chunk: ChunkId,
     ) -> Result<(), RailRefusal> {
         self.shared.borrow_mut().expected.push((tag, to, chunk));
@@ -242,6 +243,8 @@ fn config(node: usize, link: Link) -> Config {
         near: true,
         class: RailClass::Nic,
         packet_limit: usize::MAX,
+        speed: None,
+        has_rdma: false,
     };
     Config {
         address: Address {

@@ -22,6 +22,7 @@ enum Action {
     Speed([usize; 3], f64),
     BreakRail(usize, usize, u32),
     SpoilChunk(usize, usize),
+    Conceal(usize),
     Pause(usize, Nanos),
     Congest(usize, bool),
     End(usize, Life),
@@ -89,6 +90,9 @@ fn setup(seed: u64, rng: &mut Rng) -> Setup {
         unregistered: pick(rng, &[0.0, 0.0, 0.0, 0.0, 0.05, 1.0]),
         class,
         packet_limit: pick(rng, &[MAX_PACKET, MAX_PACKET, 16 << 10]),
+        speed: pick(rng, &[None, Some(1.25), Some(25.0)]).filter(|_| class == RailClass::Nic),
+        rdma_every: pick(rng, &[None, Some(1), Some(1), Some(2)])
+            .filter(|_| class == RailClass::Nic),
         scar,
         resets: scar != Scar::Gap && rng.u8(..3) == 0,
         ring_size: pick(rng, &[20 << 10, 256 << 10]),
@@ -118,6 +122,7 @@ impl Scenario {
         };
         scenario.plan_messages();
         scenario.plan_one_sided();
+        scenario.plan_polling();
         scenario.plan_faults();
         scenario.plan_removals();
         scenario.actions.sort_by_key(|action| action.0);
@@ -273,6 +278,26 @@ impl Scenario {
         }
     }
 
+    /// One node keeps reading another's window, and changes it now and then.
+    fn plan_polling(&mut self) {
+        if self.setup.rdma_every.is_none() || !self.setup.is_ordered || self.rng.bool() {
+            return;
+        }
+        let ((from, to), pause) = (self.pair(), spread(&mut self.rng, MICROS, 20 * MILLIS));
+        let mut time = self.moment();
+        for _ in 0..40 {
+            let (place, len) = (Place::Window(self.rng.usize(..16)), self.rng.usize(8..2000));
+            let action = match self.rng.u8(..20) {
+                0..3 => Action::Post(from, Task::Write { to, place, len }),
+                3 => Action::Post(from, Task::FetchAdd { to, place }),
+                4 => Action::Conceal(to),
+                _ => Action::Post(from, Task::Read { to, place, len }),
+            };
+            time += pause * u64::from(self.rng.u8(..4) > 0);
+            self.actions.push((time, action));
+        }
+    }
+
     /// A peer that has failed would be met again, which the ledger does not follow.
     fn plan_removals(&mut self) {
         let count = if self.span == LONG_SPAN {
@@ -399,6 +424,8 @@ pub fn run(seed: u64) -> World {
             }
             Action::BreakRail(node, rail, failures) => world.break_rail(node, rail, failures),
             Action::SpoilChunk(node, rail) => world.spoil_chunk(node, rail),
+            Action::Conceal(node) if world.is_running(node) => world.conceal(node),
+            Action::Conceal(_) => {}
             Action::Pause(node, span) => world.pause(node, span),
             Action::Congest(node, is_congested) => world.set_congested(node, is_congested),
             Action::End(node, life) => world.end(node, life),

@@ -72,9 +72,10 @@ impl RailEndpoint {
 #[cfg(test)]
 mod tests {
     use plait_config::Settings;
-    use plait_engine::{ChunkId, Extent, RailRefusal};
+    use plait_engine::{ChunkId, ChunkMemory, Extent, RailRefusal};
 
     use super::*;
+    use crate::rail::Transfer;
     use crate::rail::site::Site;
     use crate::{clock, memory};
 
@@ -104,8 +105,10 @@ mod tests {
             address: memory::address_of(bytes.as_mut_ptr()),
             len: bytes.len(),
         };
+        let transfer = route.map_or(Transfer::Receive, |route| Transfer::Send { route });
+        let whole = extent;
         // SAFETY: see above.
-        match unsafe { end.post_chunk(route, tag, extent, ChunkId::default()) } {
+        match unsafe { end.post_chunk(transfer, tag, ChunkMemory { extent, whole }, ChunkId::default()) } {
             Ok(()) => true,
             Err(RailRefusal::Busy) => false,
             Err(_) => panic!("the chunk was refused"),

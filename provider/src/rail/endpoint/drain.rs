@@ -2,7 +2,7 @@
 //! that calls for an answer. So nothing is left to match, and what has matched is let finish.
 
 use plait_engine::{MILLIS, Nanos};
-use plait_ffi::Completion;
+use plait_ffi::{Completion, sys};
 
 use super::{Purpose, RailEndpoint};
 use crate::clock;
@@ -52,6 +52,7 @@ impl RailEndpoint {
         let mut batch = [Completion::default()];
         match self.cq.read(&mut batch) {
             Ok(0) => false,
+            Ok(_) if batch[0].flags & sys::FI_REMOTE_WRITE != 0 => true,
             // SAFETY: the entry was just read from this endpoint.
             Ok(_) => unsafe { self.settle(batch[0].op_context) }.is_some(),
             Err(_) => self

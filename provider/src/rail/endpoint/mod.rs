@@ -1,13 +1,16 @@
 //! One opening of a rail: an endpoint of another provider, with the buffers and contexts that
-//! it holds. Packets travel untagged, into buffers that are always posted; chunks travel tagged.
+//! it holds. Packets travel untagged, into buffers that are always posted.
 //!
 //! Dropping an endpoint is the only sure way to make the provider let go of everything.
 
 mod audit;
+mod chunks;
 mod discards;
 mod drain;
 mod orphans;
+mod reads;
 mod receives;
+mod registry;
 mod routes;
 
 use std::cell::UnsafeCell;
@@ -18,15 +21,20 @@ use std::ptr::{self, NonNull};
 
 use plait_config::profile::Profile;
 use plait_engine::limits::MAX_PACKET;
-use plait_engine::{Buffer, ChunkId, Extent, Nanos, PathToken, RailAddress, RailRefusal, Route};
+use plait_engine::{ChunkId, Nanos, PathToken, RailAddress, Route};
 use plait_ffi::{Av, Completion, Cq, CqError, Endpoint, Error, Info, Local, Mr, sockaddr, sys};
+use rustc_hash::FxHashMap;
 
+pub use self::chunks::Transfer;
+use self::chunks::{Grant, Registered};
 use self::orphans::Orphans;
+use self::reads::Exposed;
 use self::receives::Receives;
+use self::registry::Registry;
 use self::routes::Routes;
 use super::site::Site;
-use super::{names, refusal};
-use crate::{clock, memory};
+use super::names;
+use crate::clock;
 
 /// Packets that may be in the provider's hands, for one destination and in all. Each destination
 /// may have one beyond that, or those that are stuck would shut out the others.
@@ -47,6 +55,13 @@ pub enum Purpose {
         route: usize,
         token: PathToken,
         since: Nanos,
+    },
+    Read {
+        buffer: usize,
+        route: usize,
+        token: PathToken,
+        op: u64,
+        len: usize,
     },
     Probe {
         token: PathToken,
@@ -88,12 +103,6 @@ impl<T: ?Sized> Drop for Lent<T> {
     }
 }
 
-/// A chunk's registration, and the copy that it covers if the chunk itself was refused.
-struct Registered {
-    region: Mr,
-    copy: Option<Vec<u8>>,
-}
-
 type PacketBuffer = Lent<[MaybeUninit<u8>]>;
 
 /// A packet that has come, with its buffer. That is out of the endpoint until it is given back.
@@ -121,6 +130,10 @@ pub struct RailEndpoint {
     buffer_regions: Vec<Option<Mr>>,
     /// By slot: its purpose while it is posted, and what a chunk needs for that long.
     slots: Vec<(Option<Purpose>, Option<Registered>)>,
+    /// By the low bits of their tags.
+    grants: FxHashMap<u32, Grant>,
+    exposed: Vec<Exposed>,
+    registry: Registry,
     av: Av,
     pub cq: Cq,
     site: Site,
@@ -129,6 +142,7 @@ pub struct RailEndpoint {
     buffers: Vec<Option<PacketBuffer>>,
     discard_room: Option<PacketBuffer>,
 
+    revoked: Vec<ChunkId>,
     free_slots: Vec<usize>,
     free_buffers: Vec<usize>,
     /// Any that is registered for sending.
@@ -141,6 +155,7 @@ pub struct RailEndpoint {
     profile: &'static Profile,
     inject_size: usize,
     buffer_size: usize,
+    send_access: u64,
     /// Sends and chunks that are posted.
     pub outstanding: usize,
     /// The number of the background thread's watch that holds its descriptor.
@@ -179,6 +194,11 @@ impl RailEndpoint {
         let mut opened = Self {
             buffer_regions: Vec::new(),
             slots: Vec::new(),
+            grants: FxHashMap::default(),
+            exposed: Vec::new(),
+            registry: Registry::new(domain.clone(), profile.cache_outlives_close),
+            revoked: Vec::new(),
+            send_access: sys::FI_SEND | info.raw().caps & sys::FI_READ,
             endpoint: endpoint.enabled(&av, &cq)?,
             av,
             cq,
@@ -205,7 +225,7 @@ impl RailEndpoint {
         }
         opened.repost()?;
         // With these, a registration that is refused later only slows the rail down.
-        opened.probe_buffer = opened.add_buffer(sys::FI_SEND)?;
+        opened.probe_buffer = opened.add_buffer(opened.send_access)?;
         opened.free_buffers.push(opened.probe_buffer);
         // While no peer can have it, this shows whether the provider cancels at all.
         opened.cancel_receive(0);
@@ -297,16 +317,7 @@ impl RailEndpoint {
             return self.endpoint.inject(fill(room.as_mut_ptr().cast()), to);
         }
         assert!(len <= self.buffer_size, "the engine keeps packets short");
-        let sends = self.routes.get(route).sends;
-        let buffer = match self.free_buffers.last() {
-            _ if sends >= MAX_SENDS_TO_ONE => return Err(Error::AGAIN),
-            Some(&buffer) => buffer,
-            None if self.buffers.len() >= MAX_SENDS && sends > 0 => return Err(Error::AGAIN),
-            None => self
-                .add_buffer(sys::FI_SEND)
-                .inspect(|&buffer| self.free_buffers.push(buffer))
-                .map_err(|_| Error::AGAIN)?,
-        };
+        let buffer = self.spare_buffer(route)?;
         let (start, desc) = self.buffer(buffer);
         fill(start);
         // SAFETY: the buffer and the context are kept until the send completes or the endpoint drops.
@@ -331,79 +342,30 @@ impl RailEndpoint {
             None,
             send,
         )?;
+        self.lend_spare_buffer(route);
+        Ok(())
+    }
+
+    /// A buffer to send from or read into. It stays free until [`Self::lend_spare_buffer`].
+    #[inline]
+    fn spare_buffer(&mut self, route: usize) -> Result<usize, Error> {
+        let sends = self.routes.get(route).sends;
+        match self.free_buffers.last() {
+            _ if sends >= MAX_SENDS_TO_ONE => Err(Error::AGAIN),
+            Some(&buffer) => Ok(buffer),
+            None if self.buffers.len() >= MAX_SENDS && sends > 0 => Err(Error::AGAIN),
+            None => self
+                .add_buffer(self.send_access)
+                .inspect(|&buffer| self.free_buffers.push(buffer))
+                .map_err(|_| Error::AGAIN),
+        }
+    }
+
+    #[inline]
+    fn lend_spare_buffer(&mut self, route: usize) {
         self.free_buffers.pop();
         self.routes.get(route).sends += 1;
         self.outstanding += 1;
-        Ok(())
-    }
-
-    /// Sends a chunk on `route`, or without one expects it.
-    ///
-    /// # Safety
-    /// The extent stays valid until the chunk is settled or the endpoint has dropped.
-    pub unsafe fn post_chunk(
-        &mut self,
-        route: Option<usize>,
-        tag: u64,
-        extent: Extent,
-        chunk: ChunkId,
-    ) -> Result<(), RailRefusal> {
-        let (mut buf, len) = (memory::pointer(extent.address), extent.len);
-        let (mut desc, mut registered) = (ptr::null_mut(), None);
-        if self.site.domain.needs_local_mr() {
-            // SAFETY: the caller's promise.
-            let outcome = unsafe { self.register_chunk(extent, route.is_none()) };
-            let Registered { region, copy } = registered.insert(outcome.map_err(|error| {
-                tracing::info!("cannot register {len} bytes: {error}");
-                RailRefusal::Unregistered
-            })?);
-            (buf, desc) = (copy.as_mut().map_or(buf, Vec::as_mut_ptr), region.desc());
-        }
-        let to = route.map(|route| self.routes.get(route).address);
-        let purpose = Purpose::Chunk {
-            chunk,
-            tag,
-            len,
-            is_incoming: route.is_none(),
-            was_cancelled: false,
-        };
-        // SAFETY: the caller's promise.
-        self.post(purpose, registered, |endpoint, context| unsafe {
-            let local = Local {
-                buf,
-                len,
-                desc,
-                context,
-            };
-            match to {
-                Some(to) => endpoint.tsend(local, to, tag),
-                None => endpoint.trecv(local, sys::FI_ADDR_UNSPEC, tag, 0),
-            }
-        })
-        .map_err(|error| refusal(self.profile, error))?;
-        self.outstanding += 1;
-        Ok(())
-    }
-
-    pub fn cancel_chunk(&mut self, wanted: ChunkId) {
-        for slot in 0..self.slots.len() {
-            if let Some(Purpose::Chunk {
-                chunk,
-                tag,
-                is_incoming,
-                was_cancelled: ref mut was_cancelled @ false,
-                ..
-            }) = self.slots[slot].0
-                && chunk == wanted
-            {
-                *was_cancelled = true;
-                if is_incoming && self.profile.mishandles_late_chunks {
-                    self.post_discard(tag);
-                }
-                // The engine has a way if no completion comes.
-                self.cancel_slot(slot);
-            }
-        }
     }
 
     /// Only the operation's completion tells the outcome.
@@ -448,7 +410,7 @@ impl RailEndpoint {
     }
 
     /// # Safety
-    /// The buffer's receive has just been settled, with that many bytes.
+    /// The buffer's receive or read has just been settled, with that many bytes.
     #[inline]
     pub unsafe fn take_packet(&mut self, index: usize, len: usize) -> Packet {
         let buffer = self.buffers[index]
@@ -474,6 +436,10 @@ impl RailEndpoint {
             Purpose::Receive { buffer } => self.spent.push(buffer),
             Purpose::Send { buffer, route, .. } => {
                 self.free_buffers.push(buffer);
+                self.routes.get(route).sends -= 1;
+                self.outstanding -= 1;
+            }
+            Purpose::Read { route, .. } => {
                 self.routes.get(route).sends -= 1;
                 self.outstanding -= 1;
             }
@@ -551,36 +517,6 @@ impl RailEndpoint {
                 .as_ref()
                 .map_or(ptr::null_mut(), Mr::desc),
         )
-    }
-
-    /// For one use alone: the buffer may be unmapped once its message is complete.
-    ///
-    /// # Safety
-    /// As for [`Self::post_chunk`].
-    unsafe fn register_chunk(
-        &self,
-        extent: Extent,
-        is_incoming: bool,
-    ) -> Result<Registered, Error> {
-        let access = if is_incoming {
-            sys::FI_RECV
-        } else {
-            sys::FI_SEND
-        };
-        let mut copy = None;
-        let region = self
-            .register(memory::pointer(extent.address), extent.len, access)
-            .or_else(|error| {
-                if is_incoming {
-                    return Err(error);
-                }
-                // verbs asks for write access whatever the use, which read-only memory refuses.
-                let copy = copy.insert(Vec::new());
-                // SAFETY: the caller's promise.
-                unsafe { memory::load(&Buffer::single(extent.address, extent.len), copy) };
-                self.register(copy.as_ptr(), extent.len, access)
-            })?;
-        Ok(Registered { region, copy })
     }
 
     fn add_buffer(&mut self, access: u64) -> Result<usize, Error> {

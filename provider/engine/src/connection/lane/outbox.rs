@@ -128,13 +128,8 @@ impl Outbox {
     pub fn outline(&self, seq: Seq) -> (usize, u64) {
         let all = self.frames_at(seq);
         let mut rest = all;
-        let envelope = Frame::decode(&mut rest)
-            .ok()
-            .and_then(|(frame, _)| frame.envelope());
-        (
-            all.len() - rest.len(),
-            envelope.map_or(0, |envelope| envelope.tag),
-        )
+        let tag = Frame::decode(&mut rest).map_or(0, |(frame, _)| frame.tag());
+        (all.len() - rest.len(), tag)
     }
 
     /// Where the last kept frame of some kind ends; if there is none, where the kept ones begin.
@@ -158,15 +153,14 @@ impl Outbox {
         let (mut rest, mut cut) = (all, Cut::default());
         while let Ok((frame, payload)) = Frame::decode(&mut rest) {
             let (len, cost) = (all.len() - rest.len(), cut.cost + frame.cost(payload.len()));
-            let tag = frame.envelope().map(|envelope| envelope.tag);
-            let differs = one_tag.is_some_and(|wanted| wanted != tag.unwrap_or(0));
+            let differs = one_tag.is_some_and(|wanted| wanted != frame.tag());
             if cost > credit || cut.len > 0 && (len > max_len || differs) {
                 break;
             }
             cut = Cut {
                 len,
                 cost,
-                messages: cut.messages + u64::from(tag.is_some()),
+                messages: cut.messages + u64::from(frame.envelope().is_some()),
             };
         }
         cut

@@ -1,5 +1,5 @@
-//! Moves large transfers as tagged chunks. The receiver chooses each one's path, posts it there, and
-//! sends a CTS; the sender then sends exactly that.
+//! Moves large transfers in chunks. The receiver chooses each one's path, posts or grants it there,
+//! and sends a CTS; the sender then sends or writes exactly that.
 
 use plait_policies::Load;
 
@@ -14,7 +14,7 @@ use crate::limits::{MAX_CHUNK, MAX_CTS};
 use crate::shared::{Env, Shared};
 use crate::transfer::{Chunk, Fin, Returned, TAG_MASK};
 use crate::tuning::{SLIVER, WORTH_SPREADING};
-use crate::wire::frame::{Cts, End, Frame};
+use crate::wire::frame::{Cts, End, Frame, Target, encode_grant};
 
 impl NetLink {
     /// A rail has ended a chunk, perhaps with an error.
@@ -63,6 +63,7 @@ impl NetLink {
     pub(in crate::connection) fn on_cts<I>(
         &mut self,
         cts: Cts,
+        grant: Option<Target>,
         env: &mut Env<I>,
     ) -> Result<(), Violation> {
         env.transfers.find_tx(self.session.id.peer, cts.op)?;
@@ -85,7 +86,7 @@ impl NetLink {
             out.speed.reported(f64::from(cts.bytes_per_ms) / 1e6, now);
         }
         out.chunks_until = now + out.speed.time_for(cts.backlog as usize);
-        out.cts_queue.push_back(cts);
+        out.cts_queue.push_back((cts, grant));
         env.shared.ready.push(self.session.id.peer);
         Ok(())
     }
@@ -94,6 +95,12 @@ impl NetLink {
     pub(in crate::connection) fn on_unregistered(&mut self, tag: u64, env: &mut Env<impl Io>) {
         if let Some((_, op)) = self.give_up_chunk(tag, env) {
             env.transfers.fall_back_to_fetch(op);
+        }
+    }
+
+    pub(in crate::connection) fn on_grant_declined(&mut self, tag: u64, env: &mut Env<impl Io>) {
+        if let Some((index, _)) = self.give_up_chunk(tag, env) {
+            self.paths[index].inbound.declines_grants = true;
         }
     }
 
@@ -169,20 +176,22 @@ impl NetLink {
         index: usize,
         env: &mut Env<impl Io>,
     ) -> Result<Flush, Violation> {
-        while let Some(cts) = self.paths[index].out.cts_queue.pop_front() {
+        while let Some((cts, grant)) = self.paths[index].out.cts_queue.pop_front() {
             // While it waited for a busy rail, the peer may have got the bytes on another.
             let Ok(op) = env.transfers.find_tx(self.session.id.peer, cts.op) else {
                 continue;
             };
-            let part = env
+            let from = env
                 .transfers
-                .source(op, cts.offset as usize, cts.len as usize);
-            let from = match part.as_ref().map(|part| part.extents()) {
-                Some(&[from]) if from.len <= MAX_CHUNK => from,
-                _ => return Err("a CTS outside its message"),
-            };
+                .chunk_source(op, cts.offset as usize, cts.len as usize)
+                .ok_or("a CTS outside its message")?;
+            if grant.is_some() && !env.shared.network[self.paths[index].local].has_rdma {
+                self.session
+                    .enqueue_control(Frame::GrantDeclined { tag: cts.tag }, &[], env);
+                continue;
+            }
             let outcome = self.route(index, env).and_then(|route| {
-                let post = |chunk| env.io.send_chunk(route, cts.tag & TAG_MASK, from, chunk);
+                let post = |chunk| env.io.send_chunk(route, cts.tag & TAG_MASK, from, grant, chunk);
                 env.transfers
                     .lend_source(op, self.carrier(index), cts.tag, post)
             });
@@ -191,7 +200,7 @@ impl NetLink {
                     env.shared.stats.rails[self.paths[index].local.index()].bytes_sent += cts.len
                 }
                 Err(RailRefusal::Busy) => {
-                    self.paths[index].out.cts_queue.push_front(cts);
+                    self.paths[index].out.cts_queue.push_front((cts, grant));
                     return Ok(Flush::Again);
                 }
                 Err(RailRefusal::Unregistered) => {
@@ -233,7 +242,12 @@ impl NetLink {
             return Ok(());
         };
         let (carrier, now) = (self.carrier(index), env.shared.now);
-        let post = |chunk, tag| env.io.expect_chunk(carrier.1, tag, range.to, chunk);
+        let (rail, to, mut grant) = (carrier.1, range.memory(), None);
+        let grants = env.shared.network[rail].has_rdma && !self.paths[index].inbound.declines_grants;
+        let post = |chunk, tag| match grants {
+            true => (env.io.grant_chunk(rail, tag, to, chunk)).map(|place| grant = Some(place)),
+            false => env.io.expect_chunk(rail, tag, to, chunk),
+        };
         let lent = env.transfers.lend_range(range, carrier, post);
         let (chunk, tag) = lent.inspect_err(|_| self.session.wanted.put_back(range))?;
         let (to, from) = self.ends(index, env.shared);
@@ -254,7 +268,8 @@ impl NetLink {
             },
             backlog: path.chunk_bytes_in_flight(now) as u32,
         };
-        self.session.enqueue_control(Frame::Cts(cts), &[], env);
+        self.session
+            .enqueue_control(Frame::Cts(cts), &encode_grant(grant), env);
         self.note_demand(range.to.len, env.shared);
         self.watch_paths_by(now + self.rtt.earliest_timeout(), env.shared);
         Ok(())

@@ -7,9 +7,8 @@ use super::NetLink;
 use crate::connection::lane::{Cut, Lane};
 use crate::ids::Nanos;
 use crate::io::Io;
-use crate::limits::MAX_EAGER;
 use crate::shared::{Env, Shared};
-use crate::tuning::{CACHED_PATH_TIME, FAST_PATH_BYTES, LONE_SENDS, LONG_BATCH};
+use crate::tuning::{Batching, CACHED_PATH_TIME, FAST_PATH_BYTES, LONG_BATCH};
 
 /// Where the policy last put a small packet.
 #[derive(Clone, Copy)]
@@ -34,9 +33,9 @@ impl BatchPart {
         self.sends >= LONG_BATCH
     }
 
-    /// Counts a send. True once it is evident that more follow.
+    /// Counts a send. True once it is evident that more follow, unless enough are held.
     #[inline]
-    fn join(&mut self, batch: u64) -> bool {
+    fn join(&mut self, batch: u64, rules: &Batching) -> bool {
         if self.batch != batch {
             *self = Self {
                 batch,
@@ -45,15 +44,17 @@ impl BatchPart {
             };
         }
         self.sends = self.sends.saturating_add(1);
-        self.sends > LONE_SENDS - u32::from(self.expects_long)
+        let lone = rules.lone_sends[usize::from(self.expects_long)];
+        self.sends > lone && (self.sends - lone) & (rules.most_sends - 1) != 0
     }
 }
 
 impl NetLink {
     /// Whether what was just queued should wait for more of that batch, to share its packet.
     #[inline]
-    pub fn holds_for_batch(&mut self, batch: u64, has_more: bool) -> bool {
-        (self.batch.join(batch) || has_more) && self.session.outbox(Lane::Data).unsent() < MAX_EAGER
+    pub fn holds_for_batch(&mut self, batch: u64, has_more: bool, rules: &Batching) -> bool {
+        let unsent = self.session.outbox(Lane::Data).unsent();
+        (self.batch.join(batch, rules) || has_more) && (1..rules.most_bytes).contains(&unsent)
     }
 
     /// Sends the one unsent message, of that cost, if it can take the fast path.

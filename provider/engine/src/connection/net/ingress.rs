@@ -146,7 +146,11 @@ impl NetLink {
             _ if body.is_empty() => return Inbound::Nothing,
             Arrival::Repeat | Arrival::OutOfWindow => return Inbound::Nothing,
             Arrival::Next => inbox.advance(body.len()),
-            Arrival::Early if lane == Lane::Data && !shared.settings.is_ordered => {
+            Arrival::Early 
+                if lane == Lane::Data
+                    && !shared.settings.is_ordered
+                    && !frames_of(body).any(|frame| frame.is_segment()) =>
+            {
                 inbox.park(seq, body.len(), Vec::new(), now)
             }
             Arrival::Early => {
@@ -220,6 +224,9 @@ impl NetLink {
     fn path_came_up(&mut self, index: usize, shared: &mut Shared) {
         let path = &mut self.paths[index];
         path.write_off();
+        if let Some(speed) = shared.network[path.local].speed {
+            path.seed(speed);
+        }
         tracing::info!(
             "{} reaches {} on {}",
             shared.me,
@@ -233,9 +240,10 @@ impl NetLink {
     }
 }
 
-fn count_messages(mut frames: &[u8]) -> u64 {
-    let frames = std::iter::from_fn(|| Frame::decode(&mut frames).ok());
-    frames
-        .filter(|(frame, _)| frame.envelope().is_some())
-        .count() as u64
+fn frames_of(mut body: &[u8]) -> impl Iterator<Item = Frame> {
+    std::iter::from_fn(move || Some(Frame::decode(&mut body).ok()?.0))
+}
+
+fn count_messages(body: &[u8]) -> u64 {
+    frames_of(body).filter_map(|frame| frame.envelope()).count() as u64
 }

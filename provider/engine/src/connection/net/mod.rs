@@ -1,8 +1,9 @@
 //! A link over rails: a session's lanes on paths that lose, delay and repeat.
 //!
 //! Its files are layers, and each calls only those before it: `reach` opens paths, `failover`
-//! takes them out, `emit` sends one packet, `ping` one question; on those stand `transmit` and
-//! `chunks` for the traffic, `doubt` and `probing` for the faults, and `ingress` for what arrives.
+//! takes them out, `emit` sends one packet, `ping` one question; on those stand `transmit`,
+//! `segments`, `chunks` and `reads` for the traffic, `doubt` and `probing` for the faults, and
+//! `ingress` for what arrives.
 
 mod chunks;
 mod doubt;
@@ -17,8 +18,10 @@ mod ping;
 mod presence;
 mod probing;
 mod reach;
+mod reads;
 mod report;
 mod rtt_probes;
+mod segments;
 mod transmit;
 
 use self::fast_path::{BatchPart, CachedPath};
@@ -27,6 +30,7 @@ use self::path::{Direction, Path, Paths, Reach};
 pub use self::ping::Goodbyes;
 pub use self::presence::Finding;
 use self::presence::Presence;
+use self::reads::NicReads;
 use self::rtt_probes::RttProbes;
 use super::lane::Lane;
 use super::session::Session;
@@ -51,6 +55,7 @@ pub struct NetLink {
     rtt_probes: RttProbes,
     losses: [LossDetector; 2],
     presence: Presence,
+    reads: Option<Box<NicReads>>,
     /// Whether this end is past its first hello, and its first answer to one. Those are no probes.
     has_pinged: bool,
     has_ponged: bool,
@@ -80,6 +85,7 @@ impl NetLink {
             rtt_probes: RttProbes::default(),
             losses: Default::default(),
             presence: Presence::default(),
+            reads: None,
             has_pinged: false,
             has_ponged: false,
             answered_at: None,
@@ -111,7 +117,8 @@ impl NetLink {
         if !self.session.liveness.is_in_care(now) {
             return Ok(NEVER);
         }
-        let mut next = self.settle_doubts(wants_sign, env);
+        let mut next = self.watch_read(env);
+        next = next.min(self.settle_doubts(wants_sign, env));
         // Spares may be added on the way.
         let mut index = 0;
         while index < self.paths.len() {

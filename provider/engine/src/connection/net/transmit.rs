@@ -15,7 +15,7 @@ use crate::io::Io;
 use crate::limits::{MAX_BODY, MAX_EAGER};
 use crate::rail::Network;
 use crate::shared::{Env, Shared};
-use crate::tuning::{BULK_CONTROL, FEW_PACKETS, REORDER_PATIENCE};
+use crate::tuning::{BULK_CONTROL, FEW_PACKETS, NIC_PIECE_COST, REORDER_PATIENCE, SOCKET_PIECE_COST};
 use crate::wire::packet::Kind;
 
 /// Where the policy puts the next piece, and how long that may be.
@@ -97,6 +97,15 @@ impl NetLink {
             view,
         );
         view.iter().find(|rail| rail.usable)?;
+        for (state, &index) in view.iter_mut().zip(self.paths.order()) {
+            let is_nic = rails[self.paths[index].local.index()].speed.is_some();
+            state.piece_cost_ns = match is_nic {
+                // Behind a backlog, fine cuts gain nothing.
+                true => NIC_PIECE_COST as f64 + state.in_flight as f64 / state.bytes_per_ns / 4.0,
+                false => f64::MAX,
+            }
+            .min(SOCKET_PIECE_COST as f64);
+        }
         let (me, peer) = (shared.me.number, self.session.address.number);
         let mut flow = Flow::default();
         (flow.source, flow.source_on_node, flow.destination) = match direction {

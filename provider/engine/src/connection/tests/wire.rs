@@ -4,7 +4,7 @@ use crate::buffer::{Buffer, Extent};
 use crate::completion::{Completion, Context, Refusal};
 use crate::connection::{Connection, Inbound, Queued, Verdict, Welcome};
 use crate::ids::{ChunkId, Epoch, Nanos, PathToken, PeerId, RailId, SECONDS, SessionId};
-use crate::io::{
+use crate::io::{ChunkMemory,
     Access, Clock, Directory, Memory, Pull, RailRefusal, Rails, RingOpening, Rings, Route, Sinks,
 };
 use crate::matching::Interest;
@@ -55,6 +55,8 @@ impl End {
             near: true,
             class: RailClass::Nic,
             packet_limit: usize::MAX,
+            speed: None,
+            has_rdma: false,
         };
         let config = Config {
             address: address(node),
@@ -212,14 +214,14 @@ impl Rails for Collector {
         self.packets.push([head, body].concat());
         Ok(())
     }
-    fn send_chunk(&mut self, _: Route, _: u64, _: Extent, _: ChunkId) -> Result<(), RailRefusal> {
+    fn send_chunk(&mut self, _: Route, _: u64, _: ChunkMemory, _: Option<Target>, _: ChunkId) -> Result<(), RailRefusal> {
         Err(RailRefusal::Unregistered)
     }
     fn expect_chunk(
         &mut self,
         _: RailId,
         _: u64,
-        _: Extent,
+        _: ChunkMemory,
         _: ChunkId,
     ) -> Result<(), RailRefusal> {
         Err(RailRefusal::Unregistered)

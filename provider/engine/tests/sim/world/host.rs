@@ -61,6 +61,13 @@ fn destination(route: Route) -> Port {
     }
 }
 
+/// What is to be registered must be the application's still, and hold the chunk.
+fn checked(network: &mut Network, ChunkMemory { extent, whole }: ChunkMemory) -> Extent {
+    network.memory.bytes(whole);
+    assert!(extent.address - whole.address + extent.len as u64 <= whole.len as u64);
+    extent
+}
+
 fn describe(bytes: &[u8]) -> String {
     let Ok(packet) = Packet::decode(bytes) else {
         return describe_frames(bytes);
@@ -241,23 +248,25 @@ impl Rails for SimIo {
         &mut self,
         route: Route,
         tag: u64,
-        extent: Extent,
+        memory: ChunkMemory,
+        grant: Option<Target>,
         chunk: ChunkId,
     ) -> Result<(), RailRefusal> {
         let network = &mut *self.network.borrow_mut();
+        let extent = checked(network, memory);
         let (from, to) = self.admit(network, route)?;
         if network.chance(network.setup.unregistered) {
             return Err(RailRefusal::Unregistered);
         }
         assert!(extent.len <= MAX_CHUNK && tag < 1 << 47);
         network.trace(self.node, || format!("to {to:?}: chunk {tag}"));
-        let cargo = if network.chance(network.setup.copied_chunks) {
+        let cargo = if grant.is_none() && network.chance(network.setup.copied_chunks) {
             network.hand(self.node, Arrival::Chunk(from.rail, chunk, Ok(extent.len)));
             Cargo::Copied(tag, network.memory.bytes(extent).to_vec())
         } else {
             network.memory.hold(extent);
             network.rail(from).sending.push((chunk, extent));
-            Cargo::Held(tag, extent, chunk)
+            Cargo::Held(tag, extent, chunk, grant)
         };
         network.launch(from, to, cargo);
         Ok(())
@@ -267,10 +276,11 @@ impl Rails for SimIo {
         &mut self,
         rail: RailId,
         tag: u64,
-        to: Extent,
+        memory: ChunkMemory,
         chunk: ChunkId,
     ) -> Result<(), RailRefusal> {
         let network = &mut *self.network.borrow_mut();
+        let to = checked(network, memory);
         let port = self.own_port(network, rail)?;
         if network.chance(network.setup.busy) {
             return Err(RailRefusal::Busy);
@@ -293,17 +303,62 @@ impl Rails for SimIo {
             to,
             chunk,
             is_matched: false,
+            is_granted: false,
         });
+        Ok(())
+    }
+
+    fn grant_chunk(
+        &mut self,
+        rail: RailId,
+        tag: u64,
+        to: ChunkMemory,
+        chunk: ChunkId,
+    ) -> Result<Target, RailRefusal> {
+        self.expect_chunk(rail, tag, to, chunk)?;
+        let state = &mut self.network.borrow_mut().stations[self.node].rails[rail.index()];
+        state.expected.last_mut().unwrap().is_granted = true;
+        Ok(Target {
+            key: tag,
+            address: to.extent.address,
+        })
+    }
+
+    fn expose(&mut self, rail: RailId, target: Target, _: usize) -> Option<(u64, usize, Target)> {
+        let network = &mut *self.network.borrow_mut();
+        let port = self.own_port(network, rail).ok()?;
+        let region = (*network.stations[self.node].regions.get(target.key as usize)?)?;
+        let &[span] = region.extents() else {
+            return None;
+        };
+        let key = network.rng.u64(..);
+        network.rail(port).exposed.push((key, span));
+        let address = span.address;
+        Some((0, span.len, Target { key, address }))
+    }
+
+    fn read(
+        &mut self,
+        route: Route,
+        token: PathToken,
+        source: Target,
+        len: usize,
+        op: u64,
+    ) -> Result<(), RailRefusal> {
+        let network = &mut *self.network.borrow_mut();
+        let (from, to) = self.admit(network, route)?;
+        network.trace(self.node, || format!("to {to:?}: read {op}"));
+        network.launch(from, to, Cargo::Read(token, op, source, len));
         Ok(())
     }
 
     fn cancel_chunk(&mut self, rail: RailId, chunk: ChunkId) {
         let network = &mut *self.network.borrow_mut();
         let expected = &mut network.stations[self.node].rails[rail.index()].expected;
-        let is_meant = |expected: &Expected| expected.chunk == chunk && !expected.is_matched;
-        if network.setup.cancels == Cancels::Unmatched
-            && let Some(index) = expected.iter().position(is_meant)
-        {
+        let cancels = network.setup.cancels == Cancels::Unmatched;
+        let is_meant =
+            |it: &Expected| it.chunk == chunk && (it.is_granted || cancels && !it.is_matched);
+        if let Some(index) = expected.iter().position(is_meant) {
             network.memory.let_go(expected.remove(index).to);
             network.hand(self.node, Arrival::Chunk(rail.index(), chunk, Err(None)));
         }

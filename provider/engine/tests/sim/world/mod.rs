@@ -21,7 +21,7 @@ use plait_engine::*;
 use self::host::{SimIo, address_of};
 use self::ledger::Ledger;
 use self::network::{Arrival, Network, Port, Station, Wire};
-pub use self::network::{Condition, Life};
+pub use self::network::{Condition, Life, RdmaCounts};
 pub use self::task::{Place, Task, Ticket, WINDOW_LEN};
 
 /// How soon an application repeats a refused call, if nothing else wakes it.
@@ -79,6 +79,10 @@ pub struct Setup {
     pub unregistered: f32,
     pub class: RailClass,
     pub packet_limit: usize,
+    /// The rails' nominal bytes per nanosecond.
+    pub speed: Option<f64>,
+    /// Every so many nodes have RDMA, if any.
+    pub rdma_every: Option<usize>,
     pub scar: Scar,
     /// Whether a rail can reset one connection.
     pub resets: bool,
@@ -116,6 +120,8 @@ impl Default for Setup {
             unregistered: 0.0,
             class: RailClass::Socket,
             packet_limit: limits::MAX_PACKET,
+            speed: None,
+            rdma_every: None,
             scar: Scar::None,
             resets: false,
             ring_size: 256 << 10,
@@ -160,6 +166,8 @@ impl Setup {
             near: true,
             class: self.class,
             packet_limit: self.packet_limit,
+            speed: self.speed,
+            has_rdma: self.rdma_every.is_some_and(|step| node.is_multiple_of(step)),
         };
         Config {
             rails: address.contacts.iter().enumerate().map(rail).collect(),
@@ -444,6 +452,24 @@ impl World {
         // After enough losses in a row, TCP's next try of a forgotten packet lies beyond any limit.
         assert!(is_at_rest(self), "a timer runs for ever");
         assert_eq!(self.network().memory.holds(), 0, "a rail holds a chunk");
+    }
+
+    /// The node takes back all that its NICs expose, without waiting for its peers to hear of it.
+    pub fn conceal(&mut self, node: usize) {
+        let keys = 0..self.network().stations[node].regions.len() as u64;
+        for key in keys {
+            let worker = &mut self.nodes[node].worker;
+            worker.call(|engine, io| engine.conceal(io, key));
+        }
+        let network = &mut *self.network();
+        let rails = network.stations[node].rails.iter_mut();
+        rails.for_each(|rail| rail.exposed.clear());
+        network.wake(node);
+    }
+
+    /// The writes and the reads that NICs have carried out, and those refused for their key.
+    pub fn rdma_counts(&self) -> RdmaCounts {
+        self.network().rdma
     }
 
     /// The rail ends a chunk that it expects with an error, though nothing has come for it.

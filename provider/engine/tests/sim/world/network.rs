@@ -6,7 +6,7 @@ use std::hash::Hash;
 use fastrand::Rng;
 use plait_engine::{
     Buffer, ChunkId, Extent, MICROS, MILLIS, NEVER, Nanos, Notice, PathToken, ProbeOutcome,
-    RailError, RailId, Route,
+    RailError, RailId, Route, Target,
 };
 use rustc_hash::{FxHashMap, FxHasher};
 
@@ -93,8 +93,10 @@ pub enum Cargo {
     Probe(PathToken, Route),
     /// Copied when it was sent, as into a socket's buffer.
     Copied(u64, Vec<u8>),
-    /// Read from the sender's memory at the last moment.
-    Held(u64, Extent, ChunkId),
+    /// Read from the sender's memory at the last moment. With a grant it is an RDMA write.
+    Held(u64, Extent, ChunkId, Option<Target>),
+    /// An operation, and the bytes that it reads.
+    Read(PathToken, u64, Target, usize),
 }
 
 #[derive(Clone)]
@@ -108,6 +110,7 @@ pub struct Transit {
 pub enum Arrival {
     Packet(usize, Vec<u8>),
     Chunk(usize, ChunkId, Result<usize, Option<RailError>>),
+    Read(usize, PathToken, u64, Result<Vec<u8>, RailError>),
     PathError(usize, PathToken, RailError),
     RailError(usize),
     Gap(usize),
@@ -127,6 +130,15 @@ pub struct Expected {
     pub chunk: ChunkId,
     /// Its first bytes have come, so it cannot be cancelled.
     pub is_matched: bool,
+    /// It is written under its tag for a key, which can be revoked at any time.
+    pub is_granted: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RdmaCounts {
+    pub writes: u64,
+    pub reads: u64,
+    pub refused: u64,
 }
 
 #[derive(Default)]
@@ -143,6 +155,8 @@ pub struct Rail {
     pub failing_reopens: u32,
     pub expected: Vec<Expected>,
     pub sending: Vec<(ChunkId, Extent)>,
+    /// By key.
+    pub exposed: Vec<(u64, Extent)>,
 }
 
 #[derive(Default)]
@@ -202,6 +216,7 @@ pub struct Network {
     pub is_traced: bool,
     pub packets: u64,
     pub strays: u64,
+    pub rdma: RdmaCounts,
     /// The ends of connections on which a send has failed.
     pub scars: Vec<(Port, Port)>,
     /// Of all that was sent: its time, its ends and its bytes.
@@ -255,6 +270,7 @@ impl Network {
             is_traced: std::env::var_os("PLAIT_SIM_TRACE").is_some(),
             packets: 0,
             strays: 0,
+            rdma: RdmaCounts::default(),
             scars: Vec::new(),
             digest: FxHasher::default(),
             scheduler: Scheduler::new(setup.nodes, setup.cores, now),
@@ -335,7 +351,7 @@ impl Network {
         let now = self.spend(from.node, self.setup.call_time);
         match &cargo {
             Cargo::Packet(bytes, _) => (now, from, to, bytes).hash(&mut self.digest),
-            Cargo::Probe(..) => (now, from, to).hash(&mut self.digest),
+            Cargo::Probe(..) | Cargo::Read(..) => (now, from, to).hash(&mut self.digest),
             Cargo::Copied(tag, _) | Cargo::Held(tag, ..) => {
                 (now, from, to, tag, cargo.len()).hash(&mut self.digest)
             }
@@ -401,6 +417,7 @@ impl Network {
         let rail = &mut station.rails[index];
         rail.opening += 1;
         rail.routes = 0;
+        rail.exposed.clear();
         rail.dropped
             .extend(rail.expected.drain(..).map(|expected| expected.to));
         rail.dropped
@@ -408,6 +425,7 @@ impl Network {
         station.inbox.retain(|arrival| match arrival {
             Arrival::Packet(rail, _)
             | Arrival::Chunk(rail, ..)
+            | Arrival::Read(rail, ..)
             | Arrival::PathError(rail, ..)
             | Arrival::Gap(rail)
             | Arrival::RailError(rail) => *rail != index,
@@ -510,8 +528,23 @@ impl Network {
             }
             _ => return self.tell_sender(&transit, Err(refused())),
         }
-        if let Some(index) = self.find_match(&transit) {
+        if matches!(transit.cargo, Cargo::Read(..)) {
+            return self.serve_read(&transit, verdict);
+        }
+        let (found, is_write) = (
+            self.find_match(&transit),
+            matches!(transit.cargo, Cargo::Held(.., Some(_))),
+        );
+        if is_write && found.is_none() {
+            return self.refuse_key(&transit);
+        }
+        if let Some(index) = found {
             let expected = self.rail(to).expected.remove(index);
+            assert_eq!(expected.is_granted, is_write);
+            if let Cargo::Held(.., Some(grant)) = transit.cargo {
+                assert_eq!(grant.address, expected.to.address);
+                self.rdma.writes += 1;
+            }
             let (bytes, to_fill) = (self.chunk_bytes(&transit), expected.to);
             let buffer = Buffer::single(to_fill.address, to_fill.len);
             self.memory.store(&buffer, &bytes);
@@ -523,6 +556,34 @@ impl Network {
         if let Cargo::Packet(bytes, _) = transit.cargo {
             self.hand(to.node, Arrival::Packet(to.rail, bytes));
         }
+    }
+
+    /// The target's process takes no part.
+    fn serve_read(&mut self, transit: &Transit, verdict: Result<(), RailError>) {
+        let (Connection { from, to, .. }, &Cargo::Read(token, op, source, len)) =
+            (transit.connection, &transit.cargo)
+        else {
+            return;
+        };
+        let mut exposed = self.rail(to).exposed.iter();
+        let Some(&(_, span)) = exposed.find(|exposed| exposed.0 == source.key) else {
+            return self.refuse_key(transit);
+        };
+        assert!(source.address - span.address + len as u64 <= span.len as u64);
+        self.rdma.reads += 1;
+        let bytes = self.memory.read(&Buffer::single(source.address, len));
+        let back = self.wire(to.node, from.node, to.rail);
+        if back.condition == Condition::Clear {
+            let delay = back.latency + back.jitter;
+            let arrival = Arrival::Read(from.rail, token, op, verdict.map(|()| bytes));
+            self.hand_after(delay, from.node, arrival);
+        }
+    }
+
+    /// That breaks the connection, as any error does.
+    fn refuse_key(&mut self, transit: &Transit) {
+        self.rdma.refused += 1;
+        self.tell_sender(transit, Err(unreachable()));
     }
 
     fn tell_sender(&mut self, transit: &Transit, verdict: Result<(), RailError>) {
@@ -549,7 +610,12 @@ impl Network {
             (&Cargo::Packet(_, token), Err(error)) => {
                 self.hand(from.node, Arrival::PathError(from.rail, token, error));
             }
-            (&Cargo::Held(_, extent, chunk), verdict) => {
+            (&Cargo::Read(token, op, ..), Err(error)) => {
+                let arrival = Arrival::Read(from.rail, token, op, Err(error.clone()));
+                self.hand(from.node, arrival);
+                self.hand(from.node, Arrival::PathError(from.rail, token, error));
+            }
+            (&Cargo::Held(_, extent, chunk, _), verdict) => {
                 self.rail(from).sending.retain(|held| held.0 != chunk);
                 self.memory.let_go(extent);
                 let outcome = verdict.map(|()| extent.len).map_err(Some);
@@ -571,9 +637,9 @@ impl Network {
 
     fn chunk_bytes(&mut self, transit: &Transit) -> Vec<u8> {
         match &transit.cargo {
-            Cargo::Held(_, extent, _) => self.memory.bytes(*extent).to_vec(),
+            Cargo::Held(_, extent, ..) => self.memory.bytes(*extent).to_vec(),
             Cargo::Copied(_, bytes) | Cargo::Packet(bytes, _) => bytes.clone(),
-            Cargo::Probe(..) => Vec::new(),
+            Cargo::Probe(..) | Cargo::Read(..) => Vec::new(),
         }
     }
 
@@ -618,8 +684,8 @@ impl Cargo {
     fn len(&self) -> usize {
         match self {
             Self::Packet(bytes, _) | Self::Copied(_, bytes) => bytes.len(),
-            Self::Probe(..) => 0,
-            Self::Held(_, extent, _) => extent.len,
+            Self::Probe(..) | Self::Read(..) => 0,
+            Self::Held(_, extent, ..) => extent.len,
         }
     }
 }

@@ -56,6 +56,9 @@ impl Transport for SimIo {
                     _ = engine.on_packet(self, RailId(rail as u8), &bytes)
                 }
                 Arrival::Chunk(_, chunk, outcome) => engine.on_chunk(self, chunk, outcome),
+                Arrival::Read(_, token, op, outcome) => {
+                    engine.on_read(self, token, op, outcome.as_deref().map_err(Clone::clone))
+                }
                 Arrival::PathError(_, token, error) => engine.on_path_error(self, token, error),
                 Arrival::RailError(rail) => {
                     engine.on_rail_error(RailId(rail as u8), &error(5, "I/O error"))

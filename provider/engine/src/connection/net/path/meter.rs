@@ -7,6 +7,7 @@ use crate::ids::{MICROS, MILLIS, Nanos};
 
 /// 1 Gbit/s, until something is measured.
 const ASSUMED_BYTES_PER_NS: f64 = 0.125;
+const FASTEST: f64 = 256.0;
 /// The weight of a guess, as busy time.
 const GUESS_NS: f64 = 50.0 * MICROS as f64;
 /// Samples fade over this much busy time.
@@ -31,6 +32,8 @@ pub struct Speed {
     pub passed_over: Nanos,
     /// As of the last sample, without the guesses since.
     measured: Option<f64>,
+    /// The link's nominal speed, if that is known.
+    most: f64,
 }
 
 impl Default for Speed {
@@ -45,6 +48,7 @@ impl Default for Speed {
             last_sample: 0,
             passed_over: 0,
             measured: None,
+            most: FASTEST,
         }
     }
 }
@@ -52,6 +56,17 @@ impl Default for Speed {
 impl Speed {
     pub fn bytes_per_ns(&self) -> f64 {
         self.bytes_per_ns
+    }
+
+    pub fn seed(&mut self, nominal: f64) {
+        if !self.is_seeded() {
+            self.most = nominal.clamp(ASSUMED_BYTES_PER_NS, FASTEST / 2.0);
+            self.set(nominal);
+        }
+    }
+
+    pub fn is_seeded(&self) -> bool {
+        self.most < FASTEST
     }
 
     pub fn last_measured(&self) -> Option<f64> {
@@ -106,7 +121,7 @@ impl Speed {
     }
 
     fn set(&mut self, bytes_per_ns: f64) {
-        self.bytes_per_ns = bytes_per_ns.clamp(1e-5, 256.0);
+        self.bytes_per_ns = bytes_per_ns.clamp(1e-5, self.most);
         self.passed_over = 0;
     }
 }

@@ -15,7 +15,7 @@ use self::window::{QUEUE_TIME, Window};
 use crate::ids::{ChunkId, Nanos, RailId};
 use crate::io::Route;
 use crate::limits::MAX_BODY;
-use crate::wire::frame::Cts;
+use crate::wire::frame::{Cts, Target};
 use crate::wire::packet::Report;
 
 /// Fewer bytes than this say more about latency than about speed.
@@ -38,8 +38,8 @@ pub struct Outbound {
     asked_since: Nanos,
     /// When the chunks that the peer has cleared should be through.
     pub chunks_until: Nanos,
-    /// CTS frames that the rail had no room for.
-    pub cts_queue: VecDeque<Cts>,
+    /// CTS frames that the rail had no room for, each with its grant.
+    pub cts_queue: VecDeque<(Cts, Option<Target>)>,
 }
 
 /// Packets and chunks that this end receives.
@@ -62,6 +62,8 @@ pub struct Inbound {
     passes: (u8, Nanos, Nanos),
     /// Bytes of packets that held up the chunks since the last sample.
     interleaved: usize,
+    /// The peer's rail does not write.
+    pub declines_grants: bool,
 }
 
 #[derive(Debug)]
@@ -118,6 +120,14 @@ impl Path {
             has_brought_bye: false,
             is_probed: false,
         }
+    }
+
+    /// A NIC's path begins at its link's speed, and is never taken for faster.
+    pub fn seed(&mut self, bytes_per_ns: f64) {
+        self.out.speed.seed(bytes_per_ns);
+        self.out.window.seed(bytes_per_ns);
+        self.inbound.speed.seed(bytes_per_ns);
+        self.inbound.window.seed(bytes_per_ns);
     }
 
     pub fn speed(&mut self, direction: Direction) -> &mut Speed {
@@ -246,7 +256,9 @@ impl Path {
             now,
         );
         if inbound.expected.is_empty() {
-            inbound.speed.start(now);
+            // On a NIC the wait for the first byte may be most of a chunk's time.
+            let wait = 2 * self.round_trip.rough() * Nanos::from(inbound.speed.is_seeded());
+            inbound.speed.start(now + wait);
             (inbound.oldest_since, inbound.interleaved) = (now, 0);
         }
         inbound.expected.push_back((chunk, len));

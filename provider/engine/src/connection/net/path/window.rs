@@ -4,11 +4,13 @@
 //! But enough that it never runs dry while this end could have filled it.
 
 use super::meter::Speed;
-use crate::ids::{MILLIS, Nanos};
+use crate::ids::{MICROS, MILLIS, Nanos};
 
 /// A path holds this much of its own time, unless that has proved too little.
 pub const QUEUE_TIME: Nanos = 6 * MILLIS;
 const LONGEST_QUEUE_TIME: Nanos = 100 * MILLIS;
+/// What a new path may hold of its link's nominal speed.
+const SEED_TIME: Nanos = 100 * MICROS;
 const LEAST: usize = 16 << 10;
 const MOST: usize = 32 << 20;
 
@@ -34,6 +36,11 @@ impl Window {
     pub fn bytes(&self, speed: &Speed, round_trip: Nanos) -> usize {
         let time = self.time + 2 * round_trip;
         ((speed.bytes_per_ns() * time as f64) as usize).clamp(LEAST, self.earned)
+    }
+
+    pub fn seed(&mut self, bytes_per_ns: f64) {
+        let bytes = (bytes_per_ns * SEED_TIME as f64) as usize;
+        self.earned = bytes.clamp(self.earned, MOST);
     }
 
     pub fn earn(&mut self, bytes: usize) {

@@ -1,0 +1,76 @@
+//! Puts an eager message together from its segments: in the buffer of its receive, if that is posted.
+
+use super::Engine;
+use crate::completion::Violation;
+use crate::connection::{Assembly, Room};
+use crate::ids::PeerId;
+use crate::io::Io;
+use crate::limits::{HEADER_COST, MAX_EAGER};
+use crate::matching::Message;
+use crate::wire::frame::Frame;
+
+impl Engine {
+    pub(super) fn on_segment(
+        &mut self,
+        io: &mut impl Io,
+        peer: PeerId,
+        frame: Frame,
+        bytes: &[u8],
+    ) -> Result<(), Violation> {
+        let Some(slot) = self.connections[peer].assembly() else {
+            return Ok(());
+        };
+        if let Frame::FirstSegment { envelope, len } = frame {
+            if slot.is_some() || len > MAX_EAGER as u64 {
+                return Err("a segment that begins no message");
+            }
+            let message = Message {
+                peer,
+                envelope,
+                len: len as usize,
+                rts: None,
+            };
+            let completions = &mut self.shared.completions;
+            let room = match self.matcher.take_posted(&message, completions) {
+                Some(to) => Room::Posted(to.buffer, to.completion(&message)),
+                None => Room::Kept(self.shared.pool.take(message.len)),
+            };
+            *slot = Some(Assembly {
+                message,
+                arrived: 0,
+                room,
+            });
+        }
+        let open = slot.as_mut();
+        let open = open.filter(|open| bytes.len() <= open.message.len - open.arrived);
+        let open = open.ok_or("a segment of no message")?;
+        match &mut open.room {
+            Room::Posted(buffer, _) => {
+                let left = buffer.len().saturating_sub(open.arrived);
+                io.store(&buffer.slice(open.arrived, left).unwrap_or_default(), bytes);
+            }
+            Room::Kept(kept) => kept.extend_from_slice(bytes),
+        }
+        open.arrived += bytes.len();
+        match slot.take_if(|open| open.arrived == open.message.len) {
+            Some(whole) => self.deliver_assembled(io, whole),
+            None => self.connections[peer].await_segments(&mut self.shared),
+        }
+        Ok(())
+    }
+
+    fn deliver_assembled(&mut self, io: &mut impl Io, Assembly { message, room, .. }: Assembly) {
+        match room {
+            Room::Posted(_, completion) => {
+                let (connection, mut env) = self.enter(io, message.peer);
+                connection.consume(HEADER_COST + message.len as u64, env.shared);
+                env.shared.stats.receives += 1;
+                env.complete(completion);
+            }
+            Room::Kept(bytes) => {
+                self.on_message(io, &message, &bytes);
+                self.shared.pool.give(bytes);
+            }
+        }
+    }
+}
