@@ -8,7 +8,7 @@ use crate::{Entry, Flow, Load, Placement, RailPolicy, RailState};
 
 pub const ENTRY: Entry = Entry {
     name: "adaptive",
-    build: || Box::new(Adaptive),
+    build: || Box::new(Adaptive::default()),
 };
 
 /// Below this, a piece's headers cost more than it saves.
@@ -19,11 +19,24 @@ const LEAST_USUAL_PIECE: f64 = 8192.0;
 /// Beyond what noise does to the measured speeds of equal rails.
 const FAR_SLOWER: f64 = 6.0;
 
-struct Adaptive;
+#[derive(Default)]
+struct Adaptive {
+    /// Room for the rails that share a backlog.
+    sharers: Vec<Sharer>,
+}
+
+#[derive(Clone, Copy)]
+struct Sharer {
+    index: usize,
+    bytes_per_ns: f64,
+    free_in_ns: f64,
+    /// What its least piece takes.
+    least_ns: f64,
+}
 
 impl RailPolicy for Adaptive {
     fn place(&mut self, flow: &Flow, load: &Load, rails: &[RailState]) -> Placement {
-        share(load, rails).unwrap_or_else(|| {
+        share(&mut self.sharers, load, rails).unwrap_or_else(|| {
             let rail = first_to_deliver(flow, load.ready, rails);
             Placement {
                 rail,
@@ -68,54 +81,58 @@ fn first_to_deliver(flow: &Flow, len: usize, rails: &[RailState]) -> usize {
 }
 
 /// The next piece of a backlog, or `None` when one rail should take all of it.
-fn share(load: &Load, rails: &[RailState]) -> Option<Placement> {
-    if load.ready < 2 * load.least.max(LEAST_PIECE as usize) {
+fn share(sharers: &mut Vec<Sharer>, load: &Load, rails: &[RailState]) -> Option<Placement> {
+    let least = LEAST_PIECE.max(load.least as f64);
+    if (load.ready as f64) < 2.0 * least {
         return None;
     }
-    let mut sharing: u128 = 0;
-    for (index, rail) in rails.iter().enumerate().take(128) {
-        sharing |= u128::from(rail.usable) << index;
+    let (mut speed, mut ahead) = (0.0, 0.0);
+    sharers.clear();
+    for (index, rail) in rails.iter().enumerate().filter(|(_, rail)| rail.usable) {
+        let ns_per_byte = rail.bytes_per_ns.recip();
+        let free_in_ns = rail.latency_ns + rail.in_flight as f64 * ns_per_byte;
+        speed += rail.bytes_per_ns;
+        ahead += free_in_ns * rail.bytes_per_ns;
+        sharers.push(Sharer {
+            index,
+            bytes_per_ns: rail.bytes_per_ns,
+            free_in_ns,
+            least_ns: (least * ns_per_byte).max(rail.piece_cost_ns),
+        });
     }
-    while sharing.count_ones() > 1 {
-        let members = || {
-            rails
-                .iter()
-                .enumerate()
-                .take(128)
-                .filter(move |(index, _)| sharing >> index & 1 == 1)
-        };
-        let speed: f64 = members().map(|(_, rail)| rail.bytes_per_ns).sum();
-        let ahead: f64 = members()
-            .map(|(_, rail)| free_in_ns(rail) * rail.bytes_per_ns)
-            .sum();
+    while sharers.len() > 1 {
         let finish_ns = (load.ready as f64 + ahead) / speed;
-        let quota = |rail: &RailState| (finish_ns - free_in_ns(rail)) * rail.bytes_per_ns;
-        let pieces = |rail: &RailState| {
-            quota(rail)
-                / (rail.bytes_per_ns * rail.piece_cost_ns)
-                    .max(LEAST_PIECE)
-                    .max(load.least as f64)
-        };
-
-        let (poorest, rail) = members().min_by(|a, b| pieces(a.1).total_cmp(&pieces(b.1)))?;
-        if pieces(rail) < 1.0 {
-            sharing &= !(1 << poorest);
+        let pieces = |it: &Sharer| (finish_ns - it.free_in_ns) / it.least_ns;
+        let poorest = least_by(sharers, pieces);
+        if pieces(&sharers[poorest]) < 1.0 {
+            let poorest = sharers.remove(poorest);
+            speed -= poorest.bytes_per_ns;
+            ahead -= poorest.free_in_ns * poorest.bytes_per_ns;
             continue;
         }
-        let turn = |rail: &RailState| {
-            if rail.has_room {
-                free_in_ns(rail)
-            } else {
-                f64::MAX
-            }
+        let turn = |it: &Sharer| match rails[it.index].has_room {
+            true => it.free_in_ns,
+            false => f64::MAX,
         };
-        let (next, rail) = members().min_by(|a, b| turn(a.1).total_cmp(&turn(b.1)))?;
+        let next = sharers[least_by(sharers, turn)];
+        let quota = (finish_ns - next.free_in_ns) * next.bytes_per_ns;
         return Some(Placement {
-            rail: next,
-            len: piece_len(rail, quota(rail)),
+            rail: next.index,
+            len: piece_len(&rails[next.index], quota),
         });
     }
     None
+}
+
+/// The place of the first with the least key.
+fn least_by(sharers: &[Sharer], key: impl Fn(&Sharer) -> f64) -> usize {
+    let (mut place, mut least) = (0, f64::INFINITY);
+    for (index, key) in sharers.iter().map(key).enumerate() {
+        if key < least {
+            (place, least) = (index, key);
+        }
+    }
+    place
 }
 
 /// Cuts a rail's quota without leaving a sliver.

@@ -98,6 +98,16 @@ impl Usage {
         )
     }
 
+    /// The process's usage, as if that thread of its own had left the others alone: its time on the
+    /// core is not another's, and each of its wake-ups may have preempted them.
+    fn without_harm_by(self, thread: Self) -> Self {
+        Self {
+            cpu_us: self.cpu_us,
+            preemptions: self.preemptions - thread.preemptions - thread.sleeps,
+            sleeps: self.sleeps - thread.sleeps,
+        }
+    }
+
     fn less(self, other: Self) -> Self {
         Self {
             cpu_us: self.cpu_us - other.cpu_us,
@@ -125,7 +135,7 @@ impl Starvation {
     pub fn observe(&mut self, now: Nanos) {
         if now >= self.last_look + LEAST_SPAN {
             let [all, own] = [UsageWho::RUSAGE_SELF, UsageWho::RUSAGE_THREAD].map(Usage::of);
-            self.judge(all.less(own), now);
+            self.judge(all.without_harm_by(own), now);
         }
     }
 
@@ -175,5 +185,20 @@ mod tests {
         assert_eq!(patience(9900, 5, 0), 0);
         assert_eq!(patience(100, 1, 5), 0);
         assert_eq!(patience(1000, 5, 0), 20 * MILLIS);
+    }
+
+    #[test]
+    fn a_rank_that_its_own_thread_preempts_is_not_taken_for_starved() {
+        let usage = |cpu_us, preemptions, sleeps| Usage {
+            cpu_us,
+            preemptions,
+            sleeps,
+        };
+        let (computing, sleeping) = (usage(9900, 40, 40), usage(5000, 30, 41));
+        for process in [computing, sleeping] {
+            let mut starvation = Starvation::default();
+            starvation.judge(process.without_harm_by(usage(4000, 0, 40)), 10 * MILLIS);
+            assert_eq!(starvation.patience(), 0);
+        }
     }
 }

@@ -31,6 +31,12 @@ pub struct Buffer {
 }
 
 impl Buffer {
+    pub const EMPTY: Self = Self {
+        extents: [Extent { address: 0, len: 0 }; MAX_EXTENTS],
+        len: 0,
+        count: 0,
+    };
+
     #[inline]
     pub fn single(address: u64, len: usize) -> Self {
         let mut buffer = Self {

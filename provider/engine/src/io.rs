@@ -134,13 +134,14 @@ pub trait Rails {
     fn route(&mut self, rail: RailId, to: &RailAddress) -> Result<Route, RailRefusal>;
     /// Once for each route, unless its rail has been reopened. What was sent on it still leaves.
     fn release_route(&mut self, route: Route);
-    /// Sends a copy. A later failure comes back through `Engine::on_path_error`.
+    /// Sends a copy of all three. A later failure comes back through `Engine::on_path_error`.
     fn send_packet(
         &mut self,
         route: Route,
         token: PathToken,
         head: &[u8],
         body: &[u8],
+        buffer: &Buffer,
     ) -> Result<(), RailRefusal>;
     /// Sends an empty packet, for `Engine::on_send_probe`. Only a NIC is asked to.
     fn send_probe(&mut self, route: Route, token: PathToken) -> Result<(), RailRefusal>;

@@ -36,8 +36,8 @@ pub use ids::{
     ChunkId, Epoch, MICROS, MILLIS, NEVER, Nanos, PathToken, PeerId, RailId, SECONDS, SessionId,
 };
 pub use io::{
-    Access, Action, ChunkMemory, Clock, Directory, Io, Memory, ProbeOutcome, Pull, RailError, RailRefusal,
-    Rails, RingOpening, Rings, Route, Sinks,
+    Access, Action, ChunkMemory, Clock, Directory, Io, Memory, ProbeOutcome, Pull, RailError,
+    RailRefusal, Rails, RingOpening, Rings, Route, Sinks,
 };
 pub use matching::MatchPattern;
 pub use notice::{Notice, Severity};

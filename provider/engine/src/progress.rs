@@ -24,8 +24,10 @@ pub trait Transport {
     fn poll_rings(&mut self, engine: &mut Engine) -> bool;
     /// `had_records` if the rings have had traffic since the last call.
     fn poll_rails(&mut self, engine: &mut Engine, pace: Pace, had_records: bool) -> bool;
-    /// Whether there is traffic, and none of it on a rail.
-    fn is_all_on_node(&self, now: Nanos) -> bool;
+    /// As that, for the NICs that have traffic. It reads the clock only if something has come.
+    fn poll_busy_nics(&mut self, engine: &mut Engine) -> bool;
+    /// Whether there is traffic, and none of it on a rail whose poll is a system call.
+    fn may_poll_quickly(&self, now: Nanos) -> bool;
     fn run(&mut self, engine: &mut Engine, action: Action);
     /// From now on [`Self::has_sent_all`] must know of every packet.
     fn track_sends(&mut self);
@@ -48,7 +50,7 @@ pub struct ProgressLoop<T> {
     pub transport: T,
     phase: Phase,
     had_records: bool,
-    /// So many more polls look at neither the clock nor the rails.
+    /// So many more polls look at neither the clock nor the idle rails.
     quick_polls: u32,
     last_full_poll: Nanos,
 }
@@ -80,6 +82,10 @@ impl<T: Transport> ProgressLoop<T> {
         self.had_records |= has_found;
         if self.quick_polls > 0 && pace == Pace::Polling && self.engine.is_flushed() {
             self.quick_polls -= 1;
+            if self.transport.poll_busy_nics(&mut self.engine) {
+                has_found = true;
+                self.engine.flush(self.transport.tx());
+            }
         } else {
             has_found |= self.poll_fully(pace);
         }
@@ -141,7 +147,7 @@ impl<T: Transport> ProgressLoop<T> {
             .poll_rails(&mut self.engine, pace, had_records);
         self.engine.progress(self.transport.tx());
         let is_spinning = now < std::mem::replace(&mut self.last_full_poll, now) + SPINNING;
-        self.quick_polls = if is_spinning && self.transport.is_all_on_node(now) {
+        self.quick_polls = if is_spinning && self.transport.may_poll_quickly(now) {
             QUICK_POLLS
         } else {
             0

@@ -19,7 +19,10 @@ use crate::rail::{LocalRail, Network};
 use crate::stats::{RailStats, Stats};
 use crate::timer::{EndpointTimer, ReadyQueue, Timers};
 use crate::transfer::{Chunk, Transfers};
-use crate::tuning::{Batching, CANCEL_GRACE, KEEPALIVES, LATELY, LONGEST_KEEPALIVE, NIC_BATCHING, SOCKET_BATCHING, SWEEP_PAUSE};
+use crate::tuning::{
+    Batching, CANCEL_GRACE, FAST_PATH_BYTES, KEEPALIVES, LATELY, LONGEST_KEEPALIVE, NIC_BATCHING,
+    SOCKET_BATCHING, SWEEP_PAUSE,
+};
 use crate::wire::address::{Address, RailAddress};
 use crate::wire::packet::MAX_HEAD;
 
@@ -56,6 +59,10 @@ pub struct Settings {
     pub eager_limit: usize,
     /// The largest body of a packet that fits every rail's limit.
     pub body_limit: usize,
+    /// Of a message on the fast path.
+    pub largest_fast: usize,
+    /// Some rail is a NIC of known speed, which makes nanoseconds count.
+    pub is_on_nics: bool,
     pub batching: Batching,
     pub timeout: Option<Nanos>,
     pub stall_warn: Option<Nanos>,
@@ -106,6 +113,7 @@ impl Shared {
         let limits = config.rails.iter().map(|rail| rail.packet_limit);
         let body_limit = (limits.fold(MAX_PACKET, usize::min).saturating_sub(MAX_HEAD))
             .max(ORDERED_SIZE + FRAME_ALLOWANCE);
+        let is_on_nics = config.rails.iter().any(|rail| rail.speed.is_some());
         Self {
             me: config.address,
             settings: Settings {
@@ -113,7 +121,14 @@ impl Shared {
                 is_ordered: config.is_ordered,
                 eager_limit: config.eager_limit.clamp(INJECT_SIZE, MAX_EAGER),
                 body_limit,
-                batching: match config.rails.iter().any(|rail| rail.speed.is_some()) {
+                largest_fast: match is_on_nics {
+                    true => config
+                        .eager_limit
+                        .clamp(INJECT_SIZE, body_limit - FRAME_ALLOWANCE),
+                    false => FAST_PATH_BYTES,
+                },
+                is_on_nics,
+                batching: match is_on_nics {
                     true => NIC_BATCHING,
                     false => SOCKET_BATCHING,
                 },

@@ -6,8 +6,8 @@ use crate::limits::MAX_EAGER;
 
 // Polling.
 
-/// While all traffic is within the node, this many polls in a row look at neither the clock nor the
-/// rails, provided that the last such run took no longer than [`SPINNING`].
+/// While all traffic is in rings and on NICs, this many polls in a row look at neither the clock nor
+/// other rails, provided that the last such run took no longer than [`SPINNING`].
 pub const QUICK_POLLS: u32 = 16;
 pub const SPINNING: Nanos = 10 * MICROS;
 /// A program that only sends still makes progress this often.
@@ -63,6 +63,13 @@ pub const COPIED_PER_ROUND_TRIP_NS: usize = 8;
 /// What one more piece costs: system calls at both ends, or a NIC's descriptor and completion.
 pub const SOCKET_PIECE_COST: Nanos = 30 * MICROS;
 pub const NIC_PIECE_COST: Nanos = 400;
+/// How long a NIC's peer may take to see a packet and report it.
+pub const UNREPORTED_TIME: Nanos = 20 * MICROS;
+/// NICs count as sound while their share of their nominal speed is at least this part of the best's,
+/// and as equally near while the best's latency is this part of theirs.
+pub const NIC_NOISE: f64 = 0.6;
+/// So many bytes of CTS frames leave at once, so that a NIC's peer can begin.
+pub const EARLY_CTS_BYTES: usize = 512;
 /// A large buffer is registered in spans of this size, so that its first bytes leave soon.
 pub const REGISTERED_SPAN: usize = 64 << 20;
 

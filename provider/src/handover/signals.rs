@@ -1,24 +1,29 @@
 //! The descriptors by which the application's threads wake a domain's background thread.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+use plait_engine::{MICROS, Nanos};
 
 use super::protocol::{Activity, BatchAlarm};
 
 /// The longest that messages are held for packing, and the pause when their worker is busy then.
 const HOLD: Duration = Duration::from_micros(100);
 const HOLD_AGAIN: Duration = Duration::from_micros(50);
+const PUT_OFF_AFTER: Nanos = 70 * MICROS;
 /// How soon the thread looks at a worker that was touched while it slept.
 const NUDGE: Duration = Duration::from_millis(2);
 
 pub struct Signals {
     batch_alarm: BatchAlarm,
     batch_timer: TimerFd,
+    batch_timer_started: AtomicU64,
+    /// All that the domain has ever had.
+    workers: AtomicU64,
     is_nudged: AtomicBool,
     nudge_timer: TimerFd,
     must_stop: AtomicBool,
@@ -47,6 +52,8 @@ impl Signals {
         Ok(Self {
             batch_alarm: BatchAlarm::default(),
             batch_timer: timer()?,
+            batch_timer_started: AtomicU64::new(0),
+            workers: AtomicU64::new(0),
             is_nudged: AtomicBool::new(false),
             nudge_timer: timer()?,
             must_stop: AtomicBool::new(false),
@@ -54,11 +61,22 @@ impl Signals {
         })
     }
 
+    /// Each ring takes the core from a rank. So a worker that has flushed its last batch itself puts
+    /// the alarm off, unless another may rely on it.
     #[inline]
-    pub fn hold_batch(&self, activity: &Activity) {
-        if activity.hold_batch(&self.batch_alarm) {
+    pub fn hold_batch(&self, activity: &Activity, now: Nanos) {
+        if activity.holds_batch() {
+            return;
+        }
+        let is_near = now > self.batch_timer_started.load(Relaxed) + PUT_OFF_AFTER;
+        if activity.hold_batch(&self.batch_alarm) || is_near && self.workers.load(Relaxed) == 1 {
+            self.batch_timer_started.store(now, Relaxed);
             start(&self.batch_timer, HOLD);
         }
+    }
+
+    pub fn count_worker(&self) {
+        self.workers.fetch_add(1, Relaxed);
     }
 
     pub fn retry_batches(&self) {

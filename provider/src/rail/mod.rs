@@ -62,7 +62,9 @@ impl Rail {
                 false => tracing::info!("{text}"),
             }
         });
-        let mbit = plan.speed_mbit.filter(|&mbit| mbit > 0 && !profile.connect_probes);
+        let mbit = plan
+            .speed_mbit
+            .filter(|&mbit| mbit > 0 && !profile.connect_probes);
         let prefix_len = plan.address.map_or(0, |address| address.prefix_len());
         let (opening, home) = Opening::open(plan, tcp_port)?;
         let described = LocalRail {

@@ -90,6 +90,7 @@ impl Drop for FlushLog {
 
 impl Worker {
     pub fn new(endpoint: Endpoint, signals: Arc<Signals>) -> Self {
+        signals.count_worker();
         Self::in_state(State::Open(Box::new(endpoint)), signals)
     }
 
@@ -140,7 +141,8 @@ impl Worker {
         let outcome = call(&mut unsafe { Call::new(endpoint) });
         endpoint.deliver();
         if endpoint.core.engine.holds_batch() {
-            self.signals.hold_batch(&self.activity);
+            self.signals
+                .hold_batch(&self.activity, endpoint.core.engine.now());
         }
         if outcome == Err(Error::AGAIN) || endpoint.core.is_overdue() {
             self.progress_for_sender(endpoint);
@@ -328,7 +330,7 @@ impl Locked<'_> {
     }
 
     /// The application asks for progress, and so has stopped sending.
-    #[inline]
+    #[inline(always)]
     fn progress(&mut self, pace: Pace) -> bool {
         self.nudge_thread();
         let activity = &self.worker.activity;

@@ -30,7 +30,9 @@ const _: () = assert!(MAX_RAILS <= u32::BITS as usize, "each rail has a bit");
 pub struct Poller {
     batch: [Completion; BATCH],
     hot_until: Nanos,
-    has_busy_rail: bool,
+    has_busy_socket: bool,
+    /// A bit for each rail that is cheap to poll, and has been used.
+    used_nics: u32,
     next_cold: Nanos,
     cold_turn: usize,
     next_chores: Nanos,
@@ -58,8 +60,18 @@ fn members(mut rails: u32) -> impl Iterator<Item = RailId> {
 }
 
 impl Poller {
-    pub fn is_all_on_node(&self, now: Nanos) -> bool {
-        now < self.hot_until && !self.has_busy_rail
+    pub fn may_poll_quickly(&self, now: Nanos) -> bool {
+        now < self.hot_until && !self.has_busy_socket
+    }
+
+    /// True when something came.
+    #[inline(always)]
+    pub fn poll_busy_nics(&mut self, engine: &mut Engine, tx: &mut Tx) -> bool {
+        let mut has_found = false;
+        for id in members(tx.active_rails & self.used_nics) {
+            has_found |= self.poll_endpoint(engine, tx, (id, Role::Data), !has_found);
+        }
+        has_found
     }
 
     /// Returns whether something came, and whether it is time for the chores.
@@ -76,19 +88,26 @@ impl Poller {
             self.hot_until = now + HOT_FOR;
         }
         let (mut has_found, mut polled) = (false, 0_u32);
-        self.has_busy_rail = false;
+        self.has_busy_socket = false;
         let all = ((1_u64 << tx.rails.len()) - 1) as u32;
-        for id in members(if is_thorough { all } else { tx.active_rails }) {
-            let rail = &tx.rails[id.index()];
+        let always = match tx.rails.len() {
+            _ if is_thorough => all,
+            ..=FEW_RAILS => self.used_nics,
+            _ => 0,
+        };
+        for id in members(always | tx.active_rails) {
+            let (rail, bit) = (&tx.rails[id.index()], 1 << id.0);
             let is_busy = rail.is_busy(now);
-            let is_cheap = !rail.profile.polled_only_while_busy && tx.rails.len() <= FEW_RAILS;
-            self.has_busy_rail |= is_busy;
-            if !is_busy && !is_cheap {
-                tx.active_rails &= !(1 << id.0);
+            match rail.profile.polled_only_while_busy {
+                true => self.has_busy_socket |= is_busy,
+                false => self.used_nics |= tx.active_rails & bit,
             }
-            if is_thorough || is_busy || is_cheap {
-                polled |= 1 << id.0;
-                has_found |= self.poll_endpoint(engine, tx, (id, Role::Data));
+            if !is_busy {
+                tx.active_rails &= !bit;
+            }
+            if is_busy || always & bit != 0 {
+                polled |= bit;
+                has_found |= self.poll_endpoint(engine, tx, (id, Role::Data), false);
             }
         }
         // What has just come goes to the application first, unless that happens every time.
@@ -97,7 +116,7 @@ impl Poller {
         if is_due_chores {
             self.next_chores = now + CHORE_STEP;
             for id in members(all & !polled) {
-                has_found |= self.poll_endpoint(engine, tx, (id, Role::Data));
+                has_found |= self.poll_endpoint(engine, tx, (id, Role::Data), false);
             }
         } else if now >= self.next_cold + delay {
             self.cold_turn = if self.cold_turn + 1 < tx.rails.len() {
@@ -115,13 +134,13 @@ impl Poller {
                 };
             if polled & 1 << self.cold_turn == 0 && rail.is_some_and(Rail::has_routes) {
                 let id = RailId(self.cold_turn as u8);
-                has_found |= self.poll_endpoint(engine, tx, (id, Role::Data));
+                has_found |= self.poll_endpoint(engine, tx, (id, Role::Data), false);
             }
         }
         (has_found, is_due_chores)
     }
 
-    /// First contacts, reopenings that have ended, and audits. True when something came.
+    /// First contacts, reopenings that have ended, revoked grants and audits. True when something came.
     pub fn do_chores(&mut self, engine: &mut Engine, tx: &mut Tx) -> bool {
         let (now, mut has_found) = (engine.now(), false);
         let is_due_audit = now >= self.next_audit;
@@ -133,7 +152,12 @@ impl Poller {
                 engine.on_reopened(tx, id, outcome);
                 has_found = true;
             }
-            has_found |= self.poll_endpoint(engine, tx, (id, Role::Contact));
+            let endpoint = (id, Role::Data);
+            while let Some(chunk) = endpoint_at(tx, endpoint).and_then(RailEndpoint::take_revoked) {
+                engine.on_chunk(tx, chunk, Err(None));
+                has_found = true;
+            }
+            has_found |= self.poll_endpoint(engine, tx, (id, Role::Contact), false);
             if is_due_audit {
                 audit(engine, &mut tx.rails[id.index()], id);
             }
@@ -141,34 +165,51 @@ impl Poller {
         has_found
     }
 
-    #[inline]
-    fn poll_endpoint(&mut self, engine: &mut Engine, tx: &mut Tx, source: Source) -> bool {
-        let mut has_found = false;
-        while let Some(chunk) = endpoint_at(tx, source).and_then(RailEndpoint::take_revoked) {
-            engine.on_chunk(tx, chunk, Err(None));
-            has_found = true;
+    /// `is_clock_stale` if it has not been read in this poll.
+    #[inline(always)]
+    fn poll_endpoint(
+        &mut self,
+        engine: &mut Engine,
+        tx: &mut Tx,
+        source: Source,
+        is_clock_stale: bool,
+    ) -> bool {
+        match endpoint_at(tx, source).map(|endpoint| endpoint.read(&mut self.batch)) {
+            None | Some(Ok(0)) => false,
+            Some(first) => self.take_batches(engine, tx, source, first, is_clock_stale),
         }
-        for _ in 0..MAX_BATCHES {
-            let count = match endpoint_at(tx, source).map(|endpoint| endpoint.read(&mut self.batch))
-            {
-                None | Some(Ok(0)) => break,
-                Some(Ok(count)) => count,
-                Some(Err(error)) => return take_errors(engine, tx, source, error) | has_found,
-            };
-            self.hand_in(engine, tx, source, count);
-            has_found = true;
-            if count < BATCH {
-                break;
-            }
-        }
-        has_found
     }
 
-    fn hand_in(&mut self, engine: &mut Engine, tx: &mut Tx, source: Source, count: usize) {
+    #[inline(never)]
+    fn take_batches(
+        &mut self,
+        engine: &mut Engine,
+        tx: &mut Tx,
+        source: Source,
+        mut read: Result<usize, Error>,
+        is_clock_stale: bool,
+    ) -> bool {
         // A poll that is a system call has taken its time.
-        if tx.rails[source.0.index()].profile.polled_only_while_busy {
+        if is_clock_stale || tx.rails[source.0.index()].profile.polled_only_while_busy {
             engine.tick(tx);
         }
+        for batch in 1..=MAX_BATCHES {
+            let count = match read {
+                Ok(count) => count,
+                Err(error) => return take_errors(engine, tx, source, error) | (batch > 1),
+            };
+            self.hand_in(engine, tx, source, count);
+            if count < BATCH || batch == MAX_BATCHES {
+                break;
+            }
+            read = endpoint_at(tx, source).map_or(Ok(0), |it| it.read(&mut self.batch));
+            engine.tick(tx);
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn hand_in(&mut self, engine: &mut Engine, tx: &mut Tx, source: Source, count: usize) {
         let (now, mut is_hot) = (engine.now(), false);
         for entry in &self.batch[..count] {
             let Some(endpoint) = endpoint_at(tx, source) else {
@@ -221,7 +262,7 @@ impl Poller {
             tx.rails[source.0.index()].hot_until = now + HOT_FOR;
             tx.active_rails |= 1 << source.0.0;
             self.hot_until = now + HOT_FOR;
-            self.has_busy_rail = true;
+            self.has_busy_socket |= tx.rails[source.0.index()].profile.polled_only_while_busy;
         }
     }
 }

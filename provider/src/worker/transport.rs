@@ -64,8 +64,13 @@ impl Transport for EndpointIo {
     }
 
     #[inline]
-    fn is_all_on_node(&self, now: Nanos) -> bool {
-        self.poller.is_all_on_node(now)
+    fn poll_busy_nics(&mut self, engine: &mut Engine) -> bool {
+        self.poller.poll_busy_nics(engine, &mut self.tx)
+    }
+
+    #[inline]
+    fn may_poll_quickly(&self, now: Nanos) -> bool {
+        self.poller.may_poll_quickly(now)
     }
 
     #[cold]

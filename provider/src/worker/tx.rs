@@ -7,9 +7,9 @@
 use std::sync::Arc;
 
 use plait_engine::{
-    Access, Address, Buffer, ChunkId, ChunkMemory, Clock, Completion, Directory, Extent, Memory, Nanos,
-    PathToken, Pull, RailAddress, RailId, RailRefusal, Rails, RingOpening, Rings, Route, SessionId,
-    Sinks, Target,
+    Access, Address, Buffer, ChunkId, ChunkMemory, Clock, Completion, Directory, Extent, Memory,
+    Nanos, PathToken, Pull, RailAddress, RailId, RailRefusal, Rails, RingOpening, Rings, Route,
+    SessionId, Sinks, Target,
 };
 use plait_ffi::Error;
 
@@ -103,7 +103,7 @@ impl Memory for Tx {
         unsafe { memory::load(from, to) };
     }
 
-    #[inline]
+    #[inline(always)]
     fn store(&mut self, to: &Buffer, from: &[u8]) {
         // SAFETY: the buffer is the engine's.
         unsafe { memory::store(to, from) };
@@ -136,16 +136,18 @@ impl Rails for Tx {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn send_packet(
         &mut self,
         route: Route,
         token: PathToken,
         head: &[u8],
         body: &[u8],
+        buffer: &Buffer,
     ) -> Result<(), RailRefusal> {
-        self.post(route.rail, |endpoint| {
-            endpoint.send_packet(route.handle as usize, token, head, body)
+        // SAFETY: the buffer is the engine's.
+        self.post(route.rail, |endpoint| unsafe {
+            endpoint.send_packet(route.handle as usize, token, [head, body], buffer)
         })
     }
 
@@ -204,7 +206,12 @@ impl Rails for Tx {
     }
 
     /// A NIC's reads would go uncounted.
-    fn expose(&mut self, rail: RailId, target: Target, span: usize) -> Option<(u64, usize, Target)> {
+    fn expose(
+        &mut self,
+        rail: RailId,
+        target: Target,
+        span: usize,
+    ) -> Option<(u64, usize, Target)> {
         let may = self.remote_access.read && self.bindings.counter(Counted::RemoteReads).is_none();
         let (start, span) = self.regions.span(target, span).filter(|_| may)?;
         let endpoint = self.rails[rail.index()].data_endpoint()?;

@@ -17,18 +17,14 @@ pub(super) enum Fitness {
     /// It checks a key only at a write's first byte, or is not known to do better.
     Unsafe,
     /// Each grant costs a real registration, which may take longer than the round trip that it saves.
-    /// These variables must have these values.
-    Costly(&'static [(&'static str, bool)]),
+    /// These switches must be on.
+    Costly(&'static [&'static str]),
     Good,
 }
 
-/// By default cxi sends no remote CQ data, and a closed region stays open while it is cached.
-pub(super) const CXI_VARIABLES: &[(&str, bool)] = &[
-    ("FI_CXI_ENABLE_WRITEDATA", true),
-    ("FI_CXI_MR_MATCH_EVENTS", true),
-    ("FI_CXI_OPTIMIZED_MRS", false),
-    ("FI_CXI_PROV_KEY_CACHE", false),
-];
+/// By default cxi sends no remote CQ data, and a closed region stays open while its key is cached.
+/// This changes both (`cxip_domain`).
+pub(super) const CXI_VARIABLES: &[&str] = &["FI_CXI_ENABLE_WRITEDATA"];
 
 impl Profile {
     /// Adds RDMA to a rail's `info`, if it is wanted and safe. The error says why not.
@@ -70,18 +66,13 @@ impl Profile {
             (Fitness::Good, _) => &[],
         };
         // The words that libfabric takes for a switch.
-        let is_set = |name, wanted| {
-            let words = match wanted {
-                true => ["1", "true", "yes", "on"],
-                false => ["0", "false", "no", "off"],
-            };
-            variable(name).is_some_and(|value| words.contains(&&*value.to_lowercase()))
-        };
-        let lacking = needed.iter().filter(|(name, value)| !is_set(name, *value));
-        let lacking = Vec::from_iter(lacking.map(|(name, it)| format!("{name}={}", u8::from(*it))));
-        match lacking.is_empty() {
-            true => Ok(()),
-            false => Err(format!("it needs {}", lacking.join(" "))),
+        let is_on = |value: String| ["1", "true", "yes", "on"].contains(&&*value.to_lowercase());
+        match needed
+            .iter()
+            .find(|name| !variable(name).is_some_and(is_on))
+        {
+            Some(name) => Err(format!("it needs {name}=1")),
+            None => Ok(()),
         }
     }
 }
@@ -92,8 +83,19 @@ mod tests {
 
     #[test]
     fn rdma_is_used_only_where_a_close_revokes_it() {
-        let uses = |provider, wanted| Profile::of(provider).check_fitness(wanted, |_| None).is_ok();
-        for provider in ["tcp", "tcp;ofi_rxm", "verbs;ofi_rxd", "udp;ofi_rxd", "psm3", "cxi"] {
+        let uses = |provider, wanted| {
+            Profile::of(provider)
+                .check_fitness(wanted, |_| None)
+                .is_ok()
+        };
+        for provider in [
+            "tcp",
+            "tcp;ofi_rxm",
+            "verbs;ofi_rxd",
+            "udp;ofi_rxd",
+            "psm3",
+            "cxi",
+        ] {
             assert!(!uses(provider, Rdma::On), "{provider}");
         }
         assert!(uses("verbs;ofi_rxm", Rdma::Auto) && !uses("verbs;ofi_rxm", Rdma::Off));
@@ -101,9 +103,9 @@ mod tests {
     }
 
     #[test]
-    fn cxi_names_the_variables_that_it_lacks() {
-        let outcome = Profile::of("cxi").check_fitness(Rdma::On, |_| Some("Yes".into()));
-        let lacking = "it needs FI_CXI_OPTIMIZED_MRS=0 FI_CXI_PROV_KEY_CACHE=0";
-        assert_eq!(outcome, Err(lacking.into()));
+    fn cxi_names_the_switch_that_it_lacks() {
+        let with = |value: &str| Profile::of("cxi").check_fitness(Rdma::On, |_| Some(value.into()));
+        assert_eq!(with("0"), Err("it needs FI_CXI_ENABLE_WRITEDATA=1".into()));
+        assert_eq!(with("Yes"), Ok(()));
     }
 }

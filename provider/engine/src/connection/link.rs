@@ -26,14 +26,6 @@ pub(super) enum Link {
     Shm(Box<ShmLink>),
 }
 
-/// What a send has put into the data lane.
-#[derive(Clone, Copy)]
-pub enum Queued {
-    /// A whole message of that cost, which nothing else waits with.
-    Alone(u64),
-    WithOthers,
-}
-
 impl Link {
     #[inline(always)]
     pub fn session(&self) -> &Session {
@@ -119,7 +111,7 @@ impl Link {
         send: &Send,
         had_answered: bool,
         env: &mut Env<impl Io>,
-    ) -> Result<Queued, Refusal> {
+    ) -> Result<(), Refusal> {
         let len = send.buffer.len();
         let is_eager = self.is_eager(len, env.shared);
         let (session, cost) = (self.session_mut(), HEADER_COST + len as u64);
@@ -138,18 +130,12 @@ impl Link {
             len,
             ..Completion::new(context, Operation::Send, send.envelope)
         };
-        let mut queued = Queued::WithOthers;
         if send.is_injected || has_credit && is_eager && send.level != Level::Matched {
-            let is_alone = !env.shared.ready.contains(session.id.peer)
-                && session.outbox(Lane::Data).unsent() == 0;
             match self {
                 Self::Net(link) if link.wants_segments(len, env.shared) => {
                     link.put_segments(send, env)
                 }
                 _ => {
-                    if is_alone {
-                        queued = Queued::Alone(cost);
-                    }
                     let frame = Frame::Eager(send.envelope);
                     self.put(Lane::Data, frame, &[], send.buffer, env);
                 }
@@ -168,7 +154,7 @@ impl Link {
             let session = self.session_mut();
             session.untagged_until = session.outbox(Lane::Data).end();
         }
-        Ok(queued)
+        Ok(())
     }
 
     /// Returns the operation's name on the wire.

@@ -33,8 +33,7 @@ pub use self::inbound::{Inbound, Welcome};
 pub use self::lane::Lane;
 pub use self::lifecycle::Debt;
 use self::link::Link;
-pub use self::link::Queued;
-pub use self::net::{Finding, Goodbyes, NetLink};
+pub use self::net::{Fast, Finding, Goodbyes, NetLink};
 pub use self::timers::Verdict;
 use crate::buffer::Buffer;
 use crate::completion::{Cause, Completion, Context, Fault, Operation, Refusal, Violation};
@@ -159,6 +158,15 @@ impl Connection {
         }
     }
 
+    /// That, if the connection is open.
+    #[inline(always)]
+    pub fn open_net(&mut self) -> Option<&mut NetLink> {
+        match &mut self.state {
+            State::Open(Link::Net(link)) => Some(link),
+            _ => None,
+        }
+    }
+
     pub fn note_speeds(&self, stats: &mut Stats) {
         if let Some(Link::Net(link)) = self.link() {
             link.note_speeds(stats);
@@ -178,7 +186,7 @@ impl Connection {
     }
 
     #[inline]
-    pub fn send(&mut self, send: &Send, env: &mut Env<impl Io>) -> Result<Queued, Refusal> {
+    pub fn send(&mut self, send: &Send, env: &mut Env<impl Io>) -> Result<(), Refusal> {
         let op = FailedOp {
             operation: Operation::Send,
             tag: send.envelope.tag,

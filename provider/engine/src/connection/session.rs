@@ -61,7 +61,6 @@ impl Stub {
 pub struct Carrier {
     pub rail: u8,
     pub stamp: u32,
-    pub reports: u8,
 }
 
 pub(super) struct Session {
@@ -224,14 +223,8 @@ impl Session {
         env: &mut Env<impl Io>,
     ) {
         let payload_len = bytes.len() + buffer.len();
-        let head = frame.encode(payload_len);
-        self.tx_credit.queue(frame.cost(payload_len));
-        let block = self
-            .outbox_mut(lane)
-            .reserve(head.len() + payload_len, &mut env.shared.pool);
-        block.extend_from_slice(&head);
-        block.extend_from_slice(bytes);
-        env.io.load(buffer, block);
+        let (head, cost) = (frame.encode(payload_len), frame.cost(payload_len));
+        self.keep(lane, &head, cost, bytes, buffer, env);
         if self.tx_credit.is_overdrawn() {
             self.set_timer(
                 Timer::CreditRequest,
@@ -239,8 +232,27 @@ impl Session {
                 env.shared,
             );
         }
-        self.need(env.shared);
         env.shared.ready.push(self.id.peer);
+    }
+
+    /// As [`Self::enqueue`], for a frame that has credit and needs no flush.
+    #[inline(always)]
+    pub fn keep(
+        &mut self,
+        lane: Lane,
+        head: &[u8],
+        cost: u64,
+        bytes: &[u8],
+        buffer: &Buffer,
+        env: &mut Env<impl Io>,
+    ) {
+        self.tx_credit.queue(cost);
+        let len = head.len() + bytes.len() + buffer.len();
+        let block = self.outbox_mut(lane).reserve(len, &mut env.shared.pool);
+        block.extend_from_slice(head);
+        block.extend_from_slice(bytes);
+        env.io.load(buffer, block);
+        self.need(env.shared);
     }
 
     pub fn enqueue_control(&mut self, frame: Frame, bytes: &[u8], env: &mut Env<impl Io>) {
@@ -279,8 +291,8 @@ impl Session {
         is_first
     }
 
-    /// Leaves a header in the shared room for one.
-    #[inline]
+    /// Leaves a header without reports in the shared room for one.
+    #[inline(always)]
     pub fn write_header<I>(&mut self, stub: Stub, carrier: Carrier, env: &mut Env<I>) {
         let header = Header {
             magic: MAGIC,
@@ -288,7 +300,7 @@ impl Session {
             kind: stub.kind as u8,
             flags: stub.flags | self.standing_flags(env),
             rail: carrier.rail,
-            reports: carrier.reports,
+            reports: 0,
             body_len: (stub.body_len as u32).into(),
             slot: self
                 .greeting

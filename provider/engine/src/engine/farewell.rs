@@ -6,6 +6,7 @@
 
 use rustc_hash::FxHashMap;
 
+use crate::buffer::Buffer;
 use crate::connection::Goodbyes;
 use crate::ids::{NEVER, Nanos, PathToken, RailId, SessionId};
 use crate::io::{Io, RailRefusal};
@@ -43,7 +44,9 @@ impl Farewell {
         };
         self.unsent.retain(|(rail, to, packet)| {
             let outcome = env.route(*rail, to).and_then(|route| {
-                let outcome = env.io.send_packet(route, token, packet, &[]);
+                let outcome = env
+                    .io
+                    .send_packet(route, token, packet, &[], &Buffer::EMPTY);
                 env.io.release_route(route);
                 outcome
             });

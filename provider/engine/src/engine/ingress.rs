@@ -4,10 +4,13 @@
 //! ends all dealings with it.
 
 use super::Engine;
-use crate::completion::Cause;
+use crate::buffer::Buffer;
+use crate::completion::{Cause, Completion, Operation};
 use crate::connection::{Finding, Inbound, Lane};
 use crate::ids::{ChunkId, PathToken, PeerId, RailId, SessionId};
 use crate::io::{Io, ProbeOutcome, RailError, Route};
+use crate::limits::HEADER_COST;
+use crate::matching::Message;
 use crate::notice::Severity;
 use crate::wire::Malformed;
 use crate::wire::frame::Frame;
@@ -169,7 +172,7 @@ impl Engine {
         match connection.on_packet(rail, &packet, bytes.len(), &mut env)? {
             Inbound::Frames(lane, frames) => {
                 self.shared.stats.rails[rail.index()].messages_received +=
-                    self.carry_out(io, peer, lane, frames);
+                    self.carry_out_packet(io, peer, lane, frames);
                 while let Some(parked) = self.connections[peer]
                     .net()
                     .and_then(|link| link.unpark(lane, &mut self.shared))
@@ -194,8 +197,57 @@ impl Engine {
         }
     }
 
+    /// As [`Self::carry_out`]. Most messages are eager, and fit the oldest receive.
+    #[inline(always)]
+    fn carry_out_packet(
+        &mut self,
+        io: &mut impl Io,
+        peer: PeerId,
+        lane: Lane,
+        mut frames: &[u8],
+    ) -> u64 {
+        let mut messages = 0;
+        if let Some(link) = self.connections[peer]
+            .open_net()
+            .filter(|_| lane == Lane::Data)
+        {
+            let mut rest = frames;
+            while let Some((envelope, payload)) = Frame::decode_eager(&mut rest) {
+                let (len, cost) = (payload.len(), HEADER_COST + payload.len() as u64);
+                let rts = None;
+                let message = Message {
+                    peer,
+                    envelope,
+                    len,
+                    rts,
+                };
+                let oldest = link
+                    .has_credit(cost)
+                    .then(|| self.matcher.take_oldest(&message));
+                let Some((to, context)) = oldest.flatten() else {
+                    break;
+                };
+                io.store(&Buffer::single(to.address, to.len), payload);
+                link.pass_credit(cost, &mut self.shared);
+                let completion = Completion {
+                    address: to.address,
+                    ..message.completion(context, Operation::Receive)
+                };
+                if !self.shared.completions.is_empty() || !io.complete(&completion) {
+                    self.shared.completions.push_back(completion);
+                }
+                (frames, messages) = (rest, messages + 1);
+            }
+            self.shared.stats.receives += messages;
+        }
+        match frames.is_empty() {
+            true => messages,
+            false => messages + self.carry_out(io, peer, lane, frames),
+        }
+    }
+
     /// Acts on frames whose turn has come. Returns the number of messages among them.
-    #[inline]
+    #[inline(never)]
     fn carry_out(&mut self, io: &mut impl Io, peer: PeerId, lane: Lane, mut frames: &[u8]) -> u64 {
         let mut messages = 0;
         while let Some(&first) = frames.first() {

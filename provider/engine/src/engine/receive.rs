@@ -12,23 +12,6 @@ use crate::notice::FailedOp;
 use crate::request::{Peek, Receive};
 use crate::wire::frame::{Envelope, decode_extents};
 
-impl Destination {
-    /// What its receive ends in, once the bytes are there.
-    #[inline(always)]
-    pub(super) fn completion(&self, message: &Message) -> Completion {
-        let mut completion = message.completion(self.context, Operation::Receive);
-        completion.address = self.buffer.address();
-        completion.multi_receive = self.multi_receive;
-        if message.len > self.buffer.len() {
-            completion.fault = Some(Fault::Truncated {
-                overflow: message.len - self.buffer.len(),
-            });
-            completion.len = self.buffer.len();
-        }
-        completion
-    }
-}
-
 impl Engine {
     #[inline]
     pub fn receive(&mut self, io: &mut impl Io, receive: &Receive) -> Result<(), Refusal> {
@@ -196,7 +179,13 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn deliver(&mut self, io: &mut impl Io, message: &Message, payload: &[u8], to: &Destination) {
+    pub(super) fn deliver(
+        &mut self,
+        io: &mut impl Io,
+        message: &Message,
+        payload: &[u8],
+        to: &Destination,
+    ) {
         let (connection, mut env) = self.enter(io, message.peer);
         connection.consume(HEADER_COST + payload.len() as u64, env.shared);
         env.shared.stats.receives += 1;

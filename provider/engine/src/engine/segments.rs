@@ -68,7 +68,13 @@ impl Engine {
                 env.complete(completion);
             }
             Room::Kept(bytes) => {
-                self.on_message(io, &message, &bytes);
+                match self
+                    .matcher
+                    .take_posted(&message, &mut self.shared.completions)
+                {
+                    Some(to) => self.deliver(io, &message, &bytes, &to),
+                    None => return self.matcher.hold_copy(&message, bytes),
+                }
                 self.shared.pool.give(bytes);
             }
         }

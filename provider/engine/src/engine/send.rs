@@ -4,11 +4,12 @@
 //! a packet is full or the engine is next flushed.
 
 use super::Engine;
-use crate::completion::{Context, Refusal};
-use crate::connection::Queued;
+use crate::completion::{Completion, Context, Operation, Refusal};
+use crate::connection::Fast;
 use crate::ids::{Nanos, PeerId};
-use crate::io::Io;
-use crate::request::{OneSided, Send};
+use crate::io::{Clock, Io};
+use crate::request::{Level, OneSided, Send};
+use crate::shared::{Env, Shared};
 use crate::tuning::BATCH_GAP;
 use crate::wire::frame::Target;
 
@@ -16,17 +17,73 @@ use crate::wire::frame::Target;
 #[derive(Default)]
 pub struct Batch {
     number: u64,
+    /// Zero before the first.
     pub last_send: Nanos,
     pub is_held: bool,
 }
 
+impl Batch {
+    /// While a batch is held a flush is near, and ends one that has paused.
+    #[inline(always)]
+    fn note_send(&mut self, shared: &mut Shared, clock: &mut impl Clock) {
+        if !self.is_held && shared.tick(clock) > self.last_send + BATCH_GAP {
+            self.number += 1;
+        }
+    }
+}
+
 impl Engine {
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, io: &mut impl Io, send: &Send) -> Result<(), Refusal> {
+        match self.send_fast(io, send) {
+            true => Ok(()),
+            false => self.send_in_full(io, send),
+        }
+    }
+
+    /// False leaves all as it was.
+    #[inline(always)]
+    fn send_fast(&mut self, io: &mut impl Io, send: &Send) -> bool {
+        let link = self.connections[send.peer].open_net();
+        let Some(link) = link.filter(|_| send.level == Level::Copied) else {
+            return false;
+        };
+        let (batch, shared) = (&mut self.batch, &mut self.shared);
+        // A first send cannot be held, so it need not know the time.
+        if !(shared.settings.is_on_nics && batch.last_send == 0) {
+            batch.note_send(shared, io);
+        }
+        let mut env = Env {
+            io,
+            shared,
+            transfers: &mut self.transfers,
+            interest: self.matcher.interest(),
+        };
+        let Some(outcome) = link.send_fast(send, batch.number, &mut env) else {
+            return false;
+        };
+        env.shared.stats.sends += 1;
+        if let Some(context) = send.context {
+            env.complete(Completion {
+                len: send.buffer.len(),
+                ..Completion::new(context, Operation::Send, send.envelope)
+            });
+        }
+        match outcome {
+            Fast::Held => batch.is_held = true,
+            Fast::Sent if env.shared.settings.is_on_nics => batch.last_send = env.shared.now,
+            Fast::Sent => self.batch.last_send = self.tick(io),
+            Fast::Due => self.flush_sent(io, send.peer),
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn send_in_full(&mut self, io: &mut impl Io, send: &Send) -> Result<(), Refusal> {
         let (connection, mut env) = self.enter(io, send.peer);
-        let queued = connection.send(send, &mut env)?;
+        connection.send(send, &mut env)?;
         self.shared.stats.sends += 1;
-        self.dispatch(io, send.peer, queued, send.has_more);
+        self.dispatch(io, send.peer, send.has_more);
         Ok(())
     }
 
@@ -42,7 +99,7 @@ impl Engine {
     ) -> Result<(), Refusal> {
         let (connection, mut env) = self.enter(io, peer);
         connection.one_sided(work, target, data, context, &mut env)?;
-        self.dispatch(io, peer, Queued::WithOthers, false);
+        self.dispatch(io, peer, false);
         Ok(())
     }
 
@@ -56,6 +113,7 @@ impl Engine {
     #[inline]
     pub fn end_batch(&mut self) {
         self.batch.number += 1;
+        self.batch.last_send = 0;
     }
 
     /// Whether all that was begun towards the peer is over.
@@ -66,30 +124,24 @@ impl Engine {
 
     /// Sends what was just queued, or holds it for company.
     #[inline]
-    fn dispatch(&mut self, io: &mut impl Io, peer: PeerId, queued: Queued, has_more: bool) {
+    fn dispatch(&mut self, io: &mut impl Io, peer: PeerId, has_more: bool) {
         let Some(link) = self.connections[peer].net() else {
             return self.flush(io);
         };
         let (batch, shared) = (&mut self.batch, &mut self.shared);
-        // While a batch is held a flush is near, and ends one that has paused.
-        if !batch.is_held && shared.tick(io) > batch.last_send + BATCH_GAP {
-            batch.number += 1;
+        batch.note_send(shared, io);
+        match link.holds_for_batch(batch.number, has_more, &shared.settings.batching) {
+            true => batch.is_held = true,
+            false => self.flush_sent(io, peer),
         }
-        if link.holds_for_batch(batch.number, has_more, &shared.settings.batching) {
-            batch.is_held = true;
-            return;
+    }
+
+    #[inline(never)]
+    fn flush_sent(&mut self, io: &mut impl Io, peer: PeerId) {
+        if self.batch.is_held || self.batch.last_send == 0 {
+            self.tick(io);
         }
-        if batch.is_held {
-            shared.tick(io);
-        }
-        let (connection, mut env) = self.enter(io, peer);
-        let has_left = match (queued, connection.net()) {
-            (Queued::Alone(cost), Some(link)) => link.send_fast(cost, &mut env),
-            _ => false,
-        };
-        if !has_left {
-            self.flush_peer(io, peer);
-        }
+        self.flush_peer(io, peer);
         self.batch.last_send = self.tick(io);
     }
 }

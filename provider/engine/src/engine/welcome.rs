@@ -3,6 +3,7 @@
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::Engine;
+use crate::buffer::Buffer;
 use crate::completion::Cause;
 use crate::connection::Welcome;
 use crate::ids::{PathToken, PeerId, RailId};
@@ -98,7 +99,13 @@ impl Engine {
             .into(),
             ..Header::new_zeroed()
         };
-        let _ = io.send_packet(route, PathToken::NONE, header.as_bytes(), &[]);
+        let _ = io.send_packet(
+            route,
+            PathToken::NONE,
+            header.as_bytes(),
+            &[],
+            &Buffer::EMPTY,
+        );
         io.release_route(route);
         shared.count_probe();
     }

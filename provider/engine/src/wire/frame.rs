@@ -303,7 +303,14 @@ impl Frame {
             }
             Self::Exposed(it) => {
                 let (own, rail) = (it.start, it.on_rail);
-                let words = [own.key, own.address, it.len, it.end.pack(), rail.key, rail.address];
+                let words = [
+                    own.key,
+                    own.address,
+                    it.len,
+                    it.end.pack(),
+                    rail.key,
+                    rail.address,
+                ];
                 head(27, NO_FLAGS, [0; 2], len, words)
             }
             Self::Conceal { key } => head(28, NO_FLAGS, [0; 2], len, [key]),
@@ -417,6 +424,16 @@ impl Frame {
         let payload = reader.bytes((first >> 32) as usize)?;
         *bytes = reader.0;
         Ok((frame, payload))
+    }
+
+    /// As [`Self::decode`], if that is an eager message.
+    #[inline(always)]
+    pub fn decode_eager<'a>(bytes: &mut &'a [u8]) -> Option<(Envelope, &'a [u8])> {
+        bytes.first().filter(|&&kind| kind == 0)?;
+        match Self::decode(bytes) {
+            Ok((Self::Eager(envelope), payload)) => Some((envelope, payload)),
+            _ => None,
+        }
     }
 
     /// The envelope, if this frame is a message or begins one.

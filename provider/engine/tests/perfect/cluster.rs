@@ -132,8 +132,10 @@ impl Rails for Plug {
         _: PathToken,
         head: &[u8],
         body: &[u8],
+        buffer: &Buffer,
     ) -> Result<(), RailRefusal> {
-        let bytes = self.join(head, body);
+        let mut bytes = self.join(head, body);
+        self.load(buffer, &mut bytes);
         self.post(route.handle as usize, Item::Packet(route.rail, bytes));
         Ok(())
     }

@@ -111,7 +111,12 @@ fn registration_needs_nothing_and_honours_the_old_modes() {
     for (version, hint, caps, expected) in [
         (API_VERSION, 0, FI_RMA, Some(0)),
         (API_VERSION, every_bit, FI_MSG, Some(0)),
-        (API_VERSION, every_bit, FI_ATOMIC, Some(FI_MR_PROV_KEY | FI_MR_ALLOCATED)),
+        (
+            API_VERSION,
+            every_bit,
+            FI_ATOMIC,
+            Some(FI_MR_PROV_KEY | FI_MR_ALLOCATED),
+        ),
         (API_VERSION, FI_MR_ALLOCATED, FI_RMA, Some(0)),
         (API_VERSION, FI_MR_BASIC, FI_RMA, Some(FI_MR_BASIC)),
         (API_VERSION, FI_MR_SCALABLE, FI_RMA, Some(FI_MR_SCALABLE)),

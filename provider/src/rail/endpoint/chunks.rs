@@ -108,9 +108,13 @@ impl RailEndpoint {
         }
         let ChunkMemory { extent, whole } = memory;
         // SAFETY: the caller's promise.
-        let region = unsafe { (self.registry).acquire(&self.endpoint, whole, sys::FI_REMOTE_WRITE) };
+        let region =
+            unsafe { (self.registry).acquire(&self.endpoint, whole, sys::FI_REMOTE_WRITE) };
         let region = region.map_err(|error| unregistered(memory, error))?;
-        let (place, len) = (self.registry.place(&region, whole, extent.address), extent.len);
+        let (place, len) = (
+            self.registry.place(&region, whole, extent.address),
+            extent.len,
+        );
         self.grants.insert(tag as u32, Grant { chunk, len, region });
         self.outstanding += 1;
         Ok(place)
@@ -192,7 +196,8 @@ impl RailEndpoint {
             let copy = copy.insert(Vec::new());
             // SAFETY: the caller's promise.
             unsafe { memory::load(&Buffer::single(extent.address, extent.len), copy) };
-            self.register(copy.as_ptr(), extent.len, access).map(Rc::new)
+            self.register(copy.as_ptr(), extent.len, access)
+                .map(Rc::new)
         })?;
         Ok(Registered { region, copy })
     }

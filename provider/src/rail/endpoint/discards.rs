@@ -108,7 +108,14 @@ mod tests {
         let transfer = route.map_or(Transfer::Receive, |route| Transfer::Send { route });
         let whole = extent;
         // SAFETY: see above.
-        match unsafe { end.post_chunk(transfer, tag, ChunkMemory { extent, whole }, ChunkId::default()) } {
+        match unsafe {
+            end.post_chunk(
+                transfer,
+                tag,
+                ChunkMemory { extent, whole },
+                ChunkId::default(),
+            )
+        } {
             Ok(()) => true,
             Err(RailRefusal::Busy) => false,
             Err(_) => panic!("the chunk was refused"),

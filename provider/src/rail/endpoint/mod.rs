@@ -21,7 +21,7 @@ use std::ptr::{self, NonNull};
 
 use plait_config::profile::Profile;
 use plait_engine::limits::MAX_PACKET;
-use plait_engine::{ChunkId, Nanos, PathToken, RailAddress, Route};
+use plait_engine::{Buffer, ChunkId, Nanos, PathToken, RailAddress, Route};
 use plait_ffi::{Av, Completion, Cq, CqError, Endpoint, Error, Info, Local, Mr, sockaddr, sys};
 use rustc_hash::FxHashMap;
 
@@ -32,9 +32,9 @@ use self::reads::Exposed;
 use self::receives::Receives;
 use self::registry::Registry;
 use self::routes::Routes;
-use super::site::Site;
 use super::names;
-use crate::clock;
+use super::site::Site;
+use crate::{clock, memory};
 
 /// Packets that may be in the provider's hands, for one destination and in all. Each destination
 /// may have one beyond that, or those that are stuck would shut out the others.
@@ -293,22 +293,28 @@ impl RailEndpoint {
         !self.routes.is_empty()
     }
 
+    /// Sends a copy of the bytes, and of the buffer's.
+    ///
+    /// # Safety
+    /// The buffer may be read.
     #[inline]
-    pub fn send_packet(
+    pub unsafe fn send_packet(
         &mut self,
         route: usize,
         token: PathToken,
-        head: &[u8],
-        body: &[u8],
+        [head, body]: [&[u8]; 2],
+        payload: &Buffer,
     ) -> Result<(), Error> {
-        let (len, to) = (head.len() + body.len(), self.routes.get(route).address);
+        let len = head.len() + body.len() + payload.len();
+        let to = self.routes.get(route).address;
         let fill = |start: *mut u8| {
-            // SAFETY: each caller below gives room for `len` bytes that nothing else uses.
+            // SAFETY: the caller's promise. Each use below gives room for `len` bytes of its own.
             unsafe {
                 start.copy_from_nonoverlapping(head.as_ptr(), head.len());
                 start
                     .add(head.len())
                     .copy_from_nonoverlapping(body.as_ptr(), body.len());
+                memory::gather(payload, start.add(head.len() + body.len()));
                 std::slice::from_raw_parts(start, len)
             }
         };
@@ -374,7 +380,7 @@ impl RailEndpoint {
     }
 
     /// Posts again the buffers whose packets were handed in, and reads completions.
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self, batch: &mut [Completion]) -> Result<usize, Error> {
         if self.receives.wants_another() {
             self.repost()?;
@@ -428,7 +434,7 @@ impl RailEndpoint {
         self.buffers[packet.index] = Some(packet.buffer);
     }
 
-    #[inline]
+    #[inline(always)]
     fn release(&mut self, slot: usize) -> Option<Purpose> {
         let purpose = std::mem::take(&mut self.slots[slot]).0?;
         self.free_slots.push(slot);
@@ -449,6 +455,7 @@ impl RailEndpoint {
         Some(purpose)
     }
 
+    #[inline(never)]
     fn repost(&mut self) -> Result<(), Error> {
         while self.receives.wants_another() {
             let spent = self.spent.pop();

@@ -25,7 +25,8 @@ impl RailEndpoint {
         if known.is_none() {
             (self.exposed.len() < MOST_EXPOSED).then_some(())?;
             // SAFETY: the caller's promise.
-            let region = unsafe { (self.registry).acquire(&self.endpoint, span, sys::FI_REMOTE_READ) };
+            let region =
+                unsafe { (self.registry).acquire(&self.endpoint, span, sys::FI_REMOTE_READ) };
             let region = region.ok()?;
             self.exposed.push(Exposed { key, span, region });
         }

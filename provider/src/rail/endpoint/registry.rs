@@ -90,7 +90,11 @@ impl Registry {
 
     /// # Safety
     /// As for [`Self::acquire`]. One that is kept longer only pins the pages, as the cache's own do.
-    unsafe fn acquire_witnessed(&mut self, endpoint: &Endpoint, name: Name) -> Result<Rc<Mr>, Error> {
+    unsafe fn acquire_witnessed(
+        &mut self,
+        endpoint: &Endpoint,
+        name: Name,
+    ) -> Result<Rc<Mr>, Error> {
         // SAFETY: the caller's promise.
         let witness = unsafe { self.register(endpoint, name, 0) }?;
         let known = self.kept.iter().rposition(|kept| kept.name == name);

@@ -80,15 +80,23 @@ impl Outbox {
     }
 
     /// Makes room for a frame, which the caller must then append, `len` bytes exactly.
-    #[inline]
+    #[inline(always)]
     pub fn reserve(&mut self, len: usize, pool: &mut Pool) -> &mut Vec<u8> {
+        let fits = |block: &Block| block.bytes.len() + len <= block.bytes.capacity().min(MAX_BODY);
+        if !self.blocks.back().is_some_and(fits) {
+            self.grow(len, pool);
+        }
+        self.end = self.end.plus(len);
+        let last = self.blocks.len() - 1;
+        &mut self.blocks[last].bytes
+    }
+
+    fn grow(&mut self, len: usize, pool: &mut Pool) {
         match self.blocks.back_mut() {
             Some(block) if block.bytes.len() + len <= MAX_BODY => {
-                if block.bytes.len() + len > block.bytes.capacity() {
-                    let mut whole = pool.take(MAX_BODY);
-                    whole.extend_from_slice(&block.bytes);
-                    pool.give(std::mem::replace(&mut block.bytes, whole));
-                }
+                let mut whole = pool.take(MAX_BODY);
+                whole.extend_from_slice(&block.bytes);
+                pool.give(std::mem::replace(&mut block.bytes, whole));
             }
             last => {
                 let room = last.map_or(len.max(FIRST_BLOCK), |_| MAX_BODY);
@@ -98,9 +106,6 @@ impl Outbox {
                 });
             }
         }
-        self.end = self.end.plus(len);
-        let last = self.blocks.len() - 1;
-        &mut self.blocks[last].bytes
     }
 
     /// Counts a frame that went straight into shared memory, while nothing was kept.

@@ -7,13 +7,14 @@ use super::NetLink;
 use super::path::{Direction, Reach};
 use crate::completion::Violation;
 use crate::connection::Flush;
+use crate::connection::lane::Lane;
 use crate::connection::liveness::Traffic;
 use crate::ids::{RailId, RxOpId};
 use crate::io::{Io, RailError, RailRefusal};
 use crate::limits::{MAX_CHUNK, MAX_CTS};
 use crate::shared::{Env, Shared};
 use crate::transfer::{Chunk, Fin, Returned, TAG_MASK};
-use crate::tuning::{SLIVER, WORTH_SPREADING};
+use crate::tuning::{EARLY_CTS_BYTES, SLIVER, WORTH_SPREADING};
 use crate::wire::frame::{Cts, End, Frame, Target, encode_grant};
 
 impl NetLink {
@@ -121,6 +122,7 @@ impl NetLink {
         if self.paths.reach != Reach::All && self.session.wanted.bytes() >= WORTH_SPREADING {
             self.spread(env.shared);
         }
+        let mut is_surveyed = false;
         while let Some(oldest) = self.session.wanted.front() {
             if env.transfers.is_fetched(oldest) {
                 let has_room = self.session.fetches.has_room();
@@ -137,7 +139,10 @@ impl NetLink {
             let (op, mut load) = (oldest.op, Load::default());
             load.least = 1;
             load.ready = self.session.wanted.bytes();
-            let place = self.place(
+            if !std::mem::take(&mut is_surveyed) {
+                self.survey(Direction::In, env.shared);
+            }
+            let place = self.ask_policy(
                 Direction::In,
                 env.transfers.tag_of(oldest),
                 &load,
@@ -156,7 +161,17 @@ impl NetLink {
                 if takes_rest { oldest.to.len } else { len },
                 env,
             ) {
-                Ok(()) => self.placed[Direction::In as usize] += 1,
+                Ok(()) => {
+                    self.placed[Direction::In as usize] += 1;
+                    let unsent = self.session.outbox(Lane::Control).unsent();
+                    if env.shared.settings.is_on_nics && unsent >= EARLY_CTS_BYTES {
+                        // What cannot leave now does so with the rest.
+                        let _ = self.send_new(Lane::Control, env);
+                    } else {
+                        self.resurvey(place.path, env.shared);
+                        is_surveyed = true;
+                    }
+                }
                 Err(RailRefusal::Busy) => return Flush::Again,
                 Err(RailRefusal::Unregistered) => env.transfers.fall_back_to_fetch(op),
                 Err(RailRefusal::Failed(error)) => {
@@ -191,7 +206,10 @@ impl NetLink {
                 continue;
             }
             let outcome = self.route(index, env).and_then(|route| {
-                let post = |chunk| env.io.send_chunk(route, cts.tag & TAG_MASK, from, grant, chunk);
+                let post = |chunk| {
+                    env.io
+                        .send_chunk(route, cts.tag & TAG_MASK, from, grant, chunk)
+                };
                 env.transfers
                     .lend_source(op, self.carrier(index), cts.tag, post)
             });
@@ -243,7 +261,8 @@ impl NetLink {
         };
         let (carrier, now) = (self.carrier(index), env.shared.now);
         let (rail, to, mut grant) = (carrier.1, range.memory(), None);
-        let grants = env.shared.network[rail].has_rdma && !self.paths[index].inbound.declines_grants;
+        let grants =
+            env.shared.network[rail].has_rdma && !self.paths[index].inbound.declines_grants;
         let post = |chunk, tag| match grants {
             true => (env.io.grant_chunk(rail, tag, to, chunk)).map(|place| grant = Some(place)),
             false => env.io.expect_chunk(rail, tag, to, chunk),

@@ -1,15 +1,19 @@
 //! Puts one packet on one path, behind a header that tells the peer all that it is owed.
 
+use std::mem::offset_of;
+
 use zerocopy::IntoBytes;
 
 use super::NetLink;
+use crate::buffer::Buffer;
 use crate::connection::acks::Acks;
 use crate::connection::lane::{Cut, Lane};
 use crate::connection::session::{Carrier, Stub};
 use crate::ids::Seq;
 use crate::io::{Io, RailRefusal, Rails, Route};
-use crate::shared::Env;
+use crate::shared::{Env, Shared};
 use crate::tuning::BULK_CONTROL;
+use crate::wire::frame::Frame;
 use crate::wire::packet::{Flags, Header, Kind};
 
 use super::path::Direction;
@@ -18,6 +22,8 @@ use super::path::Direction;
 pub enum Body<'a> {
     Bytes(&'a [u8]),
     Frames(Lane, Seq),
+    /// A frame's head and its payload, which the lane does not have yet.
+    Unqueued(&'a [u8], &'a Buffer),
 }
 
 /// Why a packet did not leave.
@@ -45,12 +51,68 @@ impl NetLink {
         cut: Cut,
         env: &mut Env<impl Io>,
     ) -> Result<(), Unsent> {
-        let stamp =
-            self.emit_frames(index, lane, self.session.outbox(lane).sent(), cut.len, env)?;
-        self.session.outbox_mut(lane).launch(cut.len, index, stamp);
-        self.session.tx_credit.spend(cut.cost);
-        env.shared.stats.rails[self.paths[index].local.index()].messages_sent += cut.messages;
+        self.emit_frames(index, lane, self.session.outbox(lane).sent(), cut.len, env)?;
+        self.note_launched(index, lane, cut, env.shared);
         Ok(())
+    }
+
+    /// Sends a frame of the data lane straight from the application's buffer, and only then reads the
+    /// clock and keeps a copy for replay. The lane has nothing unsent, and there is credit. False
+    /// leaves the frame to the caller.
+    #[inline(always)]
+    pub(super) fn launch_unqueued(
+        &mut self,
+        index: usize,
+        frame: Frame,
+        buffer: &Buffer,
+        env: &mut Env<impl Io>,
+    ) -> bool {
+        let Some(route) = self.paths[index].route else {
+            return false;
+        };
+        let head = frame.encode(buffer.len());
+        let stub = Stub {
+            seq: self.session.outbox(Lane::Data).sent().0,
+            body_len: head.len() + buffer.len(),
+            ..Stub::bare(Kind::Data)
+        };
+        let outcome = self.emit_on(route, index, stub, Body::Unqueued(&head, buffer), env);
+        // A socket's send may take longer than the way to the peer, so the caller has read it before.
+        if env.shared.settings.is_on_nics {
+            env.shared.tick(env.io);
+        }
+        if self.note_emitted(index, stub, outcome, env).is_err() {
+            return false;
+        }
+        let cut = Cut {
+            len: stub.body_len,
+            cost: frame.cost(buffer.len()),
+            messages: frame.envelope().is_some().into(),
+        };
+        self.session
+            .keep(Lane::Data, &head, cut.cost, &[], buffer, env);
+        self.note_frames(Lane::Data, cut.len, env.shared);
+        self.note_launched(index, Lane::Data, cut, env.shared);
+        true
+    }
+
+    #[inline(always)]
+    fn note_launched(&mut self, index: usize, lane: Lane, cut: Cut, shared: &mut Shared) {
+        let path = &self.paths[index];
+        self.session
+            .outbox_mut(lane)
+            .launch(cut.len, index, path.out.stamp);
+        self.session.tx_credit.spend(cut.cost);
+        shared.stats.rails[path.local.index()].messages_sent += cut.messages;
+    }
+
+    #[inline(always)]
+    fn note_frames(&mut self, lane: Lane, body_len: usize, shared: &mut Shared) {
+        shared.stats.data_packets += 1;
+        self.note_demand(body_len, shared);
+        self.session.liveness.carry(lane, shared.now);
+        self.placed[Direction::Out as usize] +=
+            u64::from(lane == Lane::Data || body_len >= BULK_CONTROL);
     }
 
     /// Returns the packet's stamp.
@@ -73,11 +135,7 @@ impl NetLink {
             ..Stub::bare(kind)
         };
         self.emit(index, stub, Body::Frames(lane, seq), env)?;
-        env.shared.stats.data_packets += 1;
-        self.note_demand(body_len, env.shared);
-        self.session.liveness.carry(lane, env.shared.now);
-        self.placed[Direction::Out as usize] +=
-            u64::from(lane == Lane::Data || body_len >= BULK_CONTROL);
+        self.note_frames(lane, body_len, env.shared);
         Ok(self.paths[index].out.stamp)
     }
 
@@ -91,6 +149,17 @@ impl NetLink {
         let outcome = self
             .route(index, env)
             .and_then(|route| self.emit_on(route, index, stub, body, env));
+        self.note_emitted(index, stub, outcome, env)
+    }
+
+    #[inline(always)]
+    fn note_emitted(
+        &mut self,
+        index: usize,
+        stub: Stub,
+        outcome: Result<(), RailRefusal>,
+        env: &mut Env<impl Io>,
+    ) -> Result<(), Unsent> {
         let (path, now) = (&mut self.paths[index], env.shared.now);
         match outcome {
             Ok(()) if stamp_step(stub) > 0 => path.sent(stamp_step(stub), now),
@@ -114,6 +183,7 @@ impl NetLink {
         Ok(())
     }
 
+    #[inline(always)]
     pub(super) fn emit_on(
         &mut self,
         route: Route,
@@ -125,34 +195,34 @@ impl NetLink {
         if !self.session.awaiting.is_empty() {
             stub.flags |= Flags::ACK_NOW;
         }
-        // A pong answers a doubt, so it repeats reports that may have been lost.
-        let reported = self
-            .paths
-            .iter()
-            .filter(|path| path.inbound.report_is_owed || stub.kind == Kind::Pong);
         let carrier = Carrier {
             rail: route.rail.0,
             stamp: self.paths[index]
                 .out
                 .stamp
                 .wrapping_add(stamp_step(stub) as u32),
-            reports: reported.clone().count() as u8,
         };
         self.session.write_header(stub, carrier, env);
         let shared = &mut *env.shared;
-        reported.for_each(|path| {
-            shared
-                .head
-                .extend_from_slice(path.report(shared.now).as_bytes())
-        });
-        let body = match body {
-            Body::Bytes(bytes) => bytes,
-            Body::Frames(lane, seq) => &self.session.outbox(lane).frames_at(seq)[..stub.body_len],
+        // A pong answers a doubt, so it repeats reports that may have been lost.
+        for path in self.paths.iter() {
+            if path.inbound.report_is_owed || stub.kind == Kind::Pong {
+                shared.head[offset_of!(Header, reports)] += 1;
+                (shared.head).extend_from_slice(path.report(shared.now).as_bytes());
+            }
+        }
+        let (body, buffer) = match body {
+            Body::Bytes(bytes) => (bytes, &Buffer::EMPTY),
+            Body::Frames(lane, seq) => {
+                let frames = self.session.outbox(lane).frames_at(seq);
+                (&frames[..stub.body_len], &Buffer::EMPTY)
+            }
+            Body::Unqueued(head, payload) => (head, payload),
         };
         env.io
-            .send_packet(route, self.token(index), &shared.head, body)?;
+            .send_packet(route, self.token(index), &shared.head, body, buffer)?;
         shared.stats.rails[route.rail.index()].bytes_sent +=
-            (shared.head.len() + body.len()) as u64;
+            (shared.head.len() + stub.body_len) as u64;
         Ok(())
     }
 

@@ -1,14 +1,17 @@
 //! How a message leaves: at once on a cached path, or held for the rest of its batch.
 //!
-//! A small message that finds its path idle is what latency is made of. Asking the policy and
-//! looking for other work would double its cost.
+//! A small message that finds its path idle is what latency is made of. It leaves before it is
+//! queued: the policy, the clock and the copy for replay would double its cost.
 
 use super::NetLink;
-use crate::connection::lane::{Cut, Lane};
+use crate::connection::lane::Lane;
 use crate::ids::Nanos;
 use crate::io::Io;
+use crate::limits::WINDOW;
+use crate::request::Send;
 use crate::shared::{Env, Shared};
 use crate::tuning::{Batching, CACHED_PATH_TIME, FAST_PATH_BYTES, LONG_BATCH};
+use crate::wire::frame::Frame;
 
 /// Where the policy last put a small packet.
 #[derive(Clone, Copy)]
@@ -28,13 +31,23 @@ pub struct BatchPart {
     expects_long: bool,
 }
 
+/// What became of a message on the fast path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fast {
+    Sent,
+    /// It is in the lane, and waits for more of its batch.
+    Held,
+    /// It is in the lane, and what is held should leave now.
+    Due,
+}
+
 impl BatchPart {
     pub fn is_long(&self) -> bool {
         self.sends >= LONG_BATCH
     }
 
     /// Counts a send. True once it is evident that more follow, unless enough are held.
-    #[inline]
+    #[inline(always)]
     fn join(&mut self, batch: u64, rules: &Batching) -> bool {
         if self.batch != batch {
             *self = Self {
@@ -57,27 +70,47 @@ impl NetLink {
         (self.batch.join(batch, rules) || has_more) && (1..rules.most_bytes).contains(&unsent)
     }
 
-    /// Sends the one unsent message, of that cost, if it can take the fast path.
-    #[inline]
-    pub fn send_fast(&mut self, cost: u64, env: &mut Env<impl Io>) -> bool {
-        let now = env.shared.now;
-        let is_fresh =
-            |cached: &CachedPath| now < cached.until && cached.heard_on == self.paths.last_used;
-        let Some(CachedPath { path: index, .. }) = self.cached_path.filter(is_fresh) else {
-            return false;
-        };
-        let (path, outbox) = (&self.paths[index], self.session.outbox(Lane::Data));
-        let cut = Cut {
-            len: outbox.unsent(),
-            cost,
-            messages: 1,
-        };
-        let is_clear = path.health.is_up()
-            && path.packet_bytes_in_flight().max(cut.len) <= FAST_PATH_BYTES
-            && path.out.chunks_until <= now
-            && outbox.window_is_open()
-            && cost <= self.session.tx_credit.available();
-        is_clear && self.launch(index, Lane::Data, cut, env).is_ok()
+    /// For an open connection, and a message that needs only to be copied. `None` leaves all as it was.
+    #[inline(always)]
+    pub fn send_fast(&mut self, send: &Send, batch: u64, env: &mut Env<impl Io>) -> Option<Fast> {
+        let (frame, len) = (Frame::Eager(send.envelope), send.buffer.len());
+        let (settings, outbox) = (&env.shared.settings, self.session.outbox(Lane::Data));
+        let (rules, unsent) = (&settings.batching, outbox.unsent());
+        if len > settings.largest_fast
+            || !self.session.tx_credit.covers_payload(frame.cost(len))
+            || outbox.unacked() >= WINDOW
+        {
+            return None;
+        }
+        let is_held =
+            (self.batch.join(batch, rules) || send.has_more) && 2 * len + unsent < rules.most_bytes;
+        let is_next = !is_held && unsent == 0 && outbox.window_is_open();
+        let path = is_next.then(|| self.clear_path(env.shared)).flatten();
+        let outcome =
+            if path.is_some_and(|path| self.launch_unqueued(path, frame, send.buffer, env)) {
+                Fast::Sent
+            } else {
+                self.session
+                    .enqueue(Lane::Data, frame, &[], send.buffer, env);
+                if is_held { Fast::Held } else { Fast::Due }
+            };
+        if !send.envelope.tagged {
+            self.session.untagged_until = self.session.outbox(Lane::Data).end();
+        }
+        Some(outcome)
+    }
+
+    /// The cached path, if a packet would not wait there.
+    #[inline(always)]
+    pub(super) fn clear_path(&self, shared: &Shared) -> Option<usize> {
+        let cached = self.cached_path?;
+        let path = &self.paths[cached.path];
+        let is_clear = shared.now < cached.until
+            && cached.heard_on == self.paths.last_used
+            && path.health.is_up()
+            && path.packet_bytes_in_flight() <= path.unreported.max(FAST_PATH_BYTES)
+            && path.out.chunks_until <= shared.now;
+        is_clear.then_some(cached.path)
     }
 
     /// The policy has just put `len` bytes on that path.
@@ -87,7 +120,7 @@ impl NetLink {
             heard_on: self.paths.last_used,
             until: shared.now + CACHED_PATH_TIME,
         };
-        self.cached_path =
-            (len <= FAST_PATH_BYTES && shared.network.policy.is_steady()).then_some(cached);
+        let is_small = len <= FAST_PATH_BYTES || self.paths[path].unreported > 0;
+        self.cached_path = (is_small && shared.network.policy.is_steady()).then_some(cached);
     }
 }

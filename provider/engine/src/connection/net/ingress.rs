@@ -58,6 +58,18 @@ impl NetLink {
         Ok(Inbound::Nothing)
     }
 
+    #[inline(always)]
+    pub fn has_credit(&self, cost: u64) -> bool {
+        self.session.rx_credit.covers(cost)
+    }
+
+    /// A message that [`Self::has_credit`] has gone straight into a receive.
+    #[inline(always)]
+    pub fn pass_credit(&mut self, cost: u64, shared: &mut Shared) {
+        self.session.rx_credit.receive(cost);
+        self.session.consume(cost, shared);
+    }
+
     /// The frames of an early packet whose turn has come. They go back to the pool.
     #[inline]
     pub fn unpark(&mut self, lane: Lane, shared: &mut Shared) -> Option<Vec<u8>> {
@@ -146,7 +158,7 @@ impl NetLink {
             _ if body.is_empty() => return Inbound::Nothing,
             Arrival::Repeat | Arrival::OutOfWindow => return Inbound::Nothing,
             Arrival::Next => inbox.advance(body.len()),
-            Arrival::Early 
+            Arrival::Early
                 if lane == Lane::Data
                     && !shared.settings.is_ordered
                     && !frames_of(body).any(|frame| frame.is_segment()) =>

@@ -23,7 +23,9 @@ mod report;
 mod rtt_probes;
 mod segments;
 mod transmit;
+mod view;
 
+pub use self::fast_path::Fast;
 use self::fast_path::{BatchPart, CachedPath};
 use self::loss::LossDetector;
 use self::path::{Direction, Path, Paths, Reach};

@@ -43,7 +43,6 @@ impl NetLink {
             let carrier = Carrier {
                 rail: path.local.0,
                 stamp: path.out.stamp,
-                reports: 0,
             };
             self.session.write_header(stub, carrier, env);
             (path.local, to.clone(), env.shared.head.clone())

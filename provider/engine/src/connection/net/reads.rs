@@ -229,7 +229,14 @@ impl NetLink {
         let span = (target.key ^ (target.address / EXPOSED_SPAN as u64).rotate_left(32))
             .wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let tally = &mut self.reads.get_or_insert_default().tallies[(span >> 62) as usize];
-        *tally = (span, if tally.0 == span { tally.1.wrapping_add(1) } else { 1 });
+        *tally = (
+            span,
+            if tally.0 == span {
+                tally.1.wrapping_add(1)
+            } else {
+                1
+            },
+        );
         if tally.1 >= READS_BEFORE_EXPOSURE && tally.1.is_power_of_two() {
             let rail = path.remote.0;
             self.session

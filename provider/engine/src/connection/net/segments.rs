@@ -6,7 +6,7 @@ use plait_policies::Load;
 
 use super::NetLink;
 use super::path::Direction;
-use crate::connection::lane::{Cut, Lane};
+use crate::connection::lane::Lane;
 use crate::io::Io;
 use crate::limits::MAX_EAGER;
 use crate::request::Send;
@@ -40,17 +40,11 @@ impl NetLink {
 
     pub fn put_segments(&mut self, send: &Send, env: &mut Env<impl Io>) {
         let (len, mut offset) = (send.buffer.len(), 0);
+        let largest = env.shared.settings.largest_payload();
         env.shared.tick(env.io);
         while offset < len {
-            let (outbox, mut load) = (self.session.outbox(Lane::Data), Load::default());
-            (load.least, load.ready) = (1, len - offset);
-            let is_next = outbox.unsent() == 0 && outbox.window_is_open();
-            let place = (is_next && self.session.greeting.is_some())
-                .then(|| self.place(Direction::Out, send.envelope.tag, &load, env.shared))
-                .flatten()
-                .filter(|place| place.has_room);
-            let share = place.as_ref().map_or(len, |place| place.len);
-            let size = segment_size(len - offset, share, env.shared.settings.largest_payload());
+            let place = self.place_segment(send.envelope.tag, len - offset, env.shared);
+            let size = segment_size(len - offset, place.map_or(len, |place| place.1), largest);
             let frame = match offset {
                 0 if size == len => Frame::Eager(send.envelope),
                 0 => Frame::FirstSegment {
@@ -62,18 +56,40 @@ impl NetLink {
                 },
             };
             let part = send.buffer.slice(offset, size).unwrap_or_default();
-            self.session.enqueue(Lane::Data, frame, &[], &part, env);
-            if let Some(place) = place {
-                let cut = Cut {
-                    len: self.session.outbox(Lane::Data).unsent(),
-                    cost: frame.cost(size),
-                    messages: u64::from(offset == 0),
-                };
-                // One that cannot leave now does so with the next flush.
-                let _ = self.launch(place.path, Lane::Data, cut, env);
+            if !place.is_some_and(|(path, _)| self.launch_unqueued(path, frame, &part, env)) {
+                self.session.enqueue(Lane::Data, frame, &[], &part, env);
             }
             offset += size;
         }
+    }
+
+    /// A path that can take the next segment now, and its share of the `rest`.
+    fn place_segment(
+        &mut self,
+        tag: u64,
+        rest: usize,
+        shared: &mut Shared,
+    ) -> Option<(usize, usize)> {
+        let outbox = self.session.outbox(Lane::Data);
+        if outbox.unsent() > 0 || !outbox.window_is_open() || self.session.greeting.is_none() {
+            return None;
+        }
+        // One NIC keeps up with the copies.
+        if let Some(path) = self
+            .clear_path(shared)
+            .filter(|&it| self.paths[it].unreported > 0)
+        {
+            return Some((path, rest));
+        }
+        let mut load = Load::default();
+        (load.least, load.ready) = (1, rest);
+        let place = self.place(Direction::Out, tag, &load, shared);
+        let place = place.filter(|place| place.has_room)?;
+        if self.paths[place.path].unreported > 0 {
+            self.cache_path(place.path, rest, shared);
+            return Some((place.path, rest));
+        }
+        Some((place.path, place.len))
     }
 
     /// Whether the peer has all that was sent, but for a small message or two.

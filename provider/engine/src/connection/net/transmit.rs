@@ -1,11 +1,12 @@
 //! Empties the lanes onto the rails: replays first, then new frames, each where the policy says.
 
-use plait_policies::{Flow, Load};
+use plait_policies::Load;
 
 use super::NetLink;
 use super::emit::{Body, Unsent};
 use super::loss::Finding;
 use super::path::Direction;
+use super::view::Placement;
 use crate::completion::Violation;
 use crate::connection::Flush;
 use crate::connection::lane::Lane;
@@ -13,17 +14,9 @@ use crate::connection::session::Stub;
 use crate::ids::Nanos;
 use crate::io::Io;
 use crate::limits::{MAX_BODY, MAX_EAGER};
-use crate::rail::Network;
 use crate::shared::{Env, Shared};
-use crate::tuning::{BULK_CONTROL, FEW_PACKETS, NIC_PIECE_COST, REORDER_PATIENCE, SOCKET_PIECE_COST};
+use crate::tuning::{BULK_CONTROL, FEW_PACKETS, REORDER_PATIENCE};
 use crate::wire::packet::Kind;
-
-/// Where the policy puts the next piece, and how long that may be.
-pub struct Placement {
-    pub path: usize,
-    pub len: usize,
-    pub has_room: bool,
-}
 
 impl NetLink {
     pub(in crate::connection) fn flush(
@@ -76,56 +69,6 @@ impl NetLink {
         now + REORDER_PATIENCE
     }
 
-    /// Asks the policy. `None` when no path is up.
-    pub(super) fn place(
-        &self,
-        direction: Direction,
-        tag: u64,
-        load: &Load,
-        shared: &mut Shared,
-    ) -> Option<Placement> {
-        let Network {
-            rails,
-            policy,
-            view,
-            ..
-        } = &mut shared.network;
-        self.paths.describe(
-            direction,
-            |rail| rails[rail.index()].entry.near,
-            shared.now,
-            view,
-        );
-        view.iter().find(|rail| rail.usable)?;
-        for (state, &index) in view.iter_mut().zip(self.paths.order()) {
-            let is_nic = rails[self.paths[index].local.index()].speed.is_some();
-            state.piece_cost_ns = match is_nic {
-                // Behind a backlog, fine cuts gain nothing.
-                true => NIC_PIECE_COST as f64 + state.in_flight as f64 / state.bytes_per_ns / 4.0,
-                false => f64::MAX,
-            }
-            .min(SOCKET_PIECE_COST as f64);
-        }
-        let (me, peer) = (shared.me.number, self.session.address.number);
-        let mut flow = Flow::default();
-        (flow.source, flow.source_on_node, flow.destination) = match direction {
-            Direction::Out => (me, shared.settings.rank_on_node, peer),
-            Direction::In => (peer, self.session.greeting?.rank_on_node, me),
-        };
-        flow.tag = if policy.reads_tag() { tag } else { 0 };
-        flow.turn = self.placed[direction as usize];
-        let placement = policy.place(&flow, load, view);
-        let first = placement.rail.min(view.len());
-        let chosen = (first..view.len())
-            .chain(0..first)
-            .find(|&index| view[index].usable)?;
-        Some(Placement {
-            path: self.paths.order()[chosen],
-            len: placement.len,
-            has_room: view[chosen].has_room,
-        })
-    }
-
     fn replay(&mut self, lane: Lane, env: &mut Env<impl Io>) -> Result<(), Unsent> {
         let mut from = 0;
         while let Some((index, flight)) = self.session.outbox(lane).next_lost(from) {
@@ -143,7 +86,7 @@ impl NetLink {
         Ok(())
     }
 
-    fn send_new(&mut self, lane: Lane, env: &mut Env<impl Io>) -> Result<(), Unsent> {
+    pub(super) fn send_new(&mut self, lane: Lane, env: &mut Env<impl Io>) -> Result<(), Unsent> {
         loop {
             let outbox = self.session.outbox(lane);
             if outbox.unsent() == 0 || !outbox.window_is_open() {
@@ -158,8 +101,13 @@ impl NetLink {
                 0
             };
             let has_few = outbox.packets_in_flight() < FEW_PACKETS && !self.paths.has_choice();
-            let place =
-                self.place_frames(lane, tag, least, outbox.unsent().max(coming), env.shared);
+            let is_small = outbox.unsent() <= env.shared.settings.largest_fast;
+            let cached = self
+                .clear_path(env.shared)
+                .filter(|_| is_small && lane == Lane::Data);
+            let place = cached.map(Placement::whole).or_else(|| {
+                self.place_frames(lane, tag, least, outbox.unsent().max(coming), env.shared)
+            });
             let Some(place) = place.filter(|place| place.has_room || has_few) else {
                 return Ok(());
             };
@@ -174,7 +122,7 @@ impl NetLink {
                 return Ok(());
             }
             self.launch(place.path, lane, cut, env)?;
-            if lane == Lane::Data {
+            if lane == Lane::Data && cached.is_none() {
                 self.cache_path(place.path, cut.len, env.shared);
             }
         }
@@ -189,12 +137,7 @@ impl NetLink {
         shared: &mut Shared,
     ) -> Option<Placement> {
         if lane == Lane::Control && ready < BULK_CONTROL {
-            let path = self.paths.quickest(shared.now)?;
-            return Some(Placement {
-                path,
-                len: MAX_BODY,
-                has_room: true,
-            });
+            return self.paths.quickest(shared.now).map(Placement::whole);
         }
         let mut load = Load::default();
         load.least = least;

@@ -2,10 +2,11 @@
 
 use crate::buffer::{Buffer, Extent};
 use crate::completion::{Completion, Context, Refusal};
-use crate::connection::{Connection, Inbound, Queued, Verdict, Welcome};
+use crate::connection::{Connection, Inbound, Verdict, Welcome};
 use crate::ids::{ChunkId, Epoch, Nanos, PathToken, PeerId, RailId, SECONDS, SessionId};
-use crate::io::{ChunkMemory,
-    Access, Clock, Directory, Memory, Pull, RailRefusal, Rails, RingOpening, Rings, Route, Sinks,
+use crate::io::{
+    Access, ChunkMemory, Clock, Directory, Memory, Pull, RailRefusal, Rails, RingOpening, Rings,
+    Route, Sinks,
 };
 use crate::matching::Interest;
 use crate::rail::{LocalRail, RailClass};
@@ -90,7 +91,7 @@ impl End {
     }
 
     /// An empty message.
-    pub fn send(&mut self, tag: u64) -> Result<Queued, Refusal> {
+    pub fn send(&mut self, tag: u64) -> Result<(), Refusal> {
         let send = Send {
             peer: PEER,
             buffer: &Buffer::default(),
@@ -210,11 +211,21 @@ impl Rails for Collector {
         _: PathToken,
         head: &[u8],
         body: &[u8],
+        buffer: &Buffer,
     ) -> Result<(), RailRefusal> {
-        self.packets.push([head, body].concat());
+        let mut packet = [head, body].concat();
+        self.load(buffer, &mut packet);
+        self.packets.push(packet);
         Ok(())
     }
-    fn send_chunk(&mut self, _: Route, _: u64, _: ChunkMemory, _: Option<Target>, _: ChunkId) -> Result<(), RailRefusal> {
+    fn send_chunk(
+        &mut self,
+        _: Route,
+        _: u64,
+        _: ChunkMemory,
+        _: Option<Target>,
+        _: ChunkId,
+    ) -> Result<(), RailRefusal> {
         Err(RailRefusal::Unregistered)
     }
     fn expect_chunk(

@@ -210,10 +210,12 @@ impl Rails for SimIo {
         token: PathToken,
         head: &[u8],
         body: &[u8],
+        buffer: &Buffer,
     ) -> Result<(), RailRefusal> {
         let network = &mut *self.network.borrow_mut();
         let (from, to) = self.admit(network, route)?;
-        let bytes = [head, body].concat();
+        let mut bytes = [head, body].concat();
+        network.memory.load(buffer, &mut bytes);
         assert!(bytes.len() <= network.setup.packet_limit);
         network.trace(self.node, || format!("to {to:?}: {}", describe(&bytes)));
         if let Some(tap) = &mut network.tap {
@@ -327,7 +329,9 @@ impl Rails for SimIo {
     fn expose(&mut self, rail: RailId, target: Target, _: usize) -> Option<(u64, usize, Target)> {
         let network = &mut *self.network.borrow_mut();
         let port = self.own_port(network, rail).ok()?;
-        let region = (*network.stations[self.node].regions.get(target.key as usize)?)?;
+        let region = (*network.stations[self.node]
+            .regions
+            .get(target.key as usize)?)?;
         let &[span] = region.extents() else {
             return None;
         };

@@ -167,7 +167,9 @@ impl Setup {
             class: self.class,
             packet_limit: self.packet_limit,
             speed: self.speed,
-            has_rdma: self.rdma_every.is_some_and(|step| node.is_multiple_of(step)),
+            has_rdma: self
+                .rdma_every
+                .is_some_and(|step| node.is_multiple_of(step)),
         };
         Config {
             rails: address.contacts.iter().enumerate().map(rail).collect(),

@@ -46,7 +46,8 @@ impl Transport for SimIo {
         let arrivals = std::mem::take(&mut self.network.borrow_mut().stations[self.node].inbox);
         let had_any = !arrivals.is_empty();
         if had_any || had_records {
-            self.last_record = (!had_any).then_some(engine.now());
+            let is_cheap = !had_any || self.network.borrow().setup.speed.is_some();
+            self.last_record = is_cheap.then_some(engine.now());
         }
         for arrival in arrivals {
             let call_time = self.network.borrow().setup.call_time;
@@ -77,7 +78,18 @@ impl Transport for SimIo {
         had_any
     }
 
-    fn is_all_on_node(&self, now: Nanos) -> bool {
+    fn poll_busy_nics(&mut self, engine: &mut Engine) -> bool {
+        let network = self.network.borrow();
+        let has_news =
+            network.setup.speed.is_some() && !network.stations[self.node].inbox.is_empty();
+        drop(network);
+        has_news && {
+            engine.tick(self);
+            self.poll_rails(engine, Pace::Polling, false)
+        }
+    }
+
+    fn may_poll_quickly(&self, now: Nanos) -> bool {
         self.last_record.is_some_and(|time| now < time + HOT_FOR)
     }
 

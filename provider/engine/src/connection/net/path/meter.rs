@@ -65,6 +65,10 @@ impl Speed {
         }
     }
 
+    pub fn nominal(&self) -> Option<f64> {
+        self.is_seeded().then_some(self.most)
+    }
+
     pub fn is_seeded(&self) -> bool {
         self.most < FASTEST
     }

@@ -15,6 +15,7 @@ use self::window::{QUEUE_TIME, Window};
 use crate::ids::{ChunkId, Nanos, RailId};
 use crate::io::Route;
 use crate::limits::MAX_BODY;
+use crate::tuning::{ACK_BYTES, UNREPORTED_TIME};
 use crate::wire::frame::{Cts, Target};
 use crate::wire::packet::Report;
 
@@ -86,6 +87,8 @@ pub struct Path {
     pub has_brought_bye: bool,
     /// A probe is under way.
     pub is_probed: bool,
+    /// So many bytes may be on a NIC's path and no queue: they have arrived, but their report has not.
+    pub unreported: usize,
 }
 
 /// What a report has brought.
@@ -119,11 +122,13 @@ impl Path {
             was_reported: false,
             has_brought_bye: false,
             is_probed: false,
+            unreported: 0,
         }
     }
 
     /// A NIC's path begins at its link's speed, and is never taken for faster.
     pub fn seed(&mut self, bytes_per_ns: f64) {
+        self.unreported = ACK_BYTES + (bytes_per_ns * UNREPORTED_TIME as f64) as usize;
         self.out.speed.seed(bytes_per_ns);
         self.out.window.seed(bytes_per_ns);
         self.inbound.speed.seed(bytes_per_ns);
@@ -207,10 +212,12 @@ impl Path {
                 self.round_trip.sample(arrived - left);
             }
             // Behind chunks, a packet's time is not its own.
-            if self.packet_bytes_in_flight() >= LEAST_SAMPLE
+            if self.packet_bytes_in_flight() >= LEAST_SAMPLE + self.unreported
                 && self.out.chunks_until + QUEUE_TIME < now
             {
                 self.out.speed.delivered(bytes, arrived);
+            } else if self.unreported > 0 {
+                self.out.speed.start(arrived);
             }
             self.out.window.earn(bytes);
             self.out.reported = stamp;
@@ -338,7 +345,9 @@ impl Path {
     pub fn backlog(&self, now: Nanos) -> usize {
         let chunks =
             self.out.chunks_until.saturating_sub(now) as f64 * self.out.speed.bytes_per_ns();
-        self.packet_bytes_in_flight() + chunks as usize
+        self.packet_bytes_in_flight()
+            .saturating_sub(self.unreported)
+            + chunks as usize
     }
 
     /// How long a healthy path may be silent.
