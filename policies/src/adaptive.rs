@@ -63,8 +63,12 @@ fn first_to_deliver(flow: &Flow, len: usize, rails: &[RailState]) -> usize {
         .unwrap_or(0);
     // Latency is measured with noise. Within that, staying on one rail keeps it warm at both
     // ends and keeps a node's ranks apart. But a far slower rail is quick only while it is idle.
-    let is_close = |index: &usize| {
-        rails[*index].usable && arrival(*index) <= arrival(best) + rails[best].latency_ns
+    // And a backlog is no noise.
+    let backlog_ns = |index: usize| free_in_ns(&rails[index]) - rails[index].latency_ns;
+    let latest = arrival(best) + rails[best].latency_ns;
+    let longest = backlog_ns(best) + rails[best].piece_cost_ns;
+    let is_close = |&index: &usize| {
+        rails[index].usable && arrival(index) <= latest && backlog_ns(index) <= longest
     };
     let speed = |index: usize| rails[index].bytes_per_ns;
     let fastest = (0..rails.len())

@@ -13,7 +13,7 @@ use plait_engine::{MICROS, MILLIS, NEVER, Nanos};
 
 use crate::clock;
 use crate::crowding::Starvation;
-use crate::handover::{Onlooker, Signals};
+use crate::handover::{HOLD, Onlooker, Signals};
 use crate::worker::{Watch, Worker, Workers};
 
 const TICK: Nanos = 2 * MILLIS;
@@ -67,6 +67,8 @@ fn serve(workers: &Workers, signals: &Signals) {
             }
         }
         if are_batches_due {
+            let now = clock::now();
+            signals.adapt_hold(charges.iter().any(|charge| charge.has_left_batch(now)));
             charges
                 .iter()
                 .for_each(|charge| charge.flush_batch(signals));
@@ -115,6 +117,11 @@ impl Charge {
             watch: None,
             due: 0,
         }
+    }
+
+    fn has_left_batch(&self, now: Nanos) -> bool {
+        let activity = &self.worker.activity;
+        activity.holds_batch() && now >= activity.last_poll() + HOLD
     }
 
     fn flush_batch(&self, signals: &Signals) {

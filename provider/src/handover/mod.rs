@@ -12,4 +12,4 @@ mod sync {
 }
 
 pub use self::protocol::{Activity, Onlooker, Sleepers};
-pub use self::signals::Signals;
+pub use self::signals::{HOLD, Signals};

@@ -34,6 +34,10 @@ impl Activity {
             .store(self.polls.load(Relaxed).wrapping_add(1), Relaxed);
     }
 
+    pub fn last_poll(&self) -> Nanos {
+        self.last_poll.load(Relaxed)
+    }
+
     /// True when the caller must start the timer.
     #[inline]
     pub fn hold_batch(&self, alarm: &BatchAlarm) -> bool {

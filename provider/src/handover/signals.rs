@@ -12,18 +12,17 @@ use plait_engine::{MICROS, Nanos};
 use super::protocol::{Activity, BatchAlarm};
 
 /// The longest that messages are held for packing, and the pause when their worker is busy then.
-const HOLD: Duration = Duration::from_micros(100);
+/// Each ring takes a core from a rank, so the first doubles while applications flush by themselves.
+pub const HOLD: Nanos = 100 * MICROS;
+const LONGEST_HOLD: Nanos = 8 * HOLD;
 const HOLD_AGAIN: Duration = Duration::from_micros(50);
-const PUT_OFF_AFTER: Nanos = 70 * MICROS;
 /// How soon the thread looks at a worker that was touched while it slept.
 const NUDGE: Duration = Duration::from_millis(2);
 
 pub struct Signals {
     batch_alarm: BatchAlarm,
     batch_timer: TimerFd,
-    batch_timer_started: AtomicU64,
-    /// All that the domain has ever had.
-    workers: AtomicU64,
+    hold: AtomicU64,
     is_nudged: AtomicBool,
     nudge_timer: TimerFd,
     must_stop: AtomicBool,
@@ -52,8 +51,7 @@ impl Signals {
         Ok(Self {
             batch_alarm: BatchAlarm::default(),
             batch_timer: timer()?,
-            batch_timer_started: AtomicU64::new(0),
-            workers: AtomicU64::new(0),
+            hold: AtomicU64::new(HOLD),
             is_nudged: AtomicBool::new(false),
             nudge_timer: timer()?,
             must_stop: AtomicBool::new(false),
@@ -61,22 +59,21 @@ impl Signals {
         })
     }
 
-    /// Each ring takes the core from a rank. So a worker that has flushed its last batch itself puts
-    /// the alarm off, unless another may rely on it.
     #[inline]
-    pub fn hold_batch(&self, activity: &Activity, now: Nanos) {
-        if activity.holds_batch() {
-            return;
-        }
-        let is_near = now > self.batch_timer_started.load(Relaxed) + PUT_OFF_AFTER;
-        if activity.hold_batch(&self.batch_alarm) || is_near && self.workers.load(Relaxed) == 1 {
-            self.batch_timer_started.store(now, Relaxed);
-            start(&self.batch_timer, HOLD);
+    pub fn hold_batch(&self, activity: &Activity) {
+        if activity.hold_batch(&self.batch_alarm) {
+            start(
+                &self.batch_timer,
+                Duration::from_nanos(self.hold.load(Relaxed)),
+            );
         }
     }
 
-    pub fn count_worker(&self) {
-        self.workers.fetch_add(1, Relaxed);
+    /// Follows each ring. It `was_needed` if it has found a batch that its application had left.
+    pub fn adapt_hold(&self, was_needed: bool) {
+        let longer = LONGEST_HOLD.min(2 * self.hold.load(Relaxed));
+        self.hold
+            .store(if was_needed { HOLD } else { longer }, Relaxed);
     }
 
     pub fn retry_batches(&self) {

@@ -90,7 +90,6 @@ impl Drop for FlushLog {
 
 impl Worker {
     pub fn new(endpoint: Endpoint, signals: Arc<Signals>) -> Self {
-        signals.count_worker();
         Self::in_state(State::Open(Box::new(endpoint)), signals)
     }
 
@@ -141,8 +140,7 @@ impl Worker {
         let outcome = call(&mut unsafe { Call::new(endpoint) });
         endpoint.deliver();
         if endpoint.core.engine.holds_batch() {
-            self.signals
-                .hold_batch(&self.activity, endpoint.core.engine.now());
+            self.signals.hold_batch(&self.activity);
         }
         if outcome == Err(Error::AGAIN) || endpoint.core.is_overdue() {
             self.progress_for_sender(endpoint);

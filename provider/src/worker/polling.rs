@@ -223,15 +223,15 @@ impl Poller {
                 continue;
             }
             // SAFETY: the entry was read from this endpoint, which only an action can replace.
+            if let Some(packet) = unsafe { endpoint.settle_packet(entry.op_context, entry.len) } {
+                is_hot |= engine.on_packet(tx, source.0, &packet);
+                endpoint_at(tx, source)
+                    .expect("only an action takes it away")
+                    .give_back(packet);
+                continue;
+            }
+            // SAFETY: as above.
             match unsafe { endpoint.settle(entry.op_context) } {
-                Some(Purpose::Receive { buffer }) => {
-                    // SAFETY: the entry says that the provider has filled that much.
-                    let packet = unsafe { endpoint.take_packet(buffer, entry.len) };
-                    is_hot |= engine.on_packet(tx, source.0, &packet);
-                    endpoint_at(tx, source)
-                        .expect("only an action takes it away")
-                        .give_back(packet);
-                }
                 Some(Purpose::Chunk {
                     chunk,
                     len,
@@ -255,7 +255,8 @@ impl Poller {
                 Some(Purpose::Probe { token, route }) => {
                     engine.on_send_probe(tx, token, route, ProbeOutcome::Answered)
                 }
-                Some(Purpose::Send { .. } | Purpose::Discard { .. }) | None => {}
+                Some(Purpose::Send { .. } | Purpose::Receive { .. } | Purpose::Discard { .. })
+                | None => {}
             }
         }
         if is_hot {

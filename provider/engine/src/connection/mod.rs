@@ -315,7 +315,9 @@ impl Connection {
     /// Sends what can be sent.
     #[inline]
     pub fn flush(&mut self, env: &mut Env<impl Io>) -> Result<(), Violation> {
-        if self.link_mut().map(|link| link.flush(env)).transpose()? == Some(Flush::Again) {
+        if let Some(link) = self.link_mut()
+            && link.flush(env)? == Flush::Again
+        {
             env.shared.ready.push(self.id);
         }
         Ok(())

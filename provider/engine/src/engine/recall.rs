@@ -11,6 +11,7 @@ use crate::tuning::{CANCEL_GRACE, RESET_GRACE};
 impl Engine {
     pub(super) fn recall_overdue_chunks(&mut self, io: &mut impl Io) {
         let (now, mut reset) = (self.shared.now, Vec::new());
+        let lingering = self.transfers.recall_lingering(now);
         for recall in self.transfers.chunks_mut().take_overdue(now) {
             let chunk = self.transfers.chunks().get(recall.chunk);
             let (rail, path) = (chunk.rail, chunk.path);
@@ -35,7 +36,7 @@ impl Engine {
                 ..recall
             });
         }
-        let next = self.transfers.chunks().next_recall();
+        let next = self.transfers.chunks().next_recall().min(lingering);
         self.shared.timers.set_endpoint(EndpointTimer::Recall, next);
     }
 

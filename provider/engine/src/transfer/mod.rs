@@ -9,6 +9,8 @@ mod range;
 #[cfg(test)]
 mod tests;
 
+use std::collections::VecDeque;
+
 use rustc_hash::FxHashMap;
 use slotmap::{Key, KeyData};
 
@@ -18,7 +20,7 @@ use self::loans::Loans;
 pub use self::range::{Range, RangeQueue};
 use crate::buffer::Buffer;
 use crate::completion::{Completion, Completions, Fault, Operation, Violation};
-use crate::ids::{ChunkId, Nanos, PathToken, PeerId, RailId, RxOpId, TxOpId};
+use crate::ids::{ChunkId, NEVER, Nanos, PathToken, PeerId, RailId, RxOpId, TxOpId};
 use crate::io::ChunkMemory;
 use crate::limits::MAX_CHUNK;
 use crate::notice::FailedOp;
@@ -101,6 +103,9 @@ pub struct Transfers {
     tx: Loans<TxOpId, TxOp>,
     rx: Loans<RxOpId, RxOp>,
     chunks: Chunks,
+    /// Sending operations that are over while rails hold their chunks, and when to recall those. A
+    /// write's completion often comes just behind the FIN, so the chunks are not looked for at once.
+    lingering: VecDeque<(TxOpId, Nanos)>,
     /// Has only the peers with which something is open.
     work: FxHashMap<PeerId, Work>,
 }
@@ -111,6 +116,7 @@ impl Transfers {
             tx: Loans::default(),
             rx: Loans::default(),
             chunks: Chunks::new(first_tag),
+            lingering: VecDeque::new(),
             work: FxHashMap::default(),
         }
     }
@@ -216,9 +222,24 @@ impl Transfers {
         op.completion.fault = fault;
         let has_completed = self.settle_tx(id, completions);
         if !has_completed {
-            self.chunks.recall(due, |chunk| chunk.is_from(id));
+            while (self.lingering.front()).is_some_and(|(op, _)| self.tx.get(*op).is_none()) {
+                self.lingering.pop_front();
+            }
+            self.lingering.push_back((id, due));
         }
         has_completed
+    }
+
+    /// Recalls the chunks of operations that are over and overdue. Returns when to look again.
+    pub fn recall_lingering(&mut self, now: Nanos) -> Nanos {
+        self.lingering.retain(|&(op, due)| {
+            let is_lent = self.tx.get(op).is_some();
+            if is_lent && due <= now {
+                self.chunks.recall(due, |chunk| chunk.is_from(op));
+            }
+            is_lent && due > now
+        });
+        self.lingering.front().map_or(NEVER, |(_, due)| *due)
     }
 
     /// Takes out a read of `len` bytes, which goes on as a receiving operation.

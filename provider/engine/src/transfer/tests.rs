@@ -56,11 +56,10 @@ fn a_send_that_is_over_completes_only_once_the_rail_has_let_go_and_the_rail_is_r
         .unwrap();
     assert!(!transfers.end_tx(op, None, 500, &mut completions) && completions.is_empty());
 
+    assert_eq!(transfers.recall_lingering(499), 500);
+    assert!(transfers.chunks_mut().take_overdue(499).is_empty());
+    assert_eq!(transfers.recall_lingering(500), NEVER);
     let chunks = transfers.chunks_mut();
-    assert_eq!(
-        (chunks.take_overdue(499).len(), chunks.next_recall()),
-        (0, 500)
-    );
     assert_eq!(
         chunks.take_overdue(500).first().map(|recall| recall.chunk),
         chunk

@@ -388,11 +388,30 @@ impl RailEndpoint {
         self.cq.read(batch)
     }
 
+    /// The packet that a completion of `len` bytes has brought. `None` if it is another's.
+    ///
+    /// # Safety
+    /// As for [`Self::settle`].
+    #[inline(always)]
+    pub unsafe fn settle_packet(&mut self, context: *mut c_void, len: usize) -> Option<Packet> {
+        // SAFETY: it is one of `self.contexts`, and the provider writes only to its scratch.
+        let slot = unsafe { context.cast::<Context>().as_ref() }?.slot;
+        let Some(Purpose::Receive { buffer }) = self.slots[slot].0 else {
+            return None;
+        };
+        self.slots[slot].0 = None;
+        self.free_slots.push(slot);
+        self.spent.push(buffer);
+        self.receives.filled(buffer);
+        // SAFETY: the caller's promise.
+        Some(unsafe { self.take_packet(buffer, len) })
+    }
+
     /// What the operation of a completion was for.
     ///
     /// # Safety
     /// `context` comes from this endpoint's completion queue.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn settle(&mut self, context: *mut c_void) -> Option<Purpose> {
         // SAFETY: it is one of `self.contexts`, and the provider writes only to its scratch.
         let slot = unsafe { context.cast::<Context>().as_ref() }?.slot;
@@ -436,7 +455,9 @@ impl RailEndpoint {
 
     #[inline(always)]
     fn release(&mut self, slot: usize) -> Option<Purpose> {
-        let purpose = std::mem::take(&mut self.slots[slot]).0?;
+        let (purpose, registered) = &mut self.slots[slot];
+        *registered = None;
+        let purpose = purpose.take()?;
         self.free_slots.push(slot);
         match purpose {
             Purpose::Receive { buffer } => self.spent.push(buffer),
@@ -490,7 +511,7 @@ impl RailEndpoint {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn post(
         &mut self,
         purpose: Purpose,

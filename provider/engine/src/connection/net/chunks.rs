@@ -17,6 +17,8 @@ use crate::transfer::{Chunk, Fin, Returned, TAG_MASK};
 use crate::tuning::{EARLY_CTS_BYTES, SLIVER, WORTH_SPREADING};
 use crate::wire::frame::{Cts, End, Frame, Target, encode_grant};
 
+const CACHE_LINE: usize = 64;
+
 impl NetLink {
     /// A rail has ended a chunk, perhaps with an error.
     pub fn on_chunk(&mut self, chunk: Returned, error: Option<RailError>, env: &mut Env<impl Io>) {
@@ -154,7 +156,9 @@ impl NetLink {
             let len = place
                 .len
                 .min(self.paths[place.path].window(Direction::In) / 2)
-                .clamp(1, MAX_CHUNK);
+                .min(MAX_CHUNK);
+            // To the nearest line, so that rounding does not move the cuts.
+            let len = (len + CACHE_LINE / 2).max(CACHE_LINE) / CACHE_LINE * CACHE_LINE;
             let takes_rest = oldest.to.len <= (len + SLIVER.min(len / 8)).min(MAX_CHUNK);
             match self.clear(
                 place.path,

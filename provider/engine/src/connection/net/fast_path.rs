@@ -46,6 +46,10 @@ impl BatchPart {
         self.sends >= LONG_BATCH
     }
 
+    pub fn is_likely_long(&self) -> bool {
+        self.is_long() || self.expects_long
+    }
+
     /// Counts a send. True once it is evident that more follow, unless enough are held.
     #[inline(always)]
     fn join(&mut self, batch: u64, rules: &Batching) -> bool {

@@ -35,7 +35,7 @@ impl NetLink {
     pub fn wants_segments(&self, len: usize, shared: &Shared) -> bool {
         len >= LEAST_SEGMENTED
             && (len > shared.settings.largest_payload()
-                || self.paths.has_choice() && self.is_idle() && !self.batch.is_long())
+                || self.paths.has_choice() && self.is_idle())
     }
 
     pub fn put_segments(&mut self, send: &Send, env: &mut Env<impl Io>) {
@@ -92,10 +92,10 @@ impl NetLink {
         Some((place.path, place.len))
     }
 
-    /// Whether the peer has all that was sent, but for a small message or two.
+    /// Whether the peer has all that was sent, but for a small message or two, and no stream is likely.
     #[inline]
     fn is_idle(&self) -> bool {
-        self.session.outbox(Lane::Data).unacked() < LEAST_SEGMENTED
+        self.session.outbox(Lane::Data).unacked() < LEAST_SEGMENTED && !self.batch.is_likely_long()
     }
 }
 

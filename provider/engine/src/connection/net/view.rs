@@ -30,10 +30,10 @@ impl Placement {
 fn piece_cost_ns(path: &Path, state: &RailState) -> f64 {
     match path.out.speed.is_seeded() {
         // Behind a backlog, fine cuts gain nothing.
-        true => NIC_PIECE_COST as f64 + state.in_flight as f64 / state.bytes_per_ns / 4.0,
-        false => f64::MAX,
+        true => (state.in_flight as f64 / state.bytes_per_ns / 4.0)
+            .clamp(NIC_PIECE_COST as f64, 8.0 * NIC_PIECE_COST as f64),
+        false => SOCKET_PIECE_COST as f64,
     }
-    .min(SOCKET_PIECE_COST as f64)
 }
 
 impl NetLink {
