@@ -11,11 +11,12 @@ pub const ENTRY: Entry = Entry {
     build: || Box::new(Adaptive::default()),
 };
 
-/// Below this, a piece's headers cost more than it saves.
-const LEAST_PIECE: f64 = 3072.0;
+/// A smaller piece is not worth the risk of a slow rail, unless it is a fair part of its message.
+const LEAST_PIECE: f64 = 8192.0;
+const LEAST_FAIR_PIECE: f64 = 3072.0;
+const FAIR_PART: f64 = 1.0 / 6.0;
 /// Pieces of about this duration let a change of speed show soon.
 const PIECE_NS: f64 = 1_500_000.0;
-const LEAST_USUAL_PIECE: f64 = 8192.0;
 /// Beyond what noise does to the measured speeds of equal rails.
 const FAR_SLOWER: f64 = 6.0;
 
@@ -86,7 +87,9 @@ fn first_to_deliver(flow: &Flow, len: usize, rails: &[RailState]) -> usize {
 
 /// The next piece of a backlog, or `None` when one rail should take all of it.
 fn share(sharers: &mut Vec<Sharer>, load: &Load, rails: &[RailState]) -> Option<Placement> {
-    let least = LEAST_PIECE.max(load.least as f64);
+    let least = (load.ready as f64 * FAIR_PART)
+        .clamp(LEAST_FAIR_PIECE, LEAST_PIECE)
+        .max(load.least as f64);
     if (load.ready as f64) < 2.0 * least {
         return None;
     }
@@ -141,7 +144,7 @@ fn least_by(sharers: &[Sharer], key: impl Fn(&Sharer) -> f64) -> usize {
 
 /// Cuts a rail's quota without leaving a sliver.
 fn piece_len(rail: &RailState, quota: f64) -> usize {
-    let usual = (rail.bytes_per_ns * PIECE_NS).max(LEAST_USUAL_PIECE);
+    let usual = (rail.bytes_per_ns * PIECE_NS).max(LEAST_PIECE);
     if quota < 1.5 * usual {
         quota.ceil() as usize
     } else {

@@ -71,6 +71,25 @@ fn adaptive_lets_unequal_rails_finish_together() {
 }
 
 #[test]
+fn adaptive_splits_a_mid_sized_message_where_a_piece_outlasts_its_cost() {
+    let pieces = |mbit, piece_cost_ns, ready| {
+        let mut rails = rails(&[mbit; 4]);
+        rails
+            .iter_mut()
+            .for_each(|it| it.piece_cost_ns = piece_cost_ns);
+        let load = Load { least: 1, ready };
+        ready
+            / (POLICIES[0].build)()
+                .place(&flow(0, 1, 0), &load, &rails)
+                .len
+                .saturating_sub(1)
+    };
+    assert_eq!(pieces(1000.0, 30_000.0, 16 << 10), 4);
+    assert_eq!(pieces(200_000.0, 30_000.0, 256 << 10), 1);
+    assert_eq!(pieces(200_000.0, 400.0, 256 << 10), 4);
+}
+
+#[test]
 fn adaptive_keeps_a_short_message_off_a_slow_rail() {
     assert_eq!(
         stripe("adaptive", 70_000, rails(&[100.0, 2000.0])),

@@ -5,7 +5,7 @@
 use crate::engine::Engine;
 use crate::ids::Nanos;
 use crate::io::{Action, Io};
-use crate::tuning::{GOODBYE_TIME, QUICK_POLLS, SENDERS_PROGRESS, SPINNING};
+use crate::tuning::{GOODBYE_TIME, QUICK_POLLS, SENDERS_PACKETS, SENDERS_PROGRESS, SPINNING};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pace {
@@ -53,6 +53,7 @@ pub struct ProgressLoop<T> {
     /// So many more polls look at neither the clock nor the idle rails.
     quick_polls: u32,
     last_full_poll: Nanos,
+    packets_at_poll: u64,
 }
 
 impl<T: Transport> ProgressLoop<T> {
@@ -64,6 +65,7 @@ impl<T: Transport> ProgressLoop<T> {
             had_records: false,
             quick_polls: 0,
             last_full_poll: 0,
+            packets_at_poll: 0,
         }
     }
 
@@ -89,6 +91,7 @@ impl<T: Transport> ProgressLoop<T> {
         } else {
             has_found |= self.poll_fully(pace);
         }
+        self.packets_at_poll = self.engine.nic_packets();
         self.run_actions();
         has_found
     }
@@ -114,6 +117,7 @@ impl<T: Transport> ProgressLoop<T> {
     #[inline]
     pub fn is_overdue(&self) -> bool {
         self.engine.now() > self.last_full_poll + SENDERS_PROGRESS
+            || self.engine.nic_packets() > self.packets_at_poll + SENDERS_PACKETS
     }
 
     /// The caller then makes progress until [`Self::has_closed`].

@@ -12,6 +12,8 @@ pub const QUICK_POLLS: u32 = 16;
 pub const SPINNING: Nanos = 10 * MICROS;
 /// A program that only sends still makes progress this often.
 pub const SENDERS_PROGRESS: Nanos = 200 * MICROS;
+/// On NICs, also after so many packets: their buffers then come back while they are in the cache.
+pub const SENDERS_PACKETS: u64 = 8;
 
 // Sending.
 

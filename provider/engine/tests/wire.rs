@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use plait_engine::atomic::{Atomic, Datatype, Op};
-use plait_engine::wire::frame::{Cts, End, Frame, decode_extents, encode_extents};
+use plait_engine::wire::frame::{Cts, End, Exposure, Frame, decode_extents, encode_extents};
 use plait_engine::wire::hello::{Hello, RailEntry};
 use plait_engine::wire::{MAGIC, Malformed, VERSION};
 use plait_engine::{Address, Buffer, Envelope, Extent, Family, RailAddress, Target};
@@ -30,7 +30,7 @@ fn random_contact(rng: &mut Rng) -> RailAddress {
     RailAddress::new(rng.u8(..2), family, &bytes).unwrap()
 }
 
-fn frames(rng: &mut Rng) -> [Frame; 13] {
+fn frames(rng: &mut Rng) -> [Frame; 19] {
     let [op, tag, offset, len] = [(); 4].map(|()| rng.u64(..));
     let data = rng.bool().then(|| rng.u64(..));
     let envelope = Envelope {
@@ -62,6 +62,8 @@ fn frames(rng: &mut Rng) -> [Frame; 13] {
             data,
             atomic,
         },
+        Frame::FirstSegment { envelope, len },
+        Frame::Segment { tag },
         Frame::Cts(Cts {
             op,
             offset,
@@ -80,6 +82,21 @@ fn frames(rng: &mut Rng) -> [Frame; 13] {
         },
         Frame::ReadRts { op, source: tag },
         Frame::Lost { tag },
+        Frame::GrantDeclined { tag },
+        Frame::Expose {
+            target,
+            rail: rng.u8(..),
+        },
+        Frame::Exposed(Exposure {
+            start: target,
+            len,
+            end: to,
+            on_rail: Target {
+                key: op,
+                address: tag,
+            },
+        }),
+        Frame::Conceal { key: tag },
         Frame::Moved { rail: rng.u8(..) },
     ]
 }
@@ -170,7 +187,7 @@ fn every_frame_survives_the_wire_and_none_survives_a_cut() {
 
         assert_eq!(Frame::decode(&mut rest), Ok((frame, &payload[..])));
         assert_eq!(rest, b"next");
-        assert_eq!(Frame::is_control(bytes[0]), index >= 6);
+        assert_eq!(Frame::is_control(bytes[0]), index >= 8);
         assert!((0..bytes.len() - 4).all(|len| Frame::decode(&mut &bytes[..len]).is_err()));
     }
 }

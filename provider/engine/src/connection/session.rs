@@ -255,8 +255,9 @@ impl Session {
         self.need(env.shared);
     }
 
+    #[inline]
     pub fn enqueue_control(&mut self, frame: Frame, bytes: &[u8], env: &mut Env<impl Io>) {
-        self.enqueue(Lane::Control, frame, bytes, &Buffer::default(), env);
+        self.enqueue(Lane::Control, frame, bytes, &Buffer::EMPTY, env);
     }
 
     pub fn hello(&self, shared: &Shared) -> Vec<u8> {

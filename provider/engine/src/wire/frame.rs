@@ -483,9 +483,9 @@ impl Frame {
     }
 }
 
-pub fn encode_grant(grant: Option<Target>) -> ArrayVec<u8, 16> {
-    let words = grant.into_iter().flat_map(|to| [to.key, to.address]);
-    words.flat_map(u64::to_le_bytes).collect()
+#[inline]
+pub fn encode_grant(to: Target) -> [[u8; 8]; 2] {
+    [to.key, to.address].map(u64::to_le_bytes)
 }
 
 pub fn decode_grant(bytes: &[u8]) -> Result<Option<Target>, Malformed> {
@@ -502,23 +502,26 @@ pub fn decode_grant(bytes: &[u8]) -> Result<Option<Target>, Malformed> {
 
 /// Lists a buffer's extents. Only a peer on the same node is shown their addresses.
 pub fn encode_extents(buffer: &Buffer, with_addresses: bool) -> ArrayVec<u8, { 16 * MAX_EXTENTS }> {
-    let words = |extent: &Extent| {
-        [
-            if with_addresses { extent.address } else { 0 },
-            extent.len as u64,
-        ]
-    };
-    buffer
-        .extents()
-        .iter()
-        .flat_map(words)
-        .flat_map(u64::to_le_bytes)
-        .collect()
+    let mut words = [[0; 8]; 2 * MAX_EXTENTS];
+    for (pair, extent) in words.chunks_exact_mut(2).zip(buffer.extents()) {
+        pair[0] = if with_addresses { extent.address } else { 0 }.to_le_bytes();
+        pair[1] = (extent.len as u64).to_le_bytes();
+    }
+    let bytes: [u8; 16 * MAX_EXTENTS] = zerocopy::transmute!(words);
+    let mut bytes = ArrayVec::from(bytes);
+    bytes.truncate(16 * buffer.extents().len());
+    bytes
 }
 
+#[inline]
 pub fn decode_extents(bytes: &[u8]) -> Result<Buffer, Malformed> {
     let invalid = Malformed::Invalid("a bad list of extents");
     let mut reader = Reader(bytes);
+    if bytes.len() == 16 {
+        let (address, len) = (reader.word()?, reader.word()?);
+        let len = isize::try_from(len).map_err(|_| invalid)?;
+        return Ok(Buffer::single(address, len as usize));
+    }
     let mut extents = ArrayVec::<_, MAX_EXTENTS>::new();
     while !reader.0.is_empty() {
         let extent = Extent {

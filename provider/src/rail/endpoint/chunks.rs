@@ -109,7 +109,7 @@ impl RailEndpoint {
         let ChunkMemory { extent, whole } = memory;
         // SAFETY: the caller's promise.
         let region =
-            unsafe { (self.registry).acquire(&self.endpoint, whole, sys::FI_REMOTE_WRITE) };
+            unsafe { (self.registry).acquire(&self.endpoint, memory, sys::FI_REMOTE_WRITE) };
         let region = region.map_err(|error| unregistered(memory, error))?;
         let (place, len) = (
             self.registry.place(&region, whole, extent.address),
@@ -185,9 +185,9 @@ impl RailEndpoint {
             Transfer::Send { .. } => sys::FI_SEND,
             Transfer::Write { .. } => sys::FI_WRITE,
         };
-        let (ChunkMemory { extent, whole }, mut copy) = (memory, None);
+        let (extent, mut copy) = (memory.extent, None);
         // SAFETY: the caller's promise.
-        let region = unsafe { self.registry.acquire(&self.endpoint, whole, access) };
+        let region = unsafe { self.registry.acquire(&self.endpoint, memory, access) };
         let region = region.or_else(|error| {
             if access == sys::FI_RECV {
                 return Err(error);

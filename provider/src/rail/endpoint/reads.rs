@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use plait_engine::{Extent, PathToken, Target};
+use plait_engine::{ChunkMemory, Extent, PathToken, Target};
 use plait_ffi::{Error, Local, Mr, sys};
 
 use super::{Purpose, RailEndpoint};
@@ -25,8 +25,16 @@ impl RailEndpoint {
         if known.is_none() {
             (self.exposed.len() < MOST_EXPOSED).then_some(())?;
             // SAFETY: the caller's promise.
-            let region =
-                unsafe { (self.registry).acquire(&self.endpoint, span, sys::FI_REMOTE_READ) };
+            let region = unsafe {
+                (self.registry).acquire(
+                    &self.endpoint,
+                    ChunkMemory {
+                        extent: span,
+                        whole: span,
+                    },
+                    sys::FI_REMOTE_READ,
+                )
+            };
             let region = region.ok()?;
             self.exposed.push(Exposed { key, span, region });
         }

@@ -8,7 +8,7 @@
 use std::collections::VecDeque;
 use std::rc::{Rc, Weak};
 
-use plait_engine::{Extent, Target};
+use plait_engine::{ChunkMemory, Extent, Target};
 use plait_ffi::{Domain, Endpoint, Error, Mr, private, sys};
 use rustc_hash::FxHashMap;
 
@@ -52,7 +52,7 @@ impl Registry {
     pub unsafe fn acquire(
         &mut self,
         endpoint: &Endpoint,
-        whole: Extent,
+        ChunkMemory { extent, whole }: ChunkMemory,
         access: u64,
     ) -> Result<Rc<Mr>, Error> {
         let name = (whole.address, whole.len, access);
@@ -60,6 +60,10 @@ impl Registry {
         if is_remote && self.bypasses_cache {
             // SAFETY: the caller's promise.
             return unsafe { self.acquire_witnessed(endpoint, name) };
+        }
+        if extent == whole {
+            // SAFETY: the caller's promise.
+            return unsafe { self.register(endpoint, name, 0) }.map(Rc::new);
         }
         if let Some(region) = self.in_use.get(&name).and_then(Weak::upgrade) {
             return Ok(region);

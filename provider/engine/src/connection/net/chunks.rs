@@ -291,8 +291,9 @@ impl NetLink {
             },
             backlog: path.chunk_bytes_in_flight(now) as u32,
         };
-        self.session
-            .enqueue_control(Frame::Cts(cts), &encode_grant(grant), env);
+        let grant = grant.map(encode_grant);
+        let grant = grant.as_ref().map_or(&[][..], |words| words.as_flattened());
+        self.session.enqueue_control(Frame::Cts(cts), grant, env);
         self.note_demand(range.to.len, env.shared);
         self.watch_paths_by(now + self.rtt.earliest_timeout(), env.shared);
         Ok(())

@@ -8,6 +8,7 @@ use crate::ids::{MICROS, MILLIS, Nanos};
 /// 1 Gbit/s, until something is measured.
 const ASSUMED_BYTES_PER_NS: f64 = 0.125;
 const FASTEST: f64 = 256.0;
+const LEAST_SEEDED_SAMPLE: Nanos = 20 * MICROS;
 /// The weight of a guess, as busy time.
 const GUESS_NS: f64 = 50.0 * MICROS as f64;
 /// Samples fade over this much busy time.
@@ -34,6 +35,9 @@ pub struct Speed {
     measured: Option<f64>,
     /// The link's nominal speed, if that is known.
     most: f64,
+    /// Delivered since the mark, and when the last of that came.
+    unsampled: usize,
+    unsampled_until: Nanos,
 }
 
 impl Default for Speed {
@@ -49,6 +53,8 @@ impl Default for Speed {
             passed_over: 0,
             measured: None,
             most: FASTEST,
+            unsampled: 0,
+            unsampled_until: 0,
         }
     }
 }
@@ -83,10 +89,25 @@ impl Speed {
 
     /// Busy time counts from `time`.
     pub fn start(&mut self, time: Nanos) {
-        self.mark = time;
+        // The busy time that is not sampled yet is carried over.
+        let carried = self.unsampled_until.saturating_sub(self.mark);
+        self.mark = time.saturating_sub(carried);
+        self.unsampled_until = if self.is_seeded() { time } else { 0 };
     }
 
+    #[inline]
     pub fn delivered(&mut self, bytes: usize, time: Nanos) {
+        // A NIC's deliveries follow each other too closely to be worth a sample each.
+        if self.is_seeded() && time <= self.mark + LEAST_SEEDED_SAMPLE {
+            self.unsampled += bytes;
+            self.unsampled_until = time.max(self.unsampled_until + bytes as Nanos / 256);
+        } else {
+            let bytes = bytes + std::mem::take(&mut self.unsampled);
+            self.sample(bytes, time);
+        }
+    }
+
+    fn sample(&mut self, bytes: usize, time: Nanos) {
         // One pause of either process must not pass for a slow path.
         let longest = if self.is_measured {
             4 * self.time_for(bytes) + MILLIS
