@@ -167,7 +167,7 @@ pub struct ReadyQueue {
 }
 
 impl ReadyQueue {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, peer: PeerId) {
         if self.is_queued.len() <= peer.index() {
             self.is_queued.resize(peer.index() + 1, false);
@@ -182,11 +182,6 @@ impl ReadyQueue {
         self.queue
             .pop_front()
             .inspect(|&peer| self.is_queued[peer] = false)
-    }
-
-    #[inline]
-    pub fn contains(&self, peer: PeerId) -> bool {
-        self.is_queued.get(peer.index()) == Some(&true)
     }
 
     #[inline]

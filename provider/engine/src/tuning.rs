@@ -63,7 +63,8 @@ pub const LEAST_SEGMENTED: usize = 8 << 10;
 /// The bytes that both ends together copy in a nanosecond.
 pub const COPIED_PER_ROUND_TRIP_NS: usize = 8;
 /// What one more piece costs: system calls at both ends, or a NIC's descriptor and completion.
-pub const SOCKET_PIECE_COST: Nanos = 30 * MICROS;
+pub const SOCKET_PACKET_COST: Nanos = 10 * MICROS;
+pub const SOCKET_CHUNK_COST: Nanos = 30 * MICROS;
 pub const NIC_PIECE_COST: Nanos = 400;
 /// How long a NIC's peer may take to see a packet and report it.
 pub const UNREPORTED_TIME: Nanos = 20 * MICROS;

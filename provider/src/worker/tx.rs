@@ -97,7 +97,7 @@ impl Directory for Tx {
 }
 
 impl Memory for Tx {
-    #[inline]
+    #[inline(always)]
     fn load(&mut self, from: &Buffer, to: &mut Vec<u8>) {
         // SAFETY: the buffer is the engine's.
         unsafe { memory::load(from, to) };

@@ -163,7 +163,6 @@ static PROFILES: [Profile; 11] = [
         open_errors: &[(Error::NOT_IMPLEMENTED, NO_VNI)],
         packet_limit: 18_433,
         rdma: Fitness::Costly(CXI_VARIABLES),
-        caches_unasked: true,
         chooses_address: true,
         refusals: &[
             Refusal::Text("PTLTE_NOT_FOUND"),
@@ -185,6 +184,7 @@ static PROFILES: [Profile; 11] = [
         address_parts: &[0..18, 20..24],
         leaves_gaps: true,
         rdma: Fitness::Costly(&[]),
+        caches_unasked: false,
         // EFA_IO_COMP_STATUS_REMOTE_ERROR_BAD_DEST_QPN
         refusals: &[Refusal::ProvErrno(9)],
         shared_among_ranks: true,
@@ -237,7 +237,7 @@ const UNKNOWN: Profile = Profile {
     packet_limit: 16 << 10,
     rdma: Fitness::Good,
     cache_outlives_close: false,
-    caches_unasked: false,
+    caches_unasked: true,
     polled_only_while_busy: false,
     separate_wait_queue: false,
     longest_sleep: Some(Duration::from_millis(10)),
@@ -260,6 +260,7 @@ const UNKNOWN: Profile = Profile {
 const IN_SOFTWARE: Profile = Profile {
     providers: &["*;ofi_rxd", "sockets", "shm", "psm2", "ucx"],
     rdma: Fitness::Unsafe,
+    caches_unasked: false,
     ..UNKNOWN
 };
 

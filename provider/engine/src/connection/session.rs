@@ -250,7 +250,9 @@ impl Session {
         let len = head.len() + bytes.len() + buffer.len();
         let block = self.outbox_mut(lane).reserve(len, &mut env.shared.pool);
         block.extend_from_slice(head);
-        block.extend_from_slice(bytes);
+        if !bytes.is_empty() {
+            block.extend_from_slice(bytes);
+        }
         env.io.load(buffer, block);
         self.need(env.shared);
     }

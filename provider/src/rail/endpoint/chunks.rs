@@ -30,6 +30,16 @@ pub enum Transfer {
     Write { route: usize, to: Target },
 }
 
+impl Transfer {
+    fn access(self) -> u64 {
+        match self {
+            Self::Receive => sys::FI_RECV,
+            Self::Send { .. } => sys::FI_SEND,
+            Self::Write { .. } => sys::FI_WRITE,
+        }
+    }
+}
+
 fn unregistered(memory: ChunkMemory, error: Error) -> RailRefusal {
     tracing::info!("cannot register {} bytes: {error}", memory.whole.len);
     RailRefusal::Unregistered
@@ -46,18 +56,17 @@ impl RailEndpoint {
         chunk: ChunkId,
     ) -> Result<(), RailRefusal> {
         let (mut buf, len) = (memory::pointer(memory.extent.address), memory.extent.len);
-        let (is_incoming, is_needed) = (
-            matches!(transfer, Transfer::Receive),
-            self.site.domain.needs_local_mr(),
-        );
+        let is_incoming = matches!(transfer, Transfer::Receive);
         let (mut desc, mut registered) = (ptr::null_mut(), None);
-        if is_needed || self.profile.caches_unasked {
+        if self.site.domain.needs_local_mr() {
             // SAFETY: the caller's promise.
-            let outcome = unsafe { self.register_chunk(memory, transfer) };
+            let outcome = unsafe { self.register_chunk(memory, transfer.access()) };
             let Registered { region, copy } =
                 registered.insert(outcome.map_err(|error| unregistered(memory, error))?);
-            buf = copy.as_mut().map_or(buf, Vec::as_mut_ptr);
-            desc = if is_needed { region.desc() } else { desc };
+            (buf, desc) = (copy.as_mut().map_or(buf, Vec::as_mut_ptr), region.desc());
+        } else if self.profile.caches_unasked {
+            // SAFETY: the caller's promise.
+            unsafe { (self.registry).prime(&self.endpoint, memory, transfer.access()) };
         }
         let peer = match transfer {
             Transfer::Receive => sys::FI_ADDR_UNSPEC,
@@ -178,13 +187,8 @@ impl RailEndpoint {
     unsafe fn register_chunk(
         &mut self,
         memory: ChunkMemory,
-        transfer: Transfer,
+        access: u64,
     ) -> Result<Registered, Error> {
-        let access = match transfer {
-            Transfer::Receive => sys::FI_RECV,
-            Transfer::Send { .. } => sys::FI_SEND,
-            Transfer::Write { .. } => sys::FI_WRITE,
-        };
         let (extent, mut copy) = (memory.extent, None);
         // SAFETY: the caller's promise.
         let region = unsafe { self.registry.acquire(&self.endpoint, memory, access) };

@@ -6,17 +6,21 @@
 //! the same pages are there.
 
 use std::collections::VecDeque;
+use std::hash::BuildHasher;
 use std::rc::{Rc, Weak};
 
 use plait_engine::{ChunkMemory, Extent, Target};
 use plait_ffi::{Domain, Endpoint, Error, Mr, private, sys};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::memory;
 
 /// The regions that are kept with a witness, and the memory that they may pin.
 const MOST_KEPT: usize = 128;
 const MOST_KEPT_BYTES: usize = 1 << 30;
+/// The buffers that are remembered as primed, and for how many chunks each.
+const PRIMED: usize = 32;
+const PRIMED_USES: u32 = 16;
 
 type Name = (u64, usize, u64);
 
@@ -34,6 +38,7 @@ pub struct Registry {
     longest: usize,
     /// The latest last.
     kept: VecDeque<Kept>,
+    primed: [(Name, u32); PRIMED],
 }
 
 impl Registry {
@@ -44,6 +49,7 @@ impl Registry {
             in_use: FxHashMap::default(),
             longest: 0,
             kept: VecDeque::new(),
+            primed: Default::default(),
         }
     }
 
@@ -78,6 +84,30 @@ impl Registry {
         Ok(region)
     }
 
+    /// For a provider that registers buffers by itself: puts the whole into its cache, where the
+    /// chunks then find it. That is repeated now and then, since the cache may have dropped it.
+    ///
+    /// # Safety
+    /// The memory is mapped.
+    #[inline]
+    pub unsafe fn prime(&mut self, endpoint: &Endpoint, memory: ChunkMemory, access: u64) {
+        if memory.extent == memory.whole {
+            return;
+        }
+        let name = (memory.whole.address, memory.whole.len, access);
+        let (primed, uses) = &mut self.primed[FxBuildHasher.hash_one(name) as usize % PRIMED];
+        *uses = if *primed == name {
+            (*uses + 1) % PRIMED_USES
+        } else {
+            0
+        };
+        *primed = name;
+        if *uses == 0 {
+            // SAFETY: the caller's promise. If it is refused, the chunk may still not be.
+            drop(unsafe { self.register(endpoint, name, 0) });
+        }
+    }
+
     /// The region closes once its other holders have dropped it.
     pub fn revoke(&mut self, region: &Rc<Mr>) {
         self.kept.retain(|kept| !Rc::ptr_eq(&kept.region, region));
@@ -101,12 +131,22 @@ impl Registry {
     ) -> Result<Rc<Mr>, Error> {
         // SAFETY: the caller's promise.
         let witness = unsafe { self.register(endpoint, name, 0) }?;
-        let known = self.kept.iter().rposition(|kept| kept.name == name);
-        let region = match known.and_then(|index| self.kept.remove(index)) {
-            Some(kept) if kept.witness.key() == witness.key() => kept.region,
-            // SAFETY: the caller's promise.
-            _ => Rc::new(unsafe { self.register(endpoint, name, private::OFI_MR_NOCACHE) }?),
+        let holds = |(start, len, access): Name| {
+            let may_be_inside = start == name.0 || self.domain.has_virtual_addresses();
+            let past_start = name.0.checked_sub(start).filter(|_| may_be_inside);
+            access == name.2 && past_start.is_some_and(|past| past as usize + name.1 <= len)
         };
+        let is_good = |kept: &Kept| kept.witness.key() == witness.key() && holds(kept.name);
+        if let Some(kept) =
+            (self.kept.iter().rposition(is_good)).and_then(|it| self.kept.remove(it))
+        {
+            let region = kept.region.clone();
+            self.kept.push_back(kept);
+            return Ok(region);
+        }
+        self.kept.retain(|kept| kept.name != name);
+        // SAFETY: the caller's promise.
+        let region = Rc::new(unsafe { self.register(endpoint, name, private::OFI_MR_NOCACHE) }?);
         let mut bytes = name.1 + self.kept.iter().map(|kept| kept.name.1).sum::<usize>();
         while (self.kept.len() >= MOST_KEPT || bytes > MOST_KEPT_BYTES)
             && let Some(oldest) = self.kept.pop_front()

@@ -42,7 +42,8 @@ impl NetLink {
             &mut self.session,
             env.shared.now,
         );
-        if path.pong_owed.is_some() || chunk.is_incoming {
+        let makes_room = chunk.is_incoming && (session.wanted.bytes() > 0 || !chunk.has_arrived);
+        if path.pong_owed.is_some() || makes_room {
             env.shared.ready.push(session.id.peer);
         }
         let Some(range) = chunk.range else {

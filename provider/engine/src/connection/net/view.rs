@@ -8,7 +8,7 @@ use crate::ids::RailId;
 use crate::limits::MAX_CTS;
 use crate::rail::Network;
 use crate::shared::Shared;
-use crate::tuning::{NIC_NOISE, NIC_PIECE_COST, SOCKET_PIECE_COST};
+use crate::tuning::{NIC_NOISE, NIC_PIECE_COST, SOCKET_CHUNK_COST, SOCKET_PACKET_COST};
 
 /// Where the policy puts the next piece, and how long that may be.
 pub struct Placement {
@@ -27,12 +27,13 @@ impl Placement {
     }
 }
 
-fn piece_cost_ns(path: &Path, state: &RailState) -> f64 {
+fn piece_cost_ns(path: &Path, direction: Direction, state: &RailState) -> f64 {
     match path.out.speed.is_seeded() {
         // Behind a backlog, fine cuts gain nothing.
         true => (state.in_flight as f64 / state.bytes_per_ns / 4.0)
             .clamp(NIC_PIECE_COST as f64, 8.0 * NIC_PIECE_COST as f64),
-        false => SOCKET_PIECE_COST as f64,
+        false if direction == Direction::Out => SOCKET_PACKET_COST as f64,
+        false => SOCKET_CHUNK_COST as f64,
     }
 }
 
@@ -59,7 +60,7 @@ impl NetLink {
             ignore_noise(view, paths().map(|path| path.out.speed.nominal()));
         }
         for (state, path) in view.iter_mut().zip(paths()) {
-            state.piece_cost_ns = piece_cost_ns(path, state);
+            state.piece_cost_ns = piece_cost_ns(path, direction, state);
         }
     }
 
@@ -71,7 +72,7 @@ impl NetLink {
             state.in_flight = path.chunk_bytes_in_flight(shared.now);
             state.has_room = inbound.expected_bytes < path.window(Direction::In)
                 && inbound.expected.len() < MAX_CTS;
-            state.piece_cost_ns = piece_cost_ns(path, state);
+            state.piece_cost_ns = piece_cost_ns(path, Direction::In, state);
         }
     }
 
