@@ -14,6 +14,14 @@ from bed import BUILD, compile_c
 
 PERSONALITIES = ("cxi", "efa", "verbs")
 
+# What plait wants to see before it uses cxi's RDMA.
+CXI_RDMA_ENV = {
+    "FI_CXI_ENABLE_WRITEDATA": "1",
+    "FI_CXI_MR_MATCH_EVENTS": "1",
+    "FI_CXI_OPTIMIZED_MRS": "0",
+    "FI_CXI_PROV_KEY_CACHE": "0",
+}
+
 _MAX_NICS = 32
 _NIC_NAMES = {"cxi": "cxi{}", "efa": "efa_{}-rdm", "verbs": "mlx5_{}"}
 _PROVIDERS = {"verbs": "verbs;ofi_rxm"}

@@ -3,7 +3,7 @@
 
 enum { ANY_PID = NUMBERS - 1, UNTAGGED_RENDEZVOUS_IDS = 256, OVERFLOW_BUFFERS = 3 };
 /* enum c_return_code, of the NIC's own headers. */
-enum { UNDELIVERABLE = 2, VNI_NOT_FOUND = 25, PTLTE_NOT_FOUND = 26 };
+enum { UNDELIVERABLE = 2, ENTRY_NOT_FOUND = 18, VNI_NOT_FOUND = 25, PTLTE_NOT_FOUND = 26 };
 
 /* struct cxip_addr */
 struct address {
@@ -47,10 +47,31 @@ static int default_vni(const char *nic) {
     return setting("STRICT_DEFAULT_SERVICE", 0) ? 1 : -1;
 }
 
+/* cxip_domain: writedata turns the key cache off. cxip_mr_enable: so do match events. */
+static void choose_keys(struct domain *domain) {
+    const char *key_cache = getenv("FI_CXI_PROV_KEY_CACHE");
+    domain->lacks_writedata =
+        !is_true(getenv("FI_CXI_ENABLE_WRITEDATA")) || !domain->info->domain_attr->cq_data_size;
+    domain->caches_keys = domain->lacks_writedata && (!key_cache || is_true(key_cache)) &&
+                          !is_true(getenv("FI_CXI_MR_MATCH_EVENTS"));
+}
+
+/* cxip_map pins through the cache. cxip_mr_disable_std revokes a region's own key, whereas
+ * cxip_mr_prov_cache_disable_std only lowers a count. */
+static struct mapping *map(struct domain *domain, struct range range, uint64_t access,
+                           uint64_t flags) {
+    (void)flags;
+    release(domain, map_cached(domain, range));
+    struct mapping *mapping = new_mapping(domain, range, access);
+    mapping->uses += domain->caches_keys && access & REMOTE_ACCESS;
+    return mapping;
+}
+
 /* cxip_domain, cxip_gen_auth_key */
 static int choose_vni(struct domain *domain) {
     const struct fi_domain_attr *attr = domain->info->domain_attr;
     domain->has_cache = true;
+    choose_keys(domain);
     if (attr->auth_key) {
         /* struct cxi_auth_key: a service of 32 bits, and then the VNI. */
         memcpy(&domain->vni, attr->auth_key + 4, sizeof domain->vni);
@@ -120,16 +141,18 @@ static struct error fail(struct endpoint *endpoint, struct peer *peer,
     if (operation->stage == ANNOUNCED)
         return (struct error){0};
     return loss == MISSING   ? (struct error){FI_EIO, PTLTE_NOT_FOUND}
+           : loss == BAD_KEY ? (struct error){FI_EIO, ENTRY_NOT_FOUND}
            : loss == FOREIGN ? (struct error){FI_ENOTCONN, VNI_NOT_FOUND}
                              : (struct error){FI_EHOSTUNREACH, UNDELIVERABLE};
 }
 
 /* cxip_cq_strerror */
 static const char *error_text(int code) {
-    return code == PTLTE_NOT_FOUND ? "PTLTE_NOT_FOUND"
-           : code == VNI_NOT_FOUND ? "VNI_NOT_FOUND"
-           : code == UNDELIVERABLE ? "UNDELIVERABLE"
-                                   : "NO_EVENT";
+    return code == PTLTE_NOT_FOUND   ? "PTLTE_NOT_FOUND"
+           : code == ENTRY_NOT_FOUND ? "ENTRY_NOT_FOUND"
+           : code == VNI_NOT_FOUND   ? "VNI_NOT_FOUND"
+           : code == UNDELIVERABLE   ? "UNDELIVERABLE"
+                                     : "NO_EVENT";
 }
 
 static bool has_sends(const struct endpoint *endpoint) {
@@ -176,6 +199,7 @@ const struct personality CXI = {
     .eager_limit = 16384 + 2049,
     .tag_bits = 48,
     .mr_mode = FI_MR_ENDPOINT | FI_MR_ALLOCATED | FI_MR_PROV_KEY,
+    .cq_data_size = 8,
     .takes_keys = true,
     .numbers_endpoints = true,
     .write_address = write_address,
@@ -183,6 +207,7 @@ const struct personality CXI = {
     .describe = describe,
     .open_domain = choose_vni,
     .open_endpoint = choose_pid,
+    .map = map,
     .admit = admit,
     .poll = run_flow_control,
     .fail = fail,

@@ -19,7 +19,7 @@ static int close_domain(struct fid *fid) {
     struct domain *domain = (struct domain *)fid;
     RULE(domain->children == 0, "a domain is closed after everything in it");
     count_binding(domain->eq, -1);
-    empty_cache(domain);
+    destroy_mappings(domain);
     fi_freeinfo(domain->info);
     fi_freeinfo(domain->wire_info);
     free(domain);
@@ -42,12 +42,13 @@ int open_domain(struct fid_fabric *fabric, struct fi_info *info, struct fid_doma
     static struct fi_ops_domain ops = {
         .size = sizeof ops, .av_open = open_av, .cq_open = open_cq, .endpoint = open_endpoint};
     const struct fi_domain_attr *attr = info->domain_attr;
-    RULE(!(personality->mr_mode & ~attr->mr_mode), "a domain keeps the mr_mode that it was given");
+    RULE(!(required_mr_mode(info->caps) & ~attr->mr_mode & ~FI_MR_LOCAL),
+         "a domain keeps the mr_mode that it was given");
     RULE(!attr->auth_key || attr->auth_key_size == AUTH_KEY_SIZE, "an auth_key has 8 bytes");
     struct domain *domain = zeroed(sizeof *domain);
     domain->outer = (struct fid_domain){{FI_CLASS_DOMAIN, context, &fid_ops}, &ops, &region_ops};
     pthread_mutex_init(&domain->lock, NULL);
-    TAILQ_INIT(&domain->cache);
+    TAILQ_INIT(&domain->mappings);
     domain->info = fi_dupinfo(info);
     domain->api_version = fabric->api_version;
     if (find_nic(attr->name, &domain->nic))

@@ -3,10 +3,12 @@
 
 /* enum efa_errno */
 enum {
+    BAD_ADDRESS = 7,
     BAD_DEST_QPN = 9,
     BAD_STATUS = 12,
     UNREACH_REMOTE = 15,
     PKT_ALREADY_PROCESSED = 4104,
+    RMA_ADDR = 4111,
     ESTABLISHED_RECV_UNRESP = 4124,
 };
 enum { MIN_READ_SIZE = MIB, FIRST_DEVICE_WITH_RDMA_BY_DEFAULT = 0xefa2 };
@@ -57,7 +59,7 @@ static bool describe(struct fi_info *info, const struct fi_info *hints) {
     return true;
 }
 
-/* efa_rdm_domain_init */
+/* efa_rdm_domain_init. A user's own registration never goes through this cache. */
 static int open_cache(struct domain *domain) {
     domain->has_cache = !(domain->info->domain_attr->mr_mode & FI_MR_LOCAL);
     return 0;
@@ -128,6 +130,14 @@ static enum order reorder(struct endpoint *endpoint, struct peer *peer,
     return IN_ORDER;
 }
 
+/* efa_rdm_pke_proc_longcts_rtw: without the device's RDMA, only the target hears of a bad key. */
+static bool deny(struct endpoint *endpoint, struct caller *caller) {
+    (void)caller;
+    if (!endpoint->counters.device_rdma)
+        raise_event(endpoint, (struct error){FI_EINVAL, RMA_ADDR});
+    return endpoint->counters.device_rdma;
+}
+
 /* to_fi_errno, efa_rdm_cq_process_prov_errno. Only the end that moves a large message's bytes
  * learns of a failure: the receiver if it reads them, and otherwise the sender. */
 static struct error fail(struct endpoint *endpoint, struct peer *peer,
@@ -137,6 +147,8 @@ static struct error fail(struct endpoint *endpoint, struct peer *peer,
     bool is_read = endpoint->counters.device_rdma && length >= MIN_READ_SIZE;
     if (is_receive ? !is_read : is_read && operation->stage == ANNOUNCED)
         return (struct error){0};
+    if (loss == BAD_KEY)
+        return (struct error){FI_EINVAL, BAD_ADDRESS};
     if (loss == MISSING)
         return (struct error){FI_ENOTCONN, BAD_DEST_QPN};
     return peer->has_answered || is_receive
@@ -146,6 +158,7 @@ static struct error fail(struct endpoint *endpoint, struct peer *peer,
 
 static const char *error_text(int code) {
     return code == BAD_DEST_QPN              ? "Bad queue pair (QP) number"
+           : code == BAD_ADDRESS             ? "Remote memory registration is invalid"
            : code == UNREACH_REMOTE          ? "Unreachable remote"
            : code == ESTABLISHED_RECV_UNRESP ? "Unresponsive receiver"
                                              : "Success";
@@ -177,6 +190,8 @@ const struct personality EFA = {
     /* efa_hmem_info_init_protocol_thresholds: a medium message needs no receive either. */
     .eager_limit = 65536,
     .tag_bits = 64,
+    .rma_mr_mode = BASIC_MAP,
+    .cq_data_size = 4,
     .takes_local_mr = true,
     .numbers_endpoints = true,
     .write_address = write_address,
@@ -185,6 +200,7 @@ const struct personality EFA = {
     .open_domain = open_cache,
     .open_cq = check_wait,
     .open_endpoint = open_queue_pair,
+    .deny = deny,
     .arrive = reorder,
     .fail = fail,
     .error_text = error_text,

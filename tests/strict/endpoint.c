@@ -108,19 +108,29 @@ static void report(struct endpoint *endpoint, int64_t close_us) {
                   {"sends_to_closing", own->sends_to_closing},
                   {"send_errors", own->send_errors},
                   {"receives", own->receives},
+                  {"writes", own->writes},
+                  {"written_bytes", own->written_bytes},
+                  {"reads", own->reads},
+                  {"remote_writes", own->remote_writes},
+                  {"remote_reads", own->remote_reads},
+                  {"denied", own->denied},
+                  {"stale_accesses", own->stale_accesses},
+                  {"stalls", own->stalls},
                   {"held_behind_gap", own->held_behind_gap},
                   {"removals", own->removals},
                   {"connections", own->connections},
                   {"events", own->events},
-                  {"registrations", domain->registrations},
-                  {"cache_hits", domain->cache_hits},
-                  {"cache_misses", domain->cache_misses},
+                  {"registrations", domain->counters.registrations},
+                  {"watched_registrations", domain->counters.watched_registrations},
+                  {"sees_unmapping", sees_unmapping()},
+                  {"cache_hits", domain->counters.cache_hits},
+                  {"cache_misses", domain->counters.cache_misses},
                   {"pinned_bytes", own->pinned_bytes},
                   {"device_rdma", own->device_rdma},
                   {"shm", own->shm},
                   {"has_event_queue", endpoint->eq != NULL},
                   {"close_ms", (uint64_t)(close_us / MS)}};
-    domain->registrations = domain->cache_hits = domain->cache_misses = 0;
+    domain->counters = (struct domain_counters){0};
     char path[PATH_MAX], host[HOST_NAME_MAX + 1] = "";
     gethostname(host, sizeof host - 1);
     snprintf(path, sizeof path, "%s/strict-%s-%d.jsonl", folder, host, getpid());
@@ -183,7 +193,8 @@ int open_endpoint(struct fid_domain *outer, struct fi_info *info, struct fid_ep 
                                       .ops = &ops,
                                       .cm = &cm_ops,
                                       .msg = &message_ops,
-                                      .tagged = &tagged_ops};
+                                      .tagged = &tagged_ops,
+                                      .rma = &rma_ops};
     endpoint->domain = domain;
     endpoint->wanted_number = -1;
     endpoint->eager_limit = personality->eager_limit;

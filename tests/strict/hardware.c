@@ -3,7 +3,6 @@
 #include "strict.h"
 
 #include <poll.h>
-#include <signal.h>
 #include <sys/eventfd.h>
 
 enum { NAP_MS = 2, LONGEST_SLEEP_MS = 50 };
@@ -22,16 +21,17 @@ __attribute__((destructor)) static void halt_threads(void) {
 }
 
 static void take_frame(void *endpoint, const struct header *header, const char *bytes) {
-    if (header->type == DATA)
+    if (header->type != DATA)
+        take_answer(endpoint, header, bytes);
+    else if (!stalls(endpoint, header, bytes))
         take_segment(endpoint, header, bytes);
-    else
-        take_answer(endpoint, header);
 }
 
 void run_hardware(struct endpoint *endpoint) {
     struct peer *peer;
     struct caller *caller;
     read_frames(endpoint->wire, take_frame, endpoint);
+    end_stall(endpoint);
     watch_tethers(endpoint);
     LIST_FOREACH (caller, &endpoint->callers, link)
         send_answers(endpoint, caller);
@@ -83,13 +83,9 @@ static void *run(void *argument) {
 }
 
 void start_hardware(struct endpoint *endpoint) {
-    sigset_t all, before;
-    sigfillset(&all);
     process_with_threads = getpid();
     endpoint->alarm = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    RULE(pthread_create(&endpoint->thread, NULL, run, endpoint) == 0, "a thread starts");
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    endpoint->thread = start_thread(run, endpoint);
 }
 
 void wake_hardware(struct endpoint *endpoint) {

@@ -5,6 +5,7 @@
 #include <rdma/providers/fi_prov.h>
 
 #define CAPS (FI_MSG | FI_TAGGED | FI_SEND | FI_RECV | FI_LOCAL_COMM | FI_REMOTE_COMM)
+#define RMA_DIRECTIONS (FI_READ | FI_WRITE | REMOTE_ACCESS)
 
 const struct personality *personality;
 
@@ -12,8 +13,17 @@ bool demands_registration(void) {
     return getenv("STRICT_REGISTER") != NULL;
 }
 
-static int required_mr_mode(void) {
-    return personality->mr_mode | (demands_registration() ? FI_MR_LOCAL : 0);
+int required_mr_mode(uint64_t caps) {
+    return personality->mr_mode | (caps & FI_RMA ? personality->rma_mr_mode : 0) |
+           (demands_registration() ? FI_MR_LOCAL : 0);
+}
+
+/* ofi_get_caps: RMA is there only if it is asked for, and in all directions if none is named. */
+static uint64_t caps_for(const struct fi_info *hints) {
+    uint64_t wanted = hints ? hints->caps : FI_RMA;
+    if (!personality->cq_data_size || !(wanted & FI_RMA))
+        return CAPS;
+    return CAPS | FI_RMA | (wanted & RMA_DIRECTIONS ?: RMA_DIRECTIONS);
 }
 
 static void name_domain(const struct nic *nic, char name[MAX_NAME]) {
@@ -50,14 +60,16 @@ static bool can_honour(const struct fi_info *hints, const char *name) {
     const struct fi_rx_attr *rx = hints->rx_attr;
     const struct fi_ep_attr *ep = hints->ep_attr;
     const char *provider = hints->fabric_attr->prov_name;
-    return !(hints->caps & ~CAPS) && (!demands_registration() || hints->mode & FI_CONTEXT2) &&
+    return !(hints->caps & ~caps_for(hints)) && domain->cq_data_size <= own->cq_data_size &&
+           (!demands_registration() || hints->mode & FI_CONTEXT2) &&
            (!own->core || !provider || strstr(provider, own->core)) &&
            (!hints->addr_format || hints->addr_format == own->address_format) &&
            (!ep->type || ep->type == FI_EP_RDM) && ep->max_msg_size <= own->max_message &&
            !(ep->mem_tag_format & ~tag_mask()) && !(tx->msg_order & ~FI_ORDER_SAS) &&
            tx->inject_size <= own->inject_size && tx->iov_limit <= 1 && rx->iov_limit <= 1 &&
            tx->size <= own->tx_depth && rx->size <= own->rx_depth &&
-           !(required_mr_mode() & ~domain->mr_mode) && domain->data_progress != FI_PROGRESS_AUTO &&
+           !(required_mr_mode(hints->caps) & ~domain->mr_mode) &&
+           domain->data_progress != FI_PROGRESS_AUTO &&
            takes_key(domain->auth_key, domain->auth_key_size) &&
            takes_key(ep->auth_key, ep->auth_key_size) &&
            (!domain->name || strcmp(domain->name, name) == 0);
@@ -80,7 +92,7 @@ static void copy_keys(struct fi_info *info, const struct fi_info *hints) {
 static struct fi_info *describe(const struct nic *nic, const char *name,
                                 const struct fi_info *hints) {
     struct fi_info *info = fi_allocinfo();
-    info->caps = info->tx_attr->caps = info->rx_attr->caps = CAPS;
+    info->caps = info->tx_attr->caps = info->rx_attr->caps = caps_for(hints);
     info->mode = demands_registration() ? FI_CONTEXT2 : 0;
     info->addr_format = personality->address_format;
     info->src_addrlen = personality->address_size;
@@ -88,6 +100,9 @@ static struct fi_info *describe(const struct nic *nic, const char *name,
     personality->write_address(nic, NULL, info->src_addr);
     info->tx_attr->msg_order = info->rx_attr->msg_order = FI_ORDER_SAS;
     info->tx_attr->iov_limit = info->rx_attr->iov_limit = 1;
+    info->tx_attr->rma_iov_limit = info->caps & FI_RMA ? 1 : 0;
+    info->nic =
+        personality->cq_data_size ? describe_nic((uint64_t)setting("STRICT_GBIT", 0)) : NULL;
     info->tx_attr->inject_size = personality->inject_size;
     info->tx_attr->size = personality->tx_depth;
     info->rx_attr->size = personality->rx_depth;
@@ -99,7 +114,8 @@ static struct fi_info *describe(const struct nic *nic, const char *name,
     domain->threading = FI_THREAD_SAFE;
     domain->control_progress = domain->data_progress = FI_PROGRESS_MANUAL;
     domain->resource_mgmt = FI_RM_ENABLED;
-    domain->mr_mode = required_mr_mode();
+    domain->mr_mode = required_mr_mode(info->caps);
+    domain->cq_data_size = personality->cq_data_size;
     domain->mr_key_size = 8;
     domain->mr_iov_limit = 1;
     info->fabric_attr->name = strdup(personality->file);
@@ -167,6 +183,8 @@ __attribute__((visibility("default"))) struct fi_provider *fi_prov_ini(void) {
     static struct fi_provider provider = {
         .version = FI_VERSION(999, 0), .getinfo = get_info, .fabric = open_fabric};
     personality = personality_of_this_file();
+    if (!sees_unmapping())
+        start_monitor();
     provider.name = personality->name;
     provider.fi_version = fi_version();
     return &provider;

@@ -12,19 +12,30 @@ void free_operation(struct operation *operation) {
 void send_answers(struct endpoint *endpoint, struct caller *caller) {
     for (struct answer *first; (first = STAILQ_FIRST(&caller->answers));) {
         if (!caller->forget_at &&
-            !send_frame(endpoint->wire, caller->route, &first->header, NULL, 0))
+            !send_frame(endpoint->wire, caller->route, &first->header, first->bytes, first->length))
             return;
         STAILQ_REMOVE_HEAD(&caller->answers, link);
         free(first);
     }
 }
 
+struct answer *new_answer(struct header header, size_t length) {
+    struct answer *answer = zeroed(sizeof *answer + length);
+    answer->header = header;
+    answer->length = length;
+    return answer;
+}
+
+struct answer *queue_answer(struct caller *caller, struct header header, size_t length) {
+    struct answer *answer = new_answer(header, length);
+    STAILQ_INSERT_TAIL(&caller->answers, answer, link);
+    return answer;
+}
+
 static void answer(struct endpoint *endpoint, struct caller *caller, int type, uint64_t id) {
     if (!caller)
         return;
-    struct answer *answer = zeroed(sizeof *answer);
-    answer->header = (struct header){.type = type, .id = id};
-    STAILQ_INSERT_TAIL(&caller->answers, answer, link);
+    queue_answer(caller, (struct header){.type = type, .id = id}, 0);
     send_answers(endpoint, caller);
 }
 
@@ -149,17 +160,20 @@ static struct operation *begin(struct endpoint *endpoint, struct caller *caller,
 void take_segment(struct endpoint *endpoint, const struct header *header, const char *bytes) {
     /* What comes on a tether that has gone was given up by its sender. */
     struct caller *caller = caller_on(endpoint, header->tether);
-    if (!caller)
+    if (!caller || caller->is_broken)
         return;
     if (caller->peer->is_in_error) {
         hang_up_on(endpoint, caller->peer, true);
         return;
     }
+    if (header->kind & FI_RMA) {
+        take_access(endpoint, caller, header, bytes);
+        return;
+    }
     struct operation *into = header->offset ? caller->filling : begin(endpoint, caller, header);
     if (!into || into->id != header->id)
         return;
-    size_t left = header->length - header->offset;
-    place(into, bytes, left < SEGMENT ? left : SEGMENT);
+    place(into, bytes, segment_length(header));
     finish_if_whole(endpoint, caller, into);
 }
 

@@ -1,57 +1,16 @@
-/* Memory regions and the registration cache. Under FI_MR_ENDPOINT a region serves one endpoint,
- * once bound and enabled. The cache only counts, and does not notice memory that is unmapped. */
+/* Memory regions. Under FI_MR_ENDPOINT a region serves one endpoint, and has a key, once it is
+ * bound and enabled. What its close revokes is up to the personality's mapping. */
 #include "strict.h"
 
 /* Room for plait's largest packet: 64 KiB and its headers. */
 enum { PACKET_BUFFER = 68 * 1024 };
-
-static void evict(struct domain *domain, struct cached_range *range) {
-    TAILQ_REMOVE(&domain->cache, range, link);
-    domain->cache_size--;
-    free(range);
-}
-
-/* ofi_mr_cache_search: one entry must hold the whole range. Those that lie within a new one are
- * dropped, and none are ever merged. */
-void pin(struct domain *domain, const char *start, size_t length) {
-    if (!domain->has_cache) {
-        domain->registrations++;
-        return;
-    }
-    const char *end = start + length;
-    for (struct cached_range *next = TAILQ_FIRST(&domain->cache), *range; (range = next);) {
-        next = TAILQ_NEXT(range, link);
-        if (range->start <= start && end <= range->end) {
-            TAILQ_REMOVE(&domain->cache, range, link);
-            TAILQ_INSERT_HEAD(&domain->cache, range, link);
-            domain->cache_hits++;
-            return;
-        }
-        if (start <= range->start && range->end <= end)
-            evict(domain, range);
-    }
-    domain->cache_misses++;
-    domain->registrations++;
-    struct cached_range *range = zeroed(sizeof *range);
-    range->start = start;
-    range->end = end;
-    TAILQ_INSERT_HEAD(&domain->cache, range, link);
-    if (++domain->cache_size > (size_t)setting("FI_MR_CACHE_MAX_COUNT", 1024))
-        evict(domain, TAILQ_LAST(&domain->cache, cache));
-}
-
-void empty_cache(struct domain *domain) {
-    for (struct cached_range *next = TAILQ_FIRST(&domain->cache), *range; (range = next);) {
-        next = TAILQ_NEXT(range, link);
-        free(range);
-    }
-}
 
 static int close_region(struct fid *fid) {
     struct region *region = (struct region *)fid;
     lock(region->domain);
     if (region->endpoint)
         region->endpoint->regions--;
+    release(region->domain, region->mapping);
     region->domain->children--;
     unlock(region->domain);
     region->enabled = false;
@@ -79,7 +38,11 @@ static int control_region(struct fid *fid, int command, void *argument) {
     if (command != FI_ENABLE || !(personality->mr_mode & FI_MR_ENDPOINT))
         return -FI_ENOSYS;
     RULE(region->endpoint, "a region is bound before it is enabled");
+    lock(region->domain);
     region->enabled = true;
+    region->mapping->endpoint = region->endpoint;
+    region->outer.key = region->mapping->key;
+    unlock(region->domain);
     return 0;
 }
 
@@ -105,23 +68,22 @@ static int register_region(struct fid *fid, const void *start, size_t length, ui
     static struct fi_ops ops = {
         .size = sizeof ops, .close = close_region, .bind = bind_region, .control = control_region};
     struct domain *domain = (struct domain *)fid;
-    RULE(!offset && !flags, "a region has no offset and no flags");
-    RULE(!(access & (FI_REMOTE_READ | FI_REMOTE_WRITE)), "no remote access without FI_RMA");
+    RULE(!offset && (!flags || (flags == NO_CACHE && personality == &VERBS)),
+         "a region has no offset, and no flag but OFI_MR_NOCACHE on verbs");
+    RULE(!(access & REMOTE_ACCESS & ~domain->info->caps), "no remote access without FI_RMA");
     if (refuses(length) || is_over_quota())
         return -FI_ENOMEM;
     struct region *region = zeroed(sizeof *region);
-    *region = (struct region){.outer = {{FI_CLASS_MR, context, &ops}, region, ~(uintptr_t)region},
+    *region = (struct region){.outer = {{FI_CLASS_MR, context, &ops}, region, FI_KEY_NOTAVAIL},
                               .domain = domain,
-                              .start = start,
-                              .length = length,
+                              .range = range_at(start, length),
                               .access = access};
     lock(domain);
     domain->children++;
-    /* efa_rdm_domain_init: a user's own registration never goes through efa's cache. */
-    if (personality == &EFA)
-        domain->registrations++;
-    else
-        pin(domain, start, length);
+    region->mapping = personality->map ? personality->map(domain, region->range, access, flags)
+                                       : map_uncached(domain, region->range, access);
+    if (!(personality->mr_mode & FI_MR_ENDPOINT))
+        region->outer.key = region->mapping->key;
     unlock(domain);
     *opened = &region->outer;
     return 0;

@@ -1,5 +1,6 @@
 /* Sends, from their queue to their completion. An eager one completes when the peer's NIC has it,
- * and a larger one only once a receive has taken it all. An inject is outstanding for as long. */
+ * and a larger one only once a receive has taken it all. An inject is outstanding for as long.
+ * Writes and reads wait in the same queue. */
 #include "strict.h"
 
 static bool is_untagged_rendezvous(const struct endpoint *endpoint, const struct operation *send) {
@@ -30,7 +31,7 @@ static void complete(struct endpoint *endpoint, struct operation *send, struct e
 void queue_send(struct endpoint *endpoint, struct operation *send) {
     struct peer *peer = send->to;
     send->id = ++endpoint->last_id;
-    send->sequence = peer->next_sequence++;
+    send->sequence = send->kind & FI_RMA ? 0 : peer->next_sequence++;
     TAILQ_INSERT_TAIL(&peer->sends, send, link);
     endpoint->send_count++;
     endpoint->untagged_rendezvous += is_untagged_rendezvous(endpoint, send);
@@ -44,19 +45,32 @@ void queue_send(struct endpoint *endpoint, struct operation *send) {
         wake_hardware(endpoint);
 }
 
+static struct header next_header(const struct operation *send) {
+    return (struct header){.type = DATA,
+                           .sequence = send->sequence,
+                           .tether = send->to->tether,
+                           .id = send->id,
+                           .kind = send->kind | (send->has_data ? FI_REMOTE_CQ_DATA : 0),
+                           .tag = send->tag,
+                           .length = send->length,
+                           .offset = send->moved,
+                           .key = send->key,
+                           .address = send->address,
+                           .data = send->data};
+}
+
 void transmit(struct endpoint *endpoint, struct peer *peer) {
     struct operation *send;
     if (peer->state != TIED)
         return;
     TAILQ_FOREACH (send, &peer->sends, link) {
         while (send->stage == QUEUED || (send->stage != STRANDED && send->moved < send->length)) {
-            struct header header = {DATA,       send->sequence, peer->tether, send->id,
-                                    send->kind, send->tag,      send->length, send->moved};
-            size_t left = send->length - send->moved, length = left < SEGMENT ? left : SEGMENT;
+            struct header header = next_header(send);
+            size_t length = send->kind & FI_READ ? 0 : segment_length(&header);
             if (!send_frame(endpoint->wire, peer->route, &header, send->buffer + send->moved,
                             length))
                 return;
-            send->moved += length;
+            send->moved += send->kind & FI_READ ? send->length : length;
             send->stage = send->stage == QUEUED ? SENT : send->stage;
         }
     }
@@ -72,12 +86,23 @@ static struct operation *answered_send(struct endpoint *endpoint, const struct h
     return NULL;
 }
 
-void take_answer(struct endpoint *endpoint, const struct header *header) {
+void take_answer(struct endpoint *endpoint, const struct header *header, const char *bytes) {
     struct operation *send = answered_send(endpoint, header);
     if (!send)
         return;
     if (header->type == DELIVERED) {
         complete(endpoint, send, (struct error){0});
+    } else if (header->type == FETCHED) {
+        memcpy(send->buffer + header->offset, bytes, segment_length(header));
+        if (header->offset + segment_length(header) == send->length)
+            complete(endpoint, send, (struct error){0});
+    } else if (header->type == DENIED) {
+        struct peer *peer = send->to;
+        complete(endpoint, send, personality->fail(endpoint, peer, send, BAD_KEY));
+        if (!peer->is_connected) {
+            untie(peer);
+            fail_sends(endpoint, peer, RESET);
+        }
     } else if (header->type == BEGUN) {
         send->stage = ANNOUNCED;
     } else {

@@ -5,9 +5,7 @@
  *
  * libfabric's TCP provider carries the bytes (wire.h), and never holds a user's buffer. A plain
  * socket to each peer (tether.c) tells what a NIC would know: that the peer is gone or cut off.
- * One lock, the domain's, guards everything in a domain.
- *
- * It offers no RMA, so any use of a rail's keys or remote addresses is a broken rule too. */
+ * One lock, the domain's, guards everything in a domain. */
 #pragma once
 #define _GNU_SOURCE
 
@@ -19,6 +17,7 @@
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_errno.h>
+#include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -28,9 +27,15 @@
 #include <sys/queue.h>
 #include <unistd.h>
 
+#include "description.h"
 #include "wire.h"
 
 enum { AUTH_KEY_SIZE = 8, MAX_NICS = 32, MAX_NAME = 32, NUMBERS = 512, MIB = 1 << 20 };
+#define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
+/* OFI_MR_NOCACHE, which is private to libfabric. */
+#define NO_CACHE (UINT64_C(1) << 60)
+/* OFI_MR_BASIC_MAP */
+#define BASIC_MAP (FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_VIRT_ADDR)
 
 /* support.c */
 
@@ -41,11 +46,28 @@ __attribute__((noreturn)) void abort_as(const char *function, const char *why);
 void *zeroed(size_t size);
 void *copy_of(const void *bytes, size_t size);
 long setting(const char *variable, long otherwise);
+/* A variable as libfabric reads a boolean. */
+bool is_true(const char *text);
 /* The place of `word` in a list with commas, or -1. */
 int place_in(const char *list, const char *word);
 uint64_t random_number(void);
 int64_t now_us(void);
 #define MS INT64_C(1000)
+/* The thread takes no signals. */
+pthread_t start_thread(void *(*run)(void *), void *argument);
+
+/* monitor.c */
+
+struct range {
+    uintptr_t start, end;
+};
+
+void start_monitor(void);
+/* False where the kernel refuses userfaultfd. */
+bool sees_unmapping(void);
+/* From now on the range's unmapping is logged. Gives the log's present end. */
+uint64_t monitor(struct range range);
+bool next_unmapped(uint64_t *place, struct range *range);
 
 /* nics.c */
 
@@ -76,21 +98,23 @@ enum loss {
     MISSING,   /* its NIC has no such endpoint */
     FOREIGN,   /* its NIC does not know the VNI */
     RESET,     /* it is there, but one end has dropped what was under way */
+    BAD_KEY,   /* its NIC has denied a write or read */
 };
 
 struct error {
     int err, prov_errno;
 };
 
-/* A send, a posted receive, or a message that nothing has matched yet. */
+/* A send, a write, a read, a posted receive, or a message that nothing has matched yet. */
 struct operation {
     TAILQ_ENTRY(operation) link;
-    uint64_t kind; /* FI_MSG or FI_TAGGED, with FI_SEND or FI_RECV; 0 for a flow control notice */
+    uint64_t kind; /* the flags of its completion; 0 for a flow control notice */
+    uint64_t key, address, data;
     uint64_t tag, ignore, id, checksum;
     void *context;
     char *buffer;
     size_t length, message_length, moved;
-    bool owns_buffer, is_unreported, has_checksum;
+    bool owns_buffer, is_unreported, has_checksum, has_data;
     enum { QUEUED, SENT, ANNOUNCED, STRANDED } stage; /* ANNOUNCED: a rendezvous has begun */
     struct peer *to;
     uint32_t sequence;
@@ -120,6 +144,8 @@ struct peer {
 struct answer {
     STAILQ_ENTRY(answer) link;
     struct header header;
+    size_t length;
+    char bytes[];
 };
 
 /* A tether that a peer has dialled. */
@@ -130,14 +156,18 @@ struct caller {
     struct peer *peer;
     struct route *route;
     struct operation *filling;
-    STAILQ_HEAD(, answer) answers;
-    int64_t forget_at;
+    STAILQ_HEAD(, answer) answers, stalled;
+    int64_t forget_at, stalled_until;
+    uint64_t denied_id;
+    bool is_broken; /* nothing more is taken from it */
     enum loss loss;
 };
 
 struct counters {
     uint64_t sends, sends_over_eager_limit, receives, send_errors, removals, connections;
     uint64_t held_behind_gap, sends_to_closing, events, pinned_bytes, device_rdma, shm;
+    uint64_t writes, written_bytes, reads, remote_writes, remote_reads, denied, stale_accesses;
+    uint64_t stalls;
 };
 
 struct endpoint {
@@ -172,9 +202,14 @@ struct endpoint {
     struct counters counters;
 };
 
-struct cached_range {
-    TAILQ_ENTRY(cached_range) link;
-    const char *start, *end;
+struct mapping {
+    TAILQ_ENTRY(mapping) link;
+    struct range range, *holes; /* a hole has been unmapped since */
+    size_t hole_count;
+    uint64_t key, access, made_at;
+    const struct endpoint *endpoint; /* the one that it serves, under FI_MR_ENDPOINT */
+    unsigned uses;
+    bool is_cached;
 };
 
 struct domain {
@@ -188,9 +223,14 @@ struct domain {
     LIST_HEAD(, endpoint) endpoints;
     int children;
     bool has_cache;
-    TAILQ_HEAD(cache, cached_range) cache;
+    TAILQ_HEAD(mappings, mapping) mappings; /* the last used first */
     size_t cache_size;
-    uint64_t registrations, cache_hits, cache_misses;
+    uint64_t unmappings_seen;
+    struct domain_counters {
+        uint64_t registrations, watched_registrations, cache_hits, cache_misses;
+    } counters;
+    /* cxi */
+    bool lacks_writedata, caches_keys;
 };
 
 struct av {
@@ -220,8 +260,8 @@ struct cq {
 struct region {
     struct fid_mr outer;
     struct domain *domain;
-    const char *start;
-    size_t length;
+    struct range range;
+    struct mapping *mapping;
     uint64_t access;
     struct endpoint *endpoint;
     bool enabled;
@@ -236,7 +276,8 @@ struct personality {
     uint32_t address_format;
     size_t address_size, inject_size, max_message, tx_depth, rx_depth, eager_limit;
     unsigned tag_bits;
-    int mr_mode;
+    int mr_mode, rma_mr_mode; /* the second is demanded with FI_RMA */
+    size_t cq_data_size;      /* 0 if it has no RMA */
     bool takes_local_mr, takes_keys, numbers_endpoints, hides_failed_injects;
 
     /* `location` is NULL for the address in an fi_info. */
@@ -247,6 +288,11 @@ struct personality {
     int (*open_domain)(struct domain *domain);
     int (*open_cq)(const struct domain *domain, const struct fi_cq_attr *attr);
     int (*open_endpoint)(struct endpoint *endpoint, const struct fi_info *info);
+    /* The mapping whose key a new region gets. By default it is the region's own. */
+    struct mapping *(*map)(struct domain *domain, struct range range, uint64_t access,
+                           uint64_t flags);
+    /* At the target of a bad key. False if the initiator is not told. */
+    bool (*deny)(struct endpoint *endpoint, struct caller *caller);
     /* 0, or -FI_EAGAIN. */
     int (*admit)(struct endpoint *endpoint, struct peer *peer, uint64_t kind, size_t length);
     enum order (*arrive)(struct endpoint *endpoint, struct peer *peer, const struct header *header);
@@ -266,6 +312,7 @@ extern const struct personality CXI, EFA, VERBS, PLAIN, *personality;
 /* provider.c */
 
 bool demands_registration(void);
+int required_mr_mode(uint64_t caps);
 bool find_nic(const char *domain_name, struct nic *found);
 
 /* domain.c, regions.c, av.c, cq.c, eq.c, endpoint.c and transfer.c */
@@ -276,9 +323,6 @@ void lock(struct domain *domain);
 void unlock(struct domain *domain);
 void count_child(struct domain *domain, int change);
 extern struct fi_ops_mr region_ops;
-/* Registers a range, through the cache if the domain has one. */
-void pin(struct domain *domain, const char *start, size_t length);
-void empty_cache(struct domain *domain);
 int open_av(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **opened,
             void *context);
 int open_cq(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **opened,
@@ -296,7 +340,32 @@ int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep
 void linger(struct endpoint *endpoint, bool (*waits)(const struct endpoint *), int64_t limit_us);
 extern struct fi_ops_msg message_ops;
 extern struct fi_ops_tagged tagged_ops;
+extern struct fi_ops_rma rma_ops;
 uint64_t checksum(const void *buffer, size_t length);
+
+/* mappings.c */
+
+struct range range_at(const void *start, size_t length);
+bool contains(struct range outer, struct range inner);
+/* A further key for pages that are pinned already. It counts as no registration. */
+struct mapping *new_mapping(struct domain *domain, struct range range, uint64_t access);
+struct mapping *map_uncached(struct domain *domain, struct range range, uint64_t access);
+/* Through the cache, if the domain has one. */
+struct mapping *map_cached(struct domain *domain, struct range range);
+/* Ends one use. The key works for as long as there is another, or the cache has the mapping. */
+void release(struct domain *domain, struct mapping *mapping);
+struct mapping *mapping_with(struct domain *domain, uint64_t key);
+/* Whether any of the range has been unmapped since the mapping was made. */
+bool is_stale(struct domain *domain, const struct mapping *mapping, struct range range);
+void destroy_mappings(struct domain *domain);
+
+/* target.c */
+
+void take_access(struct endpoint *endpoint, struct caller *caller, const struct header *header,
+                 const char *bytes);
+/* True if the frame is kept for `end_stall`. */
+bool stalls(struct endpoint *endpoint, const struct header *header, const char *bytes);
+void end_stall(struct endpoint *endpoint);
 
 /* hardware.c: what a NIC does whether or not its user polls */
 
@@ -311,7 +380,7 @@ void poll_endpoint(struct endpoint *endpoint);
 
 void queue_send(struct endpoint *endpoint, struct operation *send);
 void transmit(struct endpoint *endpoint, struct peer *peer);
-void take_answer(struct endpoint *endpoint, const struct header *header);
+void take_answer(struct endpoint *endpoint, const struct header *header, const char *bytes);
 bool has_live_sends(const struct peer *peer);
 void fail_sends(struct endpoint *endpoint, struct peer *peer, enum loss loss);
 /* They get no completion. */
@@ -322,6 +391,9 @@ void discard_sends(struct endpoint *endpoint, struct peer *peer);
 void post_receive(struct endpoint *endpoint, struct operation *receive);
 int cancel_receive(struct endpoint *endpoint, void *context);
 void take_segment(struct endpoint *endpoint, const struct header *header, const char *bytes);
+/* With room for `length` bytes. */
+struct answer *new_answer(struct header header, size_t length);
+struct answer *queue_answer(struct caller *caller, struct header header, size_t length);
 void send_answers(struct endpoint *endpoint, struct caller *caller);
 /* Ends the message that `caller` has left unfinished; a receive gets an error if `is_told`. */
 void fail_arrival(struct endpoint *endpoint, struct caller *caller, bool is_told);

@@ -1,6 +1,8 @@
 /* Aborts, memory, settings and the clock. */
 #include "strict.h"
 
+#include <signal.h>
+#include <strings.h>
 #include <sys/random.h>
 #include <time.h>
 
@@ -38,6 +40,11 @@ long setting(const char *variable, long otherwise) {
     return value;
 }
 
+bool is_true(const char *text) {
+    return text && (!strcmp(text, "1") || !strcasecmp(text, "yes") || !strcasecmp(text, "true") ||
+                    !strcasecmp(text, "on"));
+}
+
 int place_in(const char *list, const char *word) {
     for (int place = 0; list && *list; place++) {
         size_t length = strcspn(list, ",");
@@ -58,4 +65,14 @@ int64_t now_us(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return time.tv_sec * 1000 * MS + time.tv_nsec / 1000;
+}
+
+pthread_t start_thread(void *(*run)(void *), void *argument) {
+    pthread_t thread;
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    RULE(pthread_create(&thread, NULL, run, argument) == 0, "a thread starts");
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return thread;
 }

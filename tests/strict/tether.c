@@ -224,6 +224,8 @@ static void free_caller(struct endpoint *endpoint, struct caller *caller) {
     close_socket(&caller->socket);
     caller->forget_at = 1;
     send_answers(endpoint, caller);
+    for (struct answer *next = STAILQ_FIRST(&caller->stalled), *frame; (frame = next); free(frame))
+        next = STAILQ_NEXT(frame, link);
     LIST_REMOVE(caller, link);
     free(caller);
 }
@@ -280,6 +282,7 @@ static void accept_callers(struct endpoint *endpoint) {
         struct caller *caller = zeroed(sizeof *caller);
         caller->socket = socket;
         STAILQ_INIT(&caller->answers);
+        STAILQ_INIT(&caller->stalled);
         LIST_INSERT_HEAD(&endpoint->callers, caller, link);
         watch(endpoint, socket);
     }
@@ -298,7 +301,7 @@ void watch_tethers(struct endpoint *endpoint) {
         next = LIST_NEXT(caller, link);
         if (has_news && !caller->forget_at) {
             attend_to_caller(endpoint, caller);
-        } else if (caller->forget_at && now > caller->forget_at) {
+        } else if (caller->forget_at && now > caller->forget_at && STAILQ_EMPTY(&caller->stalled)) {
             fail_arrival(endpoint, caller, true);
             free_caller(endpoint, caller);
         }

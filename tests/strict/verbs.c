@@ -2,20 +2,13 @@
  * prov/verbs of the libfabric that has loaded it. It takes the place of the real ofi_rxm. */
 #include "strict.h"
 
-#include <strings.h>
-
 /* enum ibv_wc_status */
-enum { WR_FLUSH_ERR = 5, RETRY_EXC_ERR = 12 };
+enum { WR_FLUSH_ERR = 5, REM_ACCESS_ERR = 10, RETRY_EXC_ERR = 12 };
 /* A receive buffer has room for rxm's header and its own bookkeeping too. */
 enum { BUFFER_SIZE = 16384, BUFFER_OVERHEAD = 1024, SHARED_RECEIVES = 4096, OWN_RECEIVES = 128 };
 
 static long receive_count;
 static bool closes_on_removal;
-
-static bool is_true(const char *text) {
-    return text && (!strcmp(text, "1") || !strcasecmp(text, "yes") || !strcasecmp(text, "true") ||
-                    !strcasecmp(text, "on"));
-}
 
 /* fi_ini reads FI_AV_REMOVE_CLEANUP before it loads any provider, so none can set it. */
 static bool was_true_at_start(const char *assignment) {
@@ -63,8 +56,18 @@ static bool describe(struct fi_info *info, const struct fi_info *hints) {
 
 /* vrb_mr_reg_iface */
 static int open_cache(struct domain *domain) {
-    domain->has_cache = true;
+    domain->has_cache = setting("FI_MR_CACHE_MAX_COUNT", 1) > 0;
     return 0;
+}
+
+/* vrb_mr_cache_reg. vrb_mr_cache_close only ends a use, so a cached region's key goes on working.
+ */
+static struct mapping *map(struct domain *domain, struct range range, uint64_t access,
+                           uint64_t flags) {
+    if (!domain->has_cache)
+        return map_uncached(domain, range, access);
+    return flags & NO_CACHE ? map_uncached(domain, range, REMOTE_ACCESS)
+                            : map_cached(domain, range);
 }
 
 /* rxm_info_to_core, rxm_use_srx */
@@ -95,6 +98,11 @@ static int await_connection(struct endpoint *endpoint, struct peer *peer, uint64
     return -FI_EAGAIN;
 }
 
+static void enter_error_state(struct peer *peer) {
+    peer->is_in_error = fi_version() < FI_VERSION(1, 19);
+    peer->is_connected = false;
+}
+
 /* vrb_cq_readerr: the request whose retries ran out fails, and the others are flushed. Since 1.19
  * vrb_poll_cq then ends the connection; before, it stays "connected", and flushes every send.
  * rxm_close_conn does not know of a rendezvous that waits for the peer's read, which is stranded.
@@ -104,17 +112,26 @@ static struct error fail(struct endpoint *endpoint, struct peer *peer,
     (void)endpoint;
     if (operation->stage == ANNOUNCED)
         return (struct error){0};
-    if (loss != TIMED_OUT || peer->is_in_error || !peer->is_connected)
+    if ((loss != TIMED_OUT && loss != BAD_KEY) || peer->is_in_error || !peer->is_connected)
         return (struct error){FI_ECANCELED, WR_FLUSH_ERR};
-    peer->is_in_error = fi_version() < FI_VERSION(1, 19);
-    peer->is_connected = false;
-    return (struct error){FI_EIO, RETRY_EXC_ERR};
+    enter_error_state(peer);
+    return (struct error){FI_EIO, loss == BAD_KEY ? REM_ACCESS_ERR : RETRY_EXC_ERR};
+}
+
+/* A remote access error is fatal to the responder's queue pair too. */
+static bool deny(struct endpoint *endpoint, struct caller *caller) {
+    caller->is_broken = true;
+    enter_error_state(caller->peer);
+    untie(caller->peer);
+    fail_sends(endpoint, caller->peer, RESET);
+    return true;
 }
 
 static const char *error_text(int code) {
-    return code == RETRY_EXC_ERR  ? "transport retry counter exceeded"
-           : code == WR_FLUSH_ERR ? "Work Request Flushed Error"
-                                  : "success";
+    return code == RETRY_EXC_ERR    ? "transport retry counter exceeded"
+           : code == REM_ACCESS_ERR ? "remote access error"
+           : code == WR_FLUSH_ERR   ? "Work Request Flushed Error"
+                                    : "success";
 }
 
 /* rxm_av_remove_handler, which rxm_av_open installs only under FI_AV_REMOVE_CLEANUP. */
@@ -148,6 +165,8 @@ const struct personality VERBS = {
     /* rxm_ep_init_proto */
     .eager_limit = BUFFER_SIZE,
     .tag_bits = 64,
+    .rma_mr_mode = BASIC_MAP,
+    .cq_data_size = 4,
     .takes_local_mr = true,
     /* rxm_handle_comp_error */
     .hides_failed_injects = true,
@@ -156,6 +175,8 @@ const struct personality VERBS = {
     .describe = describe,
     .open_domain = open_cache,
     .open_endpoint = open_listener,
+    .map = map,
+    .deny = deny,
     .admit = await_connection,
     .fail = fail,
     .error_text = error_text,

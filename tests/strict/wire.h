@@ -14,10 +14,20 @@ struct header {
         BEGUN,
         DELIVERED,
         REFUSED,
+        /* The answers to a write or read, beside DELIVERED. */
+        FETCHED,
+        DENIED,
     } type;
     uint32_t sequence;
     uint64_t tether, id, kind, tag, length, offset;
+    uint64_t key, address, data;
 };
+
+/* The bytes in the frame that begins at `offset`. */
+static inline size_t segment_length(const struct header *header) {
+    size_t left = header->length - header->offset;
+    return left < SEGMENT ? left : SEGMENT;
+}
 
 struct wire;
 struct route;
