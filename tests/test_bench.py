@@ -43,6 +43,12 @@ def test_every_target_can_be_measured_alone():
         assert name in verdicts(cells_of(select(None, None, None, [name])))
 
 
+def test_a_step_is_judged_by_each_sizes_quickest_round():
+    (cell,) = cells_of(select(None, None, None, ["model-steps-4x25"]))
+    cell.samples = [{"sweep": [2, 9, 5, 4, 8]}, {"sweep": [2, 6, 7, 4, 1e3]}]
+    assert verdicts([cell])["model-steps-4x25"].value == 6 / 4
+
+
 def test_a_late_dip_delays_recovery():
     moments = [ms / 1000 for ms in range(1400) if not 300 < ms < 500]
     line = Timeline(MEGABIT, moments, 1.4)

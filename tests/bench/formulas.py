@@ -1,6 +1,7 @@
 """Figures worked out from a run's medians. Each knows the cells that it reads, so that one
 target can be measured alone."""
 
+import itertools
 import math
 import operator
 import statistics
@@ -97,3 +98,18 @@ def recovery_ms(key: Key, mbit: Formula) -> Formula:
         return statistics.median(math.inf if time is None else time * 1e3 for time in times)
 
     return Formula(mbit.needs | {key}, compute)
+
+
+def quickest_sweep(cell: Cell) -> list[float]:
+    """Each size's least time in any round."""
+    return [min(times) for times in zip(*(sample["sweep"] for sample in cell.samples), strict=True)]
+
+
+def worst_step(key: Key) -> Formula:
+    """The most that any message of a sweep takes, over the time of a larger one."""
+
+    def compute(results: Results) -> float:
+        times = quickest_sweep(_cell(results, key))
+        return max(smaller / larger for smaller, larger in itertools.combinations(times, 2))
+
+    return Formula(frozenset([key]), compute)

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 
 from bed import Trunk, Wiring, rails
 from bed.programs import HOSTS
+from model import Model
 
 from . import clients, faults, jobs, works
-from .stacks import BARE, LNX, POLICIES
+from .stacks import BARE, LNX, MODELLED, POLICIES
 from .trial import KIB, MIB, Measure
 
 
@@ -56,6 +57,17 @@ JOB_SIZES = (32, 64)
 LOSSES = (1, 5, 20)
 ALLREDUCE_SIZES = (32 * KIB, 256 * KIB, MIB, 4 * MIB)
 SHARED_CORES = {"one-node": (4, 0), "two-nodes": (2, 2)}
+PING_PONG_SIZES = (16 * KIB, 32 * KIB, 64 * KIB)
+NODE_SIZES = (32 * KIB, 256 * KIB, MIB, 4 * MIB)
+COLLECTIVE_SIZES = (8, 64 * KIB, 4 * MIB)
+# The targets are those of the first.
+MODELS = (Model(4, 25, 2), Model(2, 50, 1), Model(16, 12, 10))
+# Limits between protocols lie at or just under powers of two.
+SWEEP_SIZES = (
+    *(8, 64, 128, 192, 256, 512),
+    *(n for k in range(10, 22) for n in (1 << k, (1 << k) + 8, 3 << (k - 1))),
+    4 * MIB,
+)
 
 
 def _one_sided(*peers: str) -> list[Work]:
@@ -98,6 +110,29 @@ def _sweep(small: Sequence[str], large: Sequence[str], *, without: int = 0) -> l
     ]
 
 
+def _modelled(model: Model) -> BedPlan:
+    def work(name: str, size: int, *metrics: str) -> Work:
+        return Work(
+            f"{name}-{size_name(size)}", works.modelled(model, name, size, *metrics), MODELLED
+        )
+
+    latencies = (8, 4 * KIB, 16 * KIB, 32 * KIB, 256 * KIB, MIB)
+    return BedPlan(
+        model.name,
+        f"modelled, not measured on hardware: {model}",
+        rails(1),
+        [
+            *(work("latency", size, "us") for size in latencies),
+            *(work(name, 8, "us") for name in ("read", "read-busy", "third")),
+            work("stream", 8, "per_second"),
+            *(work("stream", size, "gbs", "gbs_at_most") for size in (8 * KIB, 64 * KIB, MIB)),
+            work("misses", 4 * MIB, "misses"),
+            Work("sweep", works.modelled_sweep(model, SWEEP_SIZES), MODELLED),
+        ],
+        ranks=(1, 0),
+    )
+
+
 def _bottlenecked() -> Wiring:
     """Each node's two rails meet in a switch of its own; a trunk joins the switches."""
     return {
@@ -112,6 +147,7 @@ _FEW_RAILS = ("lnx-per-peer", "ucx-default")
 _ONE_RAIL = ("plait", "plait-r0", "tcp-r0")
 _FAST_RAIL = ("plait", "plait-r1", "tcp-r1")
 _NODE = ("plait", "lnx-per-peer", "ob1", "ucx")
+_TOGETHER = ("plait", "ob1", "ucx")
 _SPREADING = ("plait", "lnx-per-msg", "ob1", "ucx")
 
 BEDS = (
@@ -145,6 +181,23 @@ BEDS = (
         ],
     ),
     BedPlan(
+        "together",
+        "two ranks that both send, over four rails of 1000 Mbit/s",
+        rails([1000] * 4),
+        [
+            *(
+                Work(f"latency-{size_name(n)}", works.ping_pong(n), _TOGETHER, repeats=2)
+                for n in PING_PONG_SIZES
+            ),
+            *(
+                Work(f"{name}-{size_name(n)}", works.collective(name, n), _TOGETHER)
+                for name in ("allreduce", "alltoall")
+                for n in COLLECTIVE_SIZES
+            ),
+            Work("overlap-4m", works.overlap, _TOGETHER),
+        ],
+    ),
+    BedPlan(
         "faults",
         "four rails of 1000 Mbit/s, of which one slows down tenfold or is cut",
         rails([1000] * 4),
@@ -171,6 +224,7 @@ BEDS = (
         rails([1000] * 4),
         [
             _latency(_NODE),
+            *_repeated(2, _streams(NODE_SIZES[:-1], _NODE, 0.04)),
             *_repeated(4, _streams([4 * MIB], _NODE)),
             Work("pingpong-8", clients.pingpong(8), ("plait-direct", "shm"), repeats=3),
             Work("pingpong-4m", clients.pingpong(4 * MIB), ("plait-direct", "shm"), repeats=3),
@@ -266,4 +320,5 @@ BEDS = (
         rails(9),
         [Work("rail-memory", jobs.rail_memory, ("plait",), once=True)],
     ),
+    *map(_modelled, MODELS),
 )

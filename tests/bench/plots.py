@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .faults import OUTAGE_SECONDS
-from .plan import SIZES, size_name
+from .formulas import quickest_sweep
+from .plan import MODELS, SIZES, SWEEP_SIZES, size_name
 from .results import Cell, Results
-from .stacks import BARE, FAMILIES
+from .stacks import BARE, FAMILIES, MODELLED
 from .svg import Chart, Line, render
 from .timeline import Timeline
 
@@ -39,6 +40,29 @@ def _by_size(results: Results, bed: str, title: str) -> Chart:
     return Chart(title, "message size", "Mbit/s", _SIZE_TICKS, lines)
 
 
+def _modelled(results: Results) -> Chart:
+    lines = []
+    for model, colour in zip(MODELS, _COLOURS.values(), strict=False):
+        cells = [results.cell(model.name, "sweep", stack) for stack in MODELLED]
+        sweeps = [quickest_sweep(cell) for cell in cells if cell and cell.samples]
+        if len(sweeps) == len(MODELLED):
+            rows = zip(SWEEP_SIZES, *sweeps, strict=True)
+            points = [(math.log2(size), 100 * plait / bare) for size, plait, bare in rows]
+            name = f"{model.nics} x {model.gbs} GB/s, {model.latency_us} µs"
+            lines.append(Line(name, colour, points, 2))
+    ticks = {
+        3.0: "8 B",
+        7: "128 B",
+        10: "1 KiB",
+        13: "8 KiB",
+        16: "64 KiB",
+        19: "512 KiB",
+        22: "4 MiB",
+    }
+    title = "Modelled NICs: plait's latency beside one bare NIC's"
+    return Chart(title, "message size", "% of the bare NIC's time", ticks, lines)
+
+
 def _over_time(
     results: Results, work: str, title: str, end: float, events: dict[float, str]
 ) -> Chart:
@@ -59,6 +83,7 @@ def charts(results: Results) -> dict[str, Chart]:
     every = {
         "equal": _by_size(results, "equal", "Four rails of 1000 Mbit/s"),
         "unequal": _by_size(results, "unequal", "Rails of 2000, 1000, 500 and 100 Mbit/s"),
+        "modelled": _modelled(results),
         "cut": _over_time(results, "outage", "One of four rails drops everything", 2.2, outage),
         "slowdown": _over_time(
             results, "slowdown", "One of four rails slows down tenfold", 1.2, {0: "slows"}

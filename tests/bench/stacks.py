@@ -6,6 +6,7 @@ from typing import Literal
 
 from bed import OMPI4, Node, Unavailable, over_libfabric, over_plait
 from bed import Stack as Mpi
+from model import bare_env, plait_over_model_env
 
 Variables = Callable[[Mpi, Node], Mapping[str, str]]
 
@@ -97,6 +98,7 @@ BARE = ("tcp-r0", "tcp-r1", "tcp-r2", "tcp-r3")
 LNX = ("lnx-per-msg", "lnx-per-peer")
 OB1 = ("ob1", "ob1-told", "ob1-told-send", "ob1-told-eager")
 UCX = ("ucx", "ucx-default")
+MODELLED = ("plait-model", "model-nic")
 PEERS = (*LNX, *OB1, *UCX, "mrail")
 FAMILIES = {"plait": ("plait",), "one rail": BARE, "LNX": LNX, "ob1": OB1, "UCX": UCX}
 
@@ -139,6 +141,13 @@ STACKS = {
             _plus(_ucx, UCX_MAX_EAGER_RAILS="1", UCX_MAX_RNDV_RAILS="2", UCX_MAX_RMA_RAILS="1"),
         ),
         Stack("shm", "libfabric's shm provider", lambda *_: {"FI_PROVIDER": "shm"}, "libfabric"),
+        Stack(
+            "plait-model",
+            "plait over all modelled NICs",
+            lambda *_: plait_over_model_env(),
+            "libfabric",
+        ),
+        Stack("model-nic", "one modelled NIC, without plait", lambda *_: bare_env(), "libfabric"),
         Stack("mrail", "libfabric's ofi_mrail, without MPI", _mrail, "libfabric"),
     ]
 }

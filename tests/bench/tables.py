@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from .plan import BEDS
 from .results import Cell, Results
-from .stacks import FAMILIES, STACKS
+from .stacks import FAMILIES, LNX, STACKS
 from .targets import TARGETS, Verdict, judge
 
 _UNITS = {
@@ -20,6 +20,9 @@ _UNITS = {
     "first_mbit": "Mbit/s at first",
     "probe_percent": "% of data packets",
     "alarms": "alarms",
+    "gbs": "GB/s",
+    "gbs_at_most": "GB/s at most",
+    "misses": "misses on a rail",
     "megabytes": "MB",
     "pause_ms": "pause, ms",
     "after_mbit": "Mbit/s after",
@@ -31,6 +34,7 @@ _UNITS = {
 }
 _REORDERS = "†"
 _FOOTNOTE = f"{_REORDERS} delivered messages out of order."
+_LNX_SELECTION = "FI_LNX_MULTI_RAIL_SELECTION"
 _HEADLINES = [
     ("4 MiB stream, equal rails", "equal", "stream-4m", "mbit"),
     ("8 KiB stream, equal rails", "equal", "stream-8k", "mbit"),
@@ -38,6 +42,7 @@ _HEADLINES = [
     ("8 KiB stream, unequal rails", "unequal", "stream-8k", "mbit"),
     ("8 B message rate", "equal", "stream-8", "per_second"),
     ("8 B latency", "equal", "latency-8", "us"),
+    ("4 MiB exchange beside 20 ms of work", "together", "overlap-4m", "ms"),
     ("one of four rails is cut for 1 s", "faults", "outage", "pause_ms"),
 ]
 
@@ -82,7 +87,7 @@ def _bed_tables(results: Results, bed: str) -> list[str]:
     groups: dict[tuple[str, ...], list[list[str]]] = defaultdict(list)
     for work, cells in by_work.items():
         metrics = [metric for metric in _UNITS if any(cell.values(metric) for cell in cells)]
-        if "per_second" in metrics:
+        if {"per_second", "mbit"} <= set(metrics):
             metrics.remove("mbit")
         groups[tuple(cell.stack for cell in cells)] += [
             [f"{work}, {_UNITS[metric]}", *(_figure(cell, metric) for cell in cells)]
@@ -138,6 +143,16 @@ def problems(results: Results) -> str:
     return table([["stack", "bed", "work", "reason"], *rows]) if rows else "Every stack ran."
 
 
+def _when_lnx_reorders(results: Results) -> list[str]:
+    sentences = []
+    for stack in LNX:
+        if selection := results.settings.get(stack, {}).get(_LNX_SELECTION):
+            reorders = any(cell.misordered for cell in results.cells if cell.stack == stack)
+            verb = "reorders" if reorders else "keeps the order"
+            sentences.append(f"LNX {verb} under `{_LNX_SELECTION}={selection}`.")
+    return sentences
+
+
 def headline(results: Results) -> str:
     """Each peer is shown in whichever of its settings did best."""
     rows = [["", *FAMILIES]]
@@ -147,7 +162,8 @@ def headline(results: Results) -> str:
             cell = results.best(bed, work, stacks, metric) or results.cell(bed, work, stacks[0])
             row.append(_figure(cell, metric, spread=False))
         rows.append(row)
-    return _with_footnote(table(rows))
+    text = _with_footnote(table(rows))
+    return " ".join([text, *_when_lnx_reorders(results)]) if _REORDERS in text else text
 
 
 def settings(results: Results) -> str:

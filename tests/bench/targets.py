@@ -17,21 +17,26 @@ from .formulas import (
     paired,
     pooled,
     recovery_ms,
+    worst_step,
 )
 from .plan import (
     ALLREDUCE_SIZES,
     ALTERNATING_SIZES,
+    COLLECTIVE_SIZES,
     CUTS,
     JOB_SIZES,
     LOSSES,
     MAIN_SIZES,
+    MODELS,
+    NODE_SIZES,
+    PING_PONG_SIZES,
     SHARED_CORES,
     SIZES,
     STRIPING_SIZES,
     size_name,
 )
 from .results import Results
-from .stacks import BARE, PEERS, POLICIES, STACKS
+from .stacks import BARE, MODELLED, PEERS, POLICIES, STACKS
 
 _RELATIONS = {"≥": operator.ge, "≤": operator.le, "<": operator.lt}
 _DIRECT = "plait-direct"
@@ -58,6 +63,11 @@ class Verdict:
         if bound is None:
             return True
         return self.value is not None and _RELATIONS[self.target.relation](self.value, bound)
+
+
+def _spelt(size: str) -> str:
+    """8 B for "8", and 4 KiB for "4k"."""
+    return f"{size} B" if size.isdigit() else f"{size[:-1]} {size[-1].upper()}iB"
 
 
 def _of_sum(bed: str, work: str, rails_work: str, stack: str = "plait") -> Formula:
@@ -100,7 +110,7 @@ def _bandwidth() -> Iterator[Target]:
 
 def _small_messages() -> Iterator[Target]:
     work, where = "8 B latency between nodes", ("equal", "latency-8")
-    yield Target("latency", work, paired(*where, BARE, "us"), _RAIL, "≤", 1.25, 1.05)
+    yield Target("latency", work, paired(*where, BARE, "us"), _RAIL, "≤", 1.12, 1.05)
     yield Target("latency-peers", work, paired(*where, PEERS, "us"), _PEER, "≤", None, 1)
     rate = _of_best("equal", "stream-8", PEERS, "per_second")
     yield Target("rate", "8 B message rate between nodes", rate, _PEER, "≥", 2, 10)
@@ -113,11 +123,85 @@ def _within_a_node() -> Iterator[Target]:
     excess = paired("node", "pingpong-8", ["shm"], "us", _DIRECT, lambda a, b: (a - b) * 1e3)
     yield Target("node-latency", work, excess, "ns over bare shm", "≤", 150)
     of_ob1 = paired("node", "latency-8", ["ob1"], "us")
-    yield Target("node-latency-ob1", work, of_ob1, "× ob1", "≤", None, 1.5)
+    yield Target("node-latency-ob1", work, of_ob1, "× ob1", "≤", 1.3, 1)
     work = "4 MiB within a node"
     of_shm = paired("node", "pingpong-4m", ["shm"], plait=_DIRECT)
     yield Target("node-4m", work, of_shm, "× bare shm", "≥", 0.9)
-    yield Target("node-4m-peers", work, paired("node", "stream-4m", PEERS), _PEER, "≥", None, 1)
+    for size in map(size_name, NODE_SIZES):
+        share = paired("node", f"stream-{size}", PEERS)
+        yield Target(
+            f"node-{size}-peers", f"{_spelt(size)} within a node", share, _PEER, "≥", 1, 1.5
+        )
+
+
+def _together() -> Iterator[Target]:
+    for size in map(size_name, PING_PONG_SIZES):
+        work, of_ob1 = (
+            f"ping-pong of {_spelt(size)}",
+            paired("together", f"latency-{size}", ["ob1"], "us"),
+        )
+        yield Target(f"ping-pong-{size}", work, of_ob1, "× ob1", "≤", 1.05, 0.6)
+    for name in ("allreduce", "alltoall"):
+        each = [paired("together", f"{name}-{size_name(n)}", PEERS, "us") for n in COLLECTIVE_SIZES]
+        work, unit = f"{name} of two ranks, 8 B to 4 MiB", f"{_PEER}, worst size"
+        yield Target(name, work, combined(max, each), unit, "≤", None, 1)
+    work = "a 4 MiB exchange beside 20 ms of work"
+    yield Target(
+        "overlap", work, paired("together", "overlap-4m", PEERS, "ms"), _PEER, "≤", None, 1
+    )
+
+
+def _modelled() -> Iterator[Target]:
+    """Each side's best round counts: only noise makes a model slower."""
+    bed, over_bare = MODELS[0].name, "× one bare NIC"
+
+    def of_bare(work: str, metric: str = "us") -> Formula:
+        pick = min if metric == "us" else max
+        plait, bare = (pooled(pick, [(bed, work, stack)], metric) for stack in MODELLED)
+        return plait / bare
+
+    def target(
+        name: str, work: str, formula: Formula, unit: str, relation: str, must: float, aim: float
+    ) -> Target:
+        return Target(f"model-{name}", f"modelled: {work}", formula, unit, relation, must, aim)
+
+    for size, must, aim in [
+        ("8", 1.12, 1.05),
+        ("4k", 1.35, 1.15),
+        ("16k", 1.6, 1.2),
+        ("32k", 1.15, 0.9),
+        ("256k", 0.75, 0.6),
+        ("1m", 0.45, 0.37),
+    ]:
+        yield target(
+            size, f"{_spelt(size)} latency", of_bare(f"latency-{size}"), over_bare, "≤", must, aim
+        )
+    for name, work in [("read", "8 B read"), ("read-busy", "8 B read, the target computes")]:
+        yield target(name, work, of_bare(f"{name}-8"), over_bare, "≤", 1.15, 1.05)
+    yield target(
+        "rate", "8 B message rate", of_bare("stream-8", "per_second"), over_bare, "≥", 0.8, 1.5
+    )
+    for size, must, aim in [("8k", 12, 21), ("64k", 60, 80), ("1m", 95, 98)]:
+        speed = pooled(max, [(bed, f"stream-{size}", MODELLED[0])], "gbs_at_most")
+        yield target(
+            f"stream-{size}",
+            f"{_spelt(size)} stream",
+            speed,
+            "GB/s at most, of 100",
+            "≥",
+            must,
+            aim,
+        )
+    third = pooled(min, [(bed, "third-8", MODELLED[0])], "us")
+    yield target("third", "the third of three quick sends", third, "µs", "≤", 10, 4)
+    misses = pooled(max, [(bed, "misses-4m", MODELLED[0])], "misses")
+    yield target("misses", "200 messages from one buffer", misses, "misses on a rail", "≤", 2, 1)
+    for model in MODELS:
+        name, step = (
+            f"steps-{model.nics}x{model.gbs}",
+            worst_step((model.name, "sweep", MODELLED[0])),
+        )
+        yield target(name, f"any size, {model}", step, "× a larger message's time", "≤", 1.25, 1.1)
 
 
 def _scale() -> Iterator[Target]:
@@ -194,7 +278,17 @@ def _whole_jobs() -> Iterator[Target]:
     yield Target("rail-memory", "an idle tcp rail", memory, "MB resident", "≤", 4, 2)
 
 
-_GROUPS = (_bandwidth, _small_messages, _within_a_node, _scale, _faults, _scenarios, _whole_jobs)
+_GROUPS = (
+    _bandwidth,
+    _small_messages,
+    _within_a_node,
+    _together,
+    _modelled,
+    _scale,
+    _faults,
+    _scenarios,
+    _whole_jobs,
+)
 TARGETS = {target.name: target for group in _GROUPS for target in group()}
 
 

@@ -2,9 +2,12 @@
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+
+from model import Model
 
 from .job import Failure, Job, Reply, Setup, last_words
+from .model_job import ModelJob
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -23,6 +26,7 @@ class Trial:
         self.corrupt = 0
         self._time_scale = time_scale
         self._job: Job | None = None
+        self._model_job: ModelJob | None = None
         nics = self.bed.nodes[0].nics.values()
         # One unshaped rail is as fast as four, so there all stacks get the same window.
         used = [nic for nic in nics if not nic.mbit or setup.stack.rail in (None, nic.name)]
@@ -61,7 +65,21 @@ class Trial:
             self.stop()
         return reply
 
+    def run_modelled(
+        self, model: Model, work: str, sizes: Sequence[int], seconds: float
+    ) -> list[Sample]:
+        """A sample for each size."""
+        if self._model_job is None:
+            self._model_job = ModelJob(self.setup, model)
+            self._model_job.ask("latency", 0.02, [8, MIB])  # meets the peer on every rail
+        reply = self._model_job.ask(work, self.scaled(seconds), sizes)
+        self.misordered += reply["misordered"]
+        return list(reply["figures"])
+
     def stop(self, *, gently: bool = False) -> None:
+        if self._model_job is not None:
+            self._model_job.stop(gently=gently)
+            self._model_job = None
         if self._job is None:
             return
         job, self._job = self._job, None

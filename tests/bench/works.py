@@ -1,6 +1,8 @@
 """The measurements that a standing job makes on sound rails."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+
+from model import Model
 
 from .trial import KIB, MIB, Measure, Sample, Trial
 
@@ -20,6 +22,33 @@ def single(size: int, seconds: float) -> Measure:
 
 def latency(trial: Trial) -> Sample:
     return trial.run("latency", 8, 16, 0.04)
+
+
+def ping_pong(size: int) -> Measure:
+    return lambda trial: trial.run("latency", size, 4, 0.04)
+
+
+def collective(name: str, size: int) -> Measure:
+    return lambda trial: trial.run(name, size, 1 if size >= MIB else 16, 0.04)
+
+
+def overlap(trial: Trial) -> Sample:
+    return {"ms": trial.run("overlap", 4 * MIB, 1, 0.1)["us"] / 1e3}
+
+
+def modelled(model: Model, work: str, size: int, *metrics: str) -> Measure:
+    def measure(trial: Trial) -> Sample:
+        (figures,) = trial.run_modelled(model, work, [size], 0.06)
+        return {metric: figures[metric] for metric in metrics}
+
+    return measure
+
+
+def modelled_sweep(model: Model, sizes: Sequence[int]) -> Measure:
+    """Half a round trip at each size, in µs."""
+    return lambda trial: {
+        "sweep": [each["us"] for each in trial.run_modelled(model, "latency", sizes, 0.01)]
+    }
 
 
 def burst(trial: Trial) -> Sample:

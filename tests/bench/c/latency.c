@@ -1,4 +1,4 @@
-/* How long small messages take: back and forth, and at the end of a burst. */
+/* How long messages take: back and forth, and at the end of a burst. */
 #include "link.h"
 #include "util.h"
 #include "works.h"
@@ -8,15 +8,15 @@ enum { BATCH_LIMIT = 1 << 16, BURST_LIMIT = 64 };
 static const double COMPUTE_LIMIT = 0.02;
 
 static void send_numbered(struct work *work, uint64_t number) {
-    payload_stamp(work->arena, SMALL, number);
-    link_send(work->arena, SMALL, 1 - work->rank, 0);
+    payload_stamp(work->arena, work->size, number);
+    link_send(work->arena, work->size, 1 - work->rank, 0);
 }
 
 static void receive_numbered(struct work *work, uint64_t number) {
-    char *data = work->arena + 128;
-    link_start_receive(0, data, SMALL, 1 - work->rank, 0);
+    char *data = work->arena + (work->size / 128 + 1) * 128;
+    link_start_receive(0, data, work->size, 1 - work->rank, 0);
     link_wait(0);
-    payload_check(data, SMALL, number, &work->faults);
+    payload_check(data, work->size, number, &work->faults);
 }
 
 /* Half a round trip: the median over batches of `count` trips. */

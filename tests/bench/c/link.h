@@ -19,6 +19,10 @@ bool link_test(int slot);
 void link_wait(int slot);
 void link_progress(void);
 
+/* MPI's collectives. `size` is that of the block for each rank. */
+void link_sum(const long *terms, long *sums, size_t count);
+void link_all_to_all(const void *outgoing, void *incoming, size_t size);
+
 /* Collective; comes before the one-sided calls. */
 void link_expose(void);
 /* These move bytes between the same offsets of the two arenas. */

@@ -80,6 +80,16 @@ void link_progress(void) {
     fabric_poll(&fabric);
 }
 
+void link_sum(const long *terms, long *sums, size_t count) {
+    (void)terms, (void)sums, (void)count;
+    DIE("allreduce needs MPI");
+}
+
+void link_all_to_all(const void *outgoing, void *incoming, size_t size) {
+    (void)outgoing, (void)incoming, (void)size;
+    DIE("alltoall needs MPI");
+}
+
 void link_expose(void) {
     if (!region)
         CHECK(fi_mr_reg(fabric.domain, memory, memory_size, FI_REMOTE_READ | FI_REMOTE_WRITE, 0,

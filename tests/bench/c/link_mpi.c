@@ -59,6 +59,14 @@ void link_progress(void) {
     MPI_Test(&endless, &done, MPI_STATUS_IGNORE);
 }
 
+void link_sum(const long *terms, long *sums, size_t count) {
+    MPI_Allreduce(terms, sums, (int)count, MPI_LONG, MPI_SUM, MPI_COMM_WORLD);
+}
+
+void link_all_to_all(const void *outgoing, void *incoming, size_t size) {
+    MPI_Alltoall(outgoing, (int)size, MPI_BYTE, incoming, (int)size, MPI_BYTE, MPI_COMM_WORLD);
+}
+
 void link_expose(void) {
     if (exposed)
         return;

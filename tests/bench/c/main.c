@@ -21,7 +21,8 @@ static const struct {
     {"stream", work_stream},         {"alternate", work_alternate}, {"timeline", work_timeline},
     {"gather", work_gather},         {"latency", work_latency},     {"burst", work_burst},
     {"write", work_write},           {"read", work_read},           {"posted", work_posted},
-    {"unexpected", work_unexpected},
+    {"unexpected", work_unexpected}, {"allreduce", work_allreduce}, {"alltoall", work_alltoall},
+    {"overlap", work_overlap},
 };
 
 void barrier(const struct work *work) {

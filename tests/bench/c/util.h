@@ -12,11 +12,15 @@
         _Exit(1);                                                                                  \
     } while (0)
 
+static inline double seconds_on(clockid_t clock) {
+    struct timespec time;
+    clock_gettime(clock, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
 /* Seconds on a clock that all nodes and the driver share: they are one machine. */
 static inline double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+    return seconds_on(CLOCK_MONOTONIC);
 }
 
 static inline int compare_doubles(const void *left, const void *right) {

@@ -46,3 +46,6 @@ void work_write(struct work *work);
 void work_read(struct work *work);
 void work_posted(struct work *work);
 void work_unexpected(struct work *work);
+void work_allreduce(struct work *work);
+void work_alltoall(struct work *work);
+void work_overlap(struct work *work);
