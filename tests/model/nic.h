@@ -45,6 +45,7 @@ struct region {
     struct region *next_free;
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the peer books the wire too. */
 struct nic {
     struct fid_domain outer;
     struct nic *older;
