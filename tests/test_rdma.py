@@ -34,10 +34,8 @@ def rdma_env(personality, folder, **settings):
         "efa": {"FI_PLAIT_RDMA": "on", "FI_EFA_USE_DEVICE_RDMA": "1"},
         "verbs": {},
     }
-    return (
-        personality_env(personality, counters=folder, close_ms=300, **settings)
-        | wanted[personality]
-    )
+    settings = {"counters": folder, "close_ms": 300, "gbit": 200} | settings
+    return personality_env(personality, **settings) | wanted[personality]
 
 
 def total(folder, name, **where):
@@ -83,8 +81,8 @@ def test_no_rdma_is_used(run, tmp_path, personality, env):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"register": 1}, {"refuse_large": 1}, {"gbit": 200}, {"env": {"FI_MR_CACHE_MAX_COUNT": "0"}}],
-    ids=["demanded", "refused", "nominally-fast", "no-cache"],
+    [{"register": 1}, {"refuse_large": 1}, {"gbit": 0}, {"env": {"FI_MR_CACHE_MAX_COUNT": "0"}}],
+    ids=["demanded", "refused", "no-speed", "no-cache"],
 )
 def test_large_messages_arrive_whatever_registration_does(run, settings):
     cases = "rdma.large_messages_arrive_whole", "rdma.new_pages_take_a_buffers_address"

@@ -253,7 +253,8 @@ static void open_side(struct side *side) {
     *exposed = 1;
     side->unused = side->memory + BUFFERS + MIB;
     pthread_mutex_lock(&opening);
-    side->fabric = fabric_open(FI_TAGGED | FI_RMA, FI_THREAD_DOMAIN);
+    side->fabric =
+        fabric_open(FI_TAGGED | FI_RMA, FI_THREAD_DOMAIN, FI_MR_PROV_KEY | FI_MR_ALLOCATED);
     side->endpoint = fabric_endpoint(&side->fabric, 1);
     CHECK(fi_mr_reg(side->fabric.domain, exposed, WORD, FI_REMOTE_READ, 0, 1, 0, &side->region,
                     NULL));

@@ -47,7 +47,7 @@ static double time_batch(struct world *world) {
 }
 
 static void populate(struct world *world, const char *folder, uint32_t count, size_t offset) {
-    world->fabric = fabric_open(FI_TAGGED, FI_THREAD_DOMAIN);
+    world->fabric = fabric_open(FI_TAGGED, FI_THREAD_DOMAIN, 0);
     for (int peer = 0; peer < IN_USE; peer++)
         world->receivers[peer] = fabric_endpoint(&world->fabric, IN_USE);
     double before = resident_bytes();
@@ -73,7 +73,7 @@ static void populate(struct world *world, const char *folder, uint32_t count, si
 }
 
 static void stay_idle(const char *folder) {
-    struct fabric fabric = fabric_open(FI_TAGGED, FI_THREAD_DOMAIN);
+    struct fabric fabric = fabric_open(FI_TAGGED, FI_THREAD_DOMAIN, 0);
     struct endpoint endpoint = fabric_endpoint(&fabric, IN_USE);
     publish(folder, "idle", endpoint.address, endpoint.address_size);
     sleep(60);

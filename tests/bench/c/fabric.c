@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-struct fabric fabric_open(uint64_t caps, enum fi_threading threading) {
+struct fabric fabric_open(uint64_t caps, enum fi_threading threading, int mr_mode) {
     struct fabric opened = {0};
     struct fi_info *hints = fi_allocinfo();
     if (!hints)
@@ -15,6 +15,7 @@ struct fabric fabric_open(uint64_t caps, enum fi_threading threading) {
     hints->tx_attr->msg_order = FI_ORDER_SAS;
     hints->rx_attr->msg_order = FI_ORDER_SAS;
     hints->domain_attr->threading = threading;
+    hints->domain_attr->mr_mode = mr_mode;
     CHECK(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &opened.info));
     fi_freeinfo(hints);
     /* ofi_mrail's fi_endpoint refuses the tag format that its own fi_getinfo gives. */

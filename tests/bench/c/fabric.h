@@ -52,7 +52,7 @@ static inline struct operation *begin(struct operation *operation) {
     return operation;
 }
 
-struct fabric fabric_open(uint64_t caps, enum fi_threading threading);
+struct fabric fabric_open(uint64_t caps, enum fi_threading threading, int mr_mode);
 /* The same domain, with a new completion queue. */
 struct fabric fabric_with_new_queue(struct fabric fabric);
 /* `peers` is how many addresses will be inserted. */

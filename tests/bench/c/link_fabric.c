@@ -26,7 +26,7 @@ void link_open(const char *folder, void *arena, size_t size, int *rank, int *ran
     *ranks = RANKS;
     memory = arena;
     memory_size = size;
-    fabric = fabric_open(FI_TAGGED | FI_DIRECTED_RECV | FI_RMA, FI_THREAD_DOMAIN);
+    fabric = fabric_open(FI_TAGGED | FI_DIRECTED_RECV | FI_RMA, FI_THREAD_DOMAIN, 0);
     endpoint = fabric_endpoint(&fabric, RANKS);
     publish(folder, names[*rank], endpoint.address, endpoint.address_size);
     for (int peer = 0; peer < RANKS; peer++) {

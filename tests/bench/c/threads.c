@@ -99,7 +99,7 @@ int main(int argc, char **argv) {
     if (argc != 2 + THREADS)
         DIE("usage: %s SECONDS CORE CORE", argv[0]);
     span_seconds = strtod(argv[1], NULL) / (PAIRS * PHASES);
-    shared = fabric_open(FI_TAGGED, FI_THREAD_SAFE);
+    shared = fabric_open(FI_TAGGED, FI_THREAD_SAFE, 0);
     pthread_barrier_init(&turn, NULL, THREADS);
     for (int i = 0; i < THREADS; i++) {
         workers[i] = (struct worker){.index = i, .core = (int)strtol(argv[2 + i], NULL, 10)};

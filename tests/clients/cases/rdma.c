@@ -84,6 +84,11 @@ NAMED_CASE(a_late_write_leaves_a_buffer_alone_that_was_given_back) {
     outwait_the_stall(port, buffer, LARGE);
 }
 
+/* plait lends a region to a NIC only in these modes. */
+static struct port *open_for_reads(uint64_t order) {
+    return OPEN(.caps = FI_RMA, .order = order, .mr_mode = FI_MR_PROV_KEY | FI_MR_ALLOCATED);
+}
+
 static void read_repeatedly(struct port *port, uint8_t *buffer, struct remote at, uint64_t seed) {
     barrier();
     for (int i = 0; i < REPEATS && rank == READER; i++) {
@@ -96,7 +101,7 @@ static void read_repeatedly(struct port *port, uint8_t *buffer, struct remote at
 }
 
 NAMED_CASE(a_late_read_leaves_a_buffer_alone_that_was_given_back) {
-    struct port *port = OPEN(.caps = FI_RMA);
+    struct port *port = open_for_reads(0);
     struct window window = open_window(port, SMALL, FI_REMOTE_READ);
     uint8_t *buffer = blank(SMALL);
     fill(window.memory, SMALL, 1);
@@ -106,7 +111,7 @@ NAMED_CASE(a_late_read_leaves_a_buffer_alone_that_was_given_back) {
 }
 
 NAMED_CASE(repeated_reads_see_each_write_and_stay_within_their_region) {
-    struct port *port = OPEN(.caps = FI_RMA);
+    struct port *port = open_for_reads(0);
     struct window window = open_window(port, SMALL, REMOTE_ACCESS);
     uint8_t *buffer = blank(SMALL);
     for (uint64_t seed = 1; seed <= 2; seed++) {
@@ -125,7 +130,7 @@ NAMED_CASE(repeated_reads_see_each_write_and_stay_within_their_region) {
 }
 
 NAMED_CASE(a_read_does_not_overtake_a_write) {
-    struct port *port = OPEN(.caps = FI_RMA, .order = FI_ORDER_RAW);
+    struct port *port = open_for_reads(FI_ORDER_RAW);
     struct window window = open_window(port, SMALL, REMOTE_ACCESS);
     uint8_t *buffer = blank(SMALL), *written = blank(SMALL);
     fill(window.memory, SMALL, 0);
@@ -141,7 +146,7 @@ NAMED_CASE(a_read_does_not_overtake_a_write) {
 }
 
 NAMED_CASE(a_region_that_was_read_repeatedly_is_refused_once_closed) {
-    struct port *port = OPEN(.caps = FI_RMA);
+    struct port *port = open_for_reads(0);
     struct window window = open_window(port, SMALL, FI_REMOTE_READ);
     uint8_t *buffer = blank(SMALL);
     fill(window.memory, SMALL, 1);
