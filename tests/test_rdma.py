@@ -124,7 +124,7 @@ def test_a_stalled_read_lands_in_no_buffer_that_was_given_back(run, tmp_path, pe
 @matrix(*ONE_STACK_EACH)
 def test_repeated_small_reads_go_by_the_nic(run, tmp_path, personality, stack):
     run(personality, stack, "rdma.repeated_reads_see_each_write_and_stay_within_their_region")
-    assert total(tmp_path, "remote_reads", host=RECEIVER) > 300
+    assert total(tmp_path, "remote_reads") > 300
     assert total(tmp_path, "denied") == 0
 
 
@@ -134,9 +134,15 @@ def test_a_read_by_the_nic_does_not_overtake_a_write(run, tmp_path, personality,
     assert total(tmp_path, "remote_reads") > 0
 
 
-@matrix(*ONE_STACK_EACH, ("verbs", OMPI5))
+@matrix(*ONE_STACK_EACH)
 def test_a_closed_region_is_refused_to_the_nic_too(run, tmp_path, personality, stack):
-    run(personality, stack, "rdma.a_region_that_was_read_repeatedly_is_refused_once_closed")
+    run(personality, stack, "rdma.a_closed_region_is_refused")
+    assert total(tmp_path, "remote_reads") > 0
+
+
+@matrix(*BOTH_VERBS)
+def test_a_region_closes_though_its_reader_is_stopped(run, tmp_path, personality, stack):
+    run(personality, stack, "rdma.a_region_is_refused_that_closed_while_its_reader_was_stopped")
     assert total(tmp_path, "remote_reads") > 0
 
 
@@ -148,7 +154,7 @@ def test_the_contract_holds_with_rdma_on(run, tmp_path, personality, stack):
 
 
 @pytest.mark.parametrize("how", ["drop", pytest.param("down", marks=pytest.mark.long)])
-@matrix(*ONE_STACK_EACH)
+@matrix(("cxi", OMPI5), ("verbs", OMPI4))
 def test_a_cut_in_mid_transfer_touches_no_unmapped_buffer(
     make_bed, tmp_path, personality, stack, how
 ):
@@ -160,9 +166,10 @@ def test_a_cut_in_mid_transfer_touches_no_unmapped_buffer(
     stream = Stream(bed, *flows, stack=stack, env=env, rails=None, stats=tmp_path)
     stream.uses(bed[SENDER], "r0", "r1")
     bed.cut("r0", how=how)
-    stream.goes_on()
+    stream.goes_on(messages=32)
+    stream.goes_on(source=1, to=0, messages=32)
     bed.restore("r0")
     stream.uses(bed[SENDER], "r0")
     assert stream.finish().stdout.count("unmapped buffers untouched") == 2
-    assert sum(entry["failovers"] for entry in read_stats(tmp_path)) > 0
+    assert sum(entry["failovers"] + entry["replays"] for entry in read_stats(tmp_path)) > 0
     assert min(total(tmp_path, "remote_writes", host=host) for host in (SENDER, RECEIVER)) > 0

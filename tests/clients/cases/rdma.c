@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 
 enum { SENDER, RECEIVER };
-enum { READER };
+enum { OWNER, READER };
 enum { REPEATS = 200, SMALL = 64 };
 #define LARGE (MIB + 24)
 
@@ -145,15 +145,21 @@ NAMED_CASE(a_read_does_not_overtake_a_write) {
     close_window(&window);
 }
 
-NAMED_CASE(a_region_that_was_read_repeatedly_is_refused_once_closed) {
+/* A reader that is stopped cannot be told of the close, which must not wait for it. */
+static void close_a_region_that_was_read(bool stops_the_reader) {
     struct port *port = open_for_reads(0);
     struct window window = open_window(port, SMALL, FI_REMOTE_READ);
     uint8_t *buffer = blank(SMALL);
     fill(window.memory, SMALL, 1);
     read_repeatedly(port, buffer, window.theirs, 1);
-    close_window(&window);
-    /* Neither end polls, so the reader cannot have been told. */
-    idle_barrier();
+    doing("closing the region");
+    if (stops_the_reader)
+        freeze_rank_1();
+    OK(fi_close(&window.mr->fid));
+    if (stops_the_reader && rank == OWNER)
+        thaw_rank_1();
+    else
+        idle_barrier();
     for (int i = 0; i < 3 && rank == READER; i++) {
         POST(read_with(port, buffer, SMALL, window.theirs, FI_COMPLETION));
         FAILS(port->tx, buffer, FI_EACCES);
@@ -161,4 +167,12 @@ NAMED_CASE(a_region_that_was_read_repeatedly_is_refused_once_closed) {
     }
     barrier();
     converse(port);
+}
+
+NAMED_CASE(a_closed_region_is_refused) {
+    close_a_region_that_was_read(false);
+}
+
+NAMED_CASE(a_region_is_refused_that_closed_while_its_reader_was_stopped) {
+    close_a_region_that_was_read(true);
 }
