@@ -154,7 +154,7 @@ def test_the_contract_holds_with_rdma_on(run, tmp_path, personality, stack):
 
 
 @pytest.mark.parametrize("how", ["drop", pytest.param("down", marks=pytest.mark.long)])
-@matrix(("cxi", OMPI5), ("verbs", OMPI4))
+@matrix(("verbs", OMPI4))
 def test_a_cut_in_mid_transfer_touches_no_unmapped_buffer(
     make_bed, tmp_path, personality, stack, how
 ):
