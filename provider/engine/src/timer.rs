@@ -185,6 +185,11 @@ impl ReadyQueue {
     }
 
     #[inline]
+    pub fn contains(&self, peer: PeerId) -> bool {
+        self.is_queued.get(peer.index()) == Some(&true)
+    }
+
+    #[inline]
     pub fn len(&self) -> usize {
         self.queue.len()
     }
