@@ -155,6 +155,7 @@ impl Speed {
 #[derive(Clone, Debug, Default)]
 pub struct RoundTrip {
     estimate: Nanos,
+    least: Nanos,
     samples: u32,
 }
 
@@ -164,12 +165,22 @@ impl RoundTrip {
             Some(excess) if self.samples > 0 => self.estimate + excess.min(self.estimate) / 16,
             _ => time.max(1),
         };
+        self.least = match self.samples {
+            0 => time,
+            _ => time.min(self.least),
+        };
         self.samples = self.samples.saturating_add(1);
     }
 
     /// Zero before the first sample.
     pub fn rough(&self) -> Nanos {
         self.estimate
+    }
+
+    /// What is surely no queue. A busy path's few samples may all have waited in one, and taking that
+    /// off its packets' times would make it seem ever faster.
+    pub fn least(&self) -> Nanos {
+        self.settled().map_or(0, |_| self.least)
     }
 
     /// `None` while a few unlucky samples could still be all that there is.

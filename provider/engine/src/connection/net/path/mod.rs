@@ -174,7 +174,7 @@ impl Path {
         }
         if held == 0 {
             self.out.asked_since = now;
-            self.out.speed.start(now + self.round_trip.rough());
+            self.out.speed.start(now + self.round_trip.least());
             self.out.timed =
                 (len < LEAST_SAMPLE).then_some((self.out.stamp.wrapping_add(len as u32), now));
         }
