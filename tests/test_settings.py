@@ -15,11 +15,13 @@ BAD_VALUES = [
     ("RAILS", "shm+tpc", "shm, tcp"),
     ("POLICY", "fastest", "adaptive, round-robin, sticky, hashed"),
     ("ORDER", "loose", "strict, relaxed"),
-    ("TIMEOUT", "3 min", "seconds"),
+    ("TIMEOUT", "3 fortnights", "seconds"),
     ("STALL_WARN", "soon", "seconds"),
     ("MAX_RAILS", "0", "from 1 up"),
     ("SINGLE_COPY", "maybe", "on, off"),
     ("ON_FAILURE", "retry", "auto, error, abort"),
+    ("STATS_INTERVAL", "often", "seconds"),
+    ("CONFIG", "/nowhere/plait.conf", "NAME=value"),
 ]
 
 
@@ -80,8 +82,9 @@ def test_case_and_stray_spaces_do_not_matter(fi_info):
     [
         ({"polcy": "sticky"}, "FI_PLAIT_POLCY is not a setting.*FI_PLAIT_POLICY"),
         ({"order": "relaxed"}, "FI_PLAIT_ORDER=relaxed.*out of order"),
+        ({"stats": "ture"}, 'FI_PLAIT_STATS="ture" looks like a switch'),
     ],
-    ids=["misspelt", "relaxed"],
+    ids=["misspelt", "relaxed", "switch"],
 )
 def test_a_warning_is_one_line_and_plait_starts(fi_info, settings, warning):
     result = fi_info(plait_env(**settings)).check()

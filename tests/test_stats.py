@@ -7,8 +7,10 @@ from dataclasses import replace
 
 import pytest
 
-from bed import Trunk, plait_command, rails, read_stats
+from bed import ROOT, Trunk, plait_command, rails, read_stats
 from bed.programs import KIB, MIB, Stream, flow, notices, start
+
+RELEASED = ROOT / "tests" / "released"
 
 
 def stats(*arguments):
@@ -85,16 +87,39 @@ def test_a_rail_that_failed_over_is_pointed_at(make_bed, tmp_path):
     assert "tcp:r1" in dict(findings(tmp_path, "failing-rail"))
 
 
-def test_a_damaged_file_is_passed_over_and_a_second_job_is_noticed(make_bed, tmp_path):
+def test_a_damaged_file_is_passed_over_and_a_second_job_is_kept_apart(make_bed, tmp_path):
     bed = make_bed(rails(1))
-    for _ in range(2):
-        Stream(bed, flow(count=8), stats=tmp_path).wait()
+    for count in (8, 24):
+        Stream(bed, flow([MIB], count=count), stats=tmp_path).wait()
     whole = json.dumps(read_stats(tmp_path)[0])
     (tmp_path / "plait-killed-1-0.json").write_text(whole[:100])
-    result = stats(tmp_path)
-    assert result.returncode == 0
-    assert "passed over plait-killed-1-0.json" in result.stderr
-    assert "these totals span more than one job" in result.stderr
+    first, second = (job["job"] for job in json.loads(stats(tmp_path, "--list", "--json").stdout))
+
+    for options, job, count in [([], second, 24), (["--job", first], first, 8)]:
+        result = stats(tmp_path, "--json", *options)
+        assert result.returncode == 0
+        assert "passed over plait-killed-1-0.json" in result.stderr
+        assert ("--list shows them" in result.stderr) == (not options)
+        totals = json.loads(result.stdout)
+        assert totals["job"] == job
+        assert [rank["bytes_received"] // MIB for rank in totals["ranks"]] == [0, count]
+    assert f"the directory has {second}, {first}" in stats(tmp_path, "--job", "other").stderr
+
+
+def test_files_of_the_first_release_give_every_figure_that_they_gave_then():
+    assert summary(RELEASED / "stats-v1") == json.loads(
+        (RELEASED / "stats-v1-summary.json").read_text()
+    )
+    assert "hold no history" in stats(RELEASED / "stats-v1", "--html").stdout
+    line = 'plait_rail_sent_bytes_total{job_id="unnamed",host="na",rail="tcp:r0"} 37295163\n'
+    assert line in stats(RELEASED / "stats-v1", "--prometheus").stdout
+
+
+def test_two_jobs_whose_files_name_none_are_noticed(tmp_path):
+    for pid in (1, 2):
+        endpoint = read_stats(RELEASED / "stats-v1")[0] | {"pid": pid}
+        (tmp_path / f"plait-na-{pid}-0.json").write_text(json.dumps(endpoint))
+    assert "these totals span more than one job" in stats(tmp_path).stderr
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ use crate::log;
 /// Whether an endpoint could start, as far as that shows before any rail is opened.
 pub fn check(auth_key: Option<&[u8]>) -> Result<(), Error> {
     let settings = settings().ok_or(Error::NO_DATA)?;
-    let plan = discover(&settings, auth_key).map_err(alert_once);
+    let plan = discover(&settings, auth_key).map_err(|error| alert_once(settings.locate(error)));
     let plan = plan.map_err(|()| Error::NO_DATA)?;
     plan.warnings.iter().for_each(alert_once);
     Ok(())
@@ -31,11 +31,14 @@ pub fn open_rails<T>(
     open: impl FnMut(&RailPlan) -> Result<T, Error>,
 ) -> Result<(Plan, Vec<T>), Error> {
     let outcome = Discovery::new(settings, auth_key).open(&Seat::of_this_process(), open);
-    let (plan, rails) = outcome.map_err(|error| {
-        alert_once(&error);
-        match error {
-            StartError::Setting(_) => Error::INVALID,
-            StartError::Rail { error, .. } => error,
+    let (plan, rails) = outcome.map_err(|error| match error {
+        StartError::Setting(error) => {
+            alert_once(settings.locate(error));
+            Error::INVALID
+        }
+        StartError::Rail { line, error } => {
+            alert_once(line);
+            error
         }
     })?;
     plan.warnings.iter().for_each(alert_once);

@@ -106,7 +106,10 @@ impl Report {
         if bad_values.is_empty()
             && let Err(refusal) = report.survey(&settings, ranks)
         {
-            report.errors.push(refusal.to_string());
+            report.errors.push(match refusal {
+                StartError::Setting(error) => settings.locate(error).to_string(),
+                StartError::Rail { line, .. } => line,
+            });
         }
         let filter = env::var(providers::FILTER).unwrap_or_default();
         if hides_plait(&filter) {
@@ -232,12 +235,14 @@ fn rail_row(rail: &Rail) -> Vec<String> {
 }
 
 fn setting_row(setting: &Value) -> Vec<String> {
-    let origin = match setting.origin {
-        Origin::Default => "default",
-        Origin::Environment => "environment",
+    let origin = match (setting.origin, &setting.file) {
+        (Origin::Environment, Some(line)) => format!("environment, over {line}"),
+        (Origin::Environment, None) => "environment".into(),
+        (Origin::File, Some(line)) => line.to_string(),
+        _ => "default".into(),
     };
     let value = setting.value.replace(char::is_control, " ");
-    table::row(&[setting.name, &value, origin])
+    table::row(&[setting.name, &value, &origin])
 }
 
 fn or_dash(value: &Option<impl ToString>) -> String {

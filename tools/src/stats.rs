@@ -1,33 +1,73 @@
 //! `plait stats`: sums up the files that a job wrote under `FI_PLAIT_STATS=DIR`,
 //! and points at the rails and ranks that lag.
 
+mod chart;
+pub mod files;
 mod findings;
+pub mod jobs;
+mod page;
+mod prometheus;
+pub mod rails;
+mod timeline;
+pub mod waits;
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use plait_config::stats::{Stats, VERSION};
+use plait_config::stats::{RailStats, Stats, replace_file, unix_time};
 use serde::Serialize;
 
 use crate::{output, table};
+use files::{Files, Scope};
 use findings::Finding;
+use jobs::{Job, Process, State};
+
+const SHARED_MEMORY: &str = "shm";
 
 /// Sum up a job's statistics, and point at the rail or rank that lags
 #[derive(clap::Args)]
 pub struct Args {
-    /// The directory that FI_PLAIT_STATS named
+    /// The directory that FI_PLAIT_STATS named, or one above it [default: from FI_PLAIT_STATS]
     #[arg(value_hint = clap::ValueHint::DirPath)]
-    dir: PathBuf,
+    dir: Option<PathBuf>,
+    /// Which job, or which allocation's, if the directory has several [default: the latest]
+    #[arg(long, short, value_name = "ID")]
+    job: Option<String>,
+    /// List the jobs
+    #[arg(long, conflicts_with_all = ["html", "prometheus"])]
+    list: bool,
     /// Print JSON
-    #[arg(long)]
+    #[arg(long, group = "format")]
     json: bool,
+    /// Print a self-contained page, with each rail's traffic over time
+    #[arg(long, group = "format")]
+    html: bool,
+    /// Print all jobs in Prometheus's text format
+    #[arg(long, group = "format")]
+    prometheus: bool,
+    /// Write to this file instead, which is replaced in one step
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+struct Listed {
+    job: String,
+    allocation: Option<String>,
+    state: State,
+    started: Option<f64>,
+    seconds: f64,
+    ranks: usize,
+    hosts: usize,
 }
 
 #[derive(Serialize)]
 struct Summary {
+    /// Absent where the files name none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    job: Option<String>,
     hosts: usize,
     seconds: f64,
     rails: Vec<RailTotal>,
@@ -35,7 +75,7 @@ struct Summary {
     findings: Vec<Finding>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 struct RailTotal {
     name: String,
     bytes_sent: u64,
@@ -60,56 +100,125 @@ struct RankTotal {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let summary = summarize(&load(&args.dir)?);
-    output::report(&summary, args.json, render)?;
+    let scope = if args.html {
+        Scope::Whole
+    } else {
+        Scope::Totals
+    };
+    let (mut files, now) = (Files::new(args.dir.as_deref(), scope)?, unix_time());
+    files.refresh()?;
+    files.complaints().for_each(output::warn);
+    let jobs = jobs::all(&files, now);
+    // A collector that is run by the clock must see the last job go.
+    ensure!(
+        !jobs.is_empty() || args.prometheus,
+        "{0} holds no readable plait-*.json; run the job with FI_PLAIT_STATS={0}",
+        files.root.display()
+    );
+    let jobs = jobs::named(jobs, args.job.as_deref())?;
+    let text = if args.prometheus {
+        prometheus::render(&jobs)
+    } else if args.list {
+        let listed = Vec::from_iter(jobs.iter().map(Listed::of));
+        worded(&listed, args.json, |listed| list(listed))?
+    } else {
+        let job = latest(&jobs)?;
+        let summary = Summary::of(job, now);
+        match args.html {
+            true => page::render(job, &summary, now),
+            false => worded(&summary, args.json, Summary::render)?,
+        }
+    };
+    match &args.output {
+        Some(path) => save(path, &text).with_context(|| format!("cannot write {}", path.display())),
+        None => output::print(&text),
+    }?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// Every endpoint's file, by rank. One that a killed rank left half written is passed over.
-fn load(dir: &Path) -> Result<Vec<Stats>> {
-    let mut endpoints = Vec::new();
-    for entry in fs::read_dir(dir).with_context(|| format!("cannot read {}", dir.display()))? {
-        let entry = entry?;
-        let name = entry.file_name().to_string_lossy().into_owned();
-        if name.starts_with("plait-") && name.ends_with(".json") {
-            match read(&entry.path()) {
-                Ok(stats) => endpoints.push(stats),
-                Err(error) => output::warn(format!("passed over {name}: {error:#}")),
-            }
-        }
-    }
-    ensure!(
-        !endpoints.is_empty(),
-        "{0} holds no readable plait-*.json; run the job with FI_PLAIT_STATS={0}",
-        dir.display()
-    );
-    endpoints.sort_by_key(|stats| (stats.rank, stats.host.clone(), stats.pid));
-    let reused = endpoints.windows(2).find(|pair| {
-        pair[0].rank.is_some() && pair[0].rank == pair[1].rank && pair[0].pid != pair[1].pid
-    });
-    if let Some(pair) = reused {
-        let rank = name(&pair[0]);
-        output::warn(format!(
-            "several processes were {rank}: these totals span more than one job"
-        ));
-    }
-    Ok(endpoints)
+fn worded<T: Serialize>(value: &T, json: bool, render: impl Fn(&T) -> String) -> Result<String> {
+    Ok(match json {
+        true => serde_json::to_string_pretty(value)? + "\n",
+        false => render(value),
+    })
 }
 
-fn read(path: &Path) -> Result<Stats> {
-    let value: serde_json::Value = serde_json::from_slice(&fs::read(path)?)?;
-    let version = &value["version"];
-    ensure!(
-        version == VERSION,
-        "its version is {version}, not {VERSION}"
-    );
-    Ok(serde_json::from_value(value)?)
+/// A link, a pipe or a device stays what it is.
+fn save(path: &Path, text: &str) -> Result<()> {
+    match fs::symlink_metadata(path) {
+        Ok(found) if !found.is_file() => fs::write(path, text)?,
+        _ => replace_file(path, text.as_bytes())?,
+    }
+    Ok(())
+}
+
+/// One in the directory itself goes ahead of those below it. The user is told of the others.
+fn latest<'a>(jobs: &'a [Job<'a>]) -> Result<&'a Job<'a>> {
+    let job = jobs.iter().max_by_key(|job| job.is_at_top);
+    let job = job.context("there is no job")?;
+    if jobs.len() > 1 {
+        output::note(format!(
+            "this is {}, of {} there; --list shows them, and --job chooses",
+            job.title(),
+            jobs.len()
+        ));
+    }
+    let place = |process: &Process| (process.endpoints[0].job.spawn, process.endpoints[0].rank);
+    let mut pairs = job.processes.windows(2);
+    let reused = pairs.find(|it| place(&it[0]) == place(&it[1]) && place(&it[0]).1.is_some());
+    if let Some(pair) = reused.filter(|pair| pair[0].endpoints[0].job.id.is_none()) {
+        output::warn(format!(
+            "several processes were {}: these totals span more than one job",
+            pair[0].name
+        ));
+    }
+    Ok(job)
+}
+
+impl Listed {
+    fn of(job: &Job) -> Self {
+        Self {
+            job: job.name.clone(),
+            allocation: job.allocation.map(String::from),
+            state: job.state,
+            started: job.started(),
+            seconds: job.seconds(),
+            ranks: job.processes.len(),
+            hosts: job.by_host().len(),
+        }
+    }
+}
+
+fn list(jobs: &[Listed]) -> String {
+    let headings = [
+        "job",
+        "allocation",
+        "started",
+        "time",
+        "ranks",
+        "hosts",
+        "state",
+    ];
+    let mut rows = vec![table::row(&headings)];
+    rows.extend(jobs.iter().map(|job| {
+        vec![
+            job.job.clone(),
+            job.allocation.clone().unwrap_or("-".into()),
+            job.started.map_or("-".into(), table::date),
+            table::time(job.seconds),
+            job.ranks.to_string(),
+            job.hosts.to_string(),
+            job.state.name().into(),
+        ]
+    }));
+    table::render(&rows)
 }
 
 fn name(stats: &Stats) -> String {
-    match stats.rank {
-        Some(rank) => format!("rank {rank} ({})", stats.host),
-        None => format!("pid {} ({})", stats.pid, stats.host),
+    match (stats.rank, stats.job.spawn) {
+        (Some(rank), 0) => format!("rank {rank} ({})", stats.host),
+        (Some(rank), spawn) => format!("rank {rank} of spawn {spawn} ({})", stats.host),
+        (None, _) => format!("pid {} ({})", stats.pid, stats.host),
     }
 }
 
@@ -124,123 +233,125 @@ fn speed(stats: &Stats, rail: &str) -> Option<f64> {
     stats.rails.iter().find(|own| own.name == rail)?.speed_mbit
 }
 
-fn summarize(endpoints: &[Stats]) -> Summary {
-    let (rails, ranks) = (rail_totals(endpoints), rank_totals(endpoints));
-    let findings = findings::all(endpoints, &rails, &ranks);
-    let mut hosts: Vec<&str> = endpoints.iter().map(|stats| stats.host.as_str()).collect();
-    hosts.sort_unstable();
-    hosts.dedup();
-    let seconds = endpoints
-        .iter()
-        .map(|stats| stats.seconds)
-        .fold(0.0, f64::max);
-    Summary {
-        hosts: hosts.len(),
-        seconds,
-        rails,
-        ranks,
-        findings,
+impl Summary {
+    fn of(job: &Job, now: f64) -> Self {
+        let rails = rail_totals(job);
+        let ranks = Vec::from_iter(job.processes.iter().map(rank_total));
+        let is_named = job.endpoints().any(|stats| stats.job != Default::default());
+        Self {
+            job: is_named.then(|| job.name.clone()),
+            hosts: job.by_host().len(),
+            seconds: job.endpoints().map(|it| it.seconds).fold(0.0, f64::max),
+            findings: findings::all(job, &rails, &ranks, now),
+            rails,
+            ranks,
+        }
+    }
+
+    fn render(&self) -> String {
+        let job = self.job.as_ref().map(|job| format!(", job {job}"));
+        format!(
+            "{}, {:.1} s{}\n\n{}\n{}\n{}\n",
+            self.size(),
+            self.seconds,
+            job.unwrap_or_default(),
+            table::render(&self.rail_rows()),
+            table::render(&self.rank_rows()),
+            self.verdicts().join("\n")
+        )
+    }
+
+    fn size(&self) -> String {
+        let ranks = output::count(self.ranks.len(), "rank");
+        format!("{ranks} on {}", output::count(self.hosts, "host"))
+    }
+
+    fn verdicts(&self) -> Vec<&str> {
+        match self.findings.is_empty() {
+            true => vec!["no rail or rank lags"],
+            false => self.findings.iter().map(|it| it.message.as_str()).collect(),
+        }
+    }
+
+    fn rail_rows(&self) -> Vec<Vec<String>> {
+        let headings = [
+            "rail",
+            "sent",
+            "messages",
+            "share",
+            "Mbit/s",
+            "failovers",
+            "replays",
+        ];
+        let mut rows = vec![table::row(&headings)];
+        rows.extend(self.rails.iter().map(|rail| {
+            vec![
+                rail.name.clone(),
+                table::bytes(rail.bytes_sent),
+                rail.messages_sent.to_string(),
+                format!("{:.1}%", rail.share * 100.0),
+                rail.speed_mbit
+                    .map_or("-".to_owned(), |speed| format!("{speed:.0}")),
+                rail.failovers.to_string(),
+                rail.replays.to_string(),
+            ]
+        }));
+        rows
+    }
+
+    fn rank_rows(&self) -> Vec<Vec<String>> {
+        let headings = [
+            "",
+            "sent",
+            "received",
+            "reordered",
+            "longest wait",
+            "unexpected",
+            "failovers",
+        ];
+        let mut rows = vec![table::row(&headings)];
+        rows.extend(self.ranks.iter().map(|rank| {
+            vec![
+                rank.name.clone(),
+                table::bytes(rank.bytes_sent),
+                table::bytes(rank.bytes_received),
+                rank.reordered.to_string(),
+                format!("{} us", rank.longest_reorder_wait_us),
+                table::bytes(rank.peak_unexpected_bytes),
+                rank.failovers.to_string(),
+            ]
+        }));
+        rows
     }
 }
 
-fn rail_totals(endpoints: &[Stats]) -> Vec<RailTotal> {
-    let mut totals = BTreeMap::<&str, RailTotal>::new();
-    for rail in endpoints.iter().flat_map(|stats| &stats.rails) {
-        let total = totals.entry(&rail.name).or_default();
-        total.bytes_sent += rail.bytes_sent;
-        total.messages_sent += rail.messages_sent;
-        total.failovers += rail.failovers;
-        total.replays += rail.replays;
-    }
-    let all_bytes: u64 = totals.values().map(|total| total.bytes_sent).sum();
-    let complete = |(name, total): (&str, RailTotal)| RailTotal {
-        name: name.to_owned(),
-        share: total.bytes_sent as f64 / all_bytes.max(1) as f64,
-        speed_mbit: median(endpoints.iter().filter_map(|stats| speed(stats, name))),
-        ..total
+fn rail_totals(job: &Job) -> Vec<RailTotal> {
+    let sums = rails::sum(&job.processes);
+    let all_bytes: u64 = sums.iter().map(|sum| sum.bytes_sent).sum();
+    let total = |sum: RailStats| RailTotal {
+        bytes_sent: sum.bytes_sent,
+        messages_sent: sum.messages_sent,
+        share: sum.bytes_sent as f64 / all_bytes.max(1) as f64,
+        speed_mbit: median(job.endpoints().filter_map(|stats| speed(stats, &sum.name))),
+        failovers: sum.failovers,
+        replays: sum.replays,
+        name: sum.name,
     };
-    totals.into_iter().map(complete).collect()
+    sums.into_iter().map(total).collect()
 }
 
 /// One row for each process, however many endpoints it opened.
-fn rank_totals(endpoints: &[Stats]) -> Vec<RankTotal> {
-    let total = |process: &[Stats]| {
-        let rails = || process.iter().flat_map(|stats| &stats.rails);
-        let most = |field: fn(&Stats) -> u64| process.iter().map(field).max().unwrap_or(0);
-        RankTotal {
-            name: name(&process[0]),
-            bytes_sent: rails().map(|rail| rail.bytes_sent).sum(),
-            bytes_received: rails().map(|rail| rail.bytes_received).sum(),
-            reordered: process.iter().map(|stats| stats.reordered).sum(),
-            longest_reorder_wait_us: most(|stats| stats.longest_reorder_wait_us),
-            peak_unexpected_bytes: most(|stats| stats.peak_unexpected_bytes),
-            failovers: process.iter().map(|stats| stats.failovers).sum(),
-        }
-    };
-    let same_process =
-        |one: &Stats, other: &Stats| (&one.host, one.pid) == (&other.host, other.pid);
-    endpoints.chunk_by(same_process).map(total).collect()
-}
-
-fn render(summary: &Summary) -> String {
-    let mut rails = vec![table::row(&[
-        "rail",
-        "sent",
-        "messages",
-        "share",
-        "Mbit/s",
-        "failovers",
-        "replays",
-    ])];
-    rails.extend(summary.rails.iter().map(|rail| {
-        vec![
-            rail.name.clone(),
-            table::bytes(rail.bytes_sent),
-            rail.messages_sent.to_string(),
-            format!("{:.1}%", rail.share * 100.0),
-            rail.speed_mbit
-                .map_or("-".to_owned(), |speed| format!("{speed:.0}")),
-            rail.failovers.to_string(),
-            rail.replays.to_string(),
-        ]
-    }));
-    let headings = [
-        "",
-        "sent",
-        "received",
-        "reordered",
-        "longest wait",
-        "unexpected",
-        "failovers",
-    ];
-    let mut ranks = vec![table::row(&headings)];
-    ranks.extend(summary.ranks.iter().map(|rank| {
-        vec![
-            rank.name.clone(),
-            table::bytes(rank.bytes_sent),
-            table::bytes(rank.bytes_received),
-            rank.reordered.to_string(),
-            format!("{} us", rank.longest_reorder_wait_us),
-            table::bytes(rank.peak_unexpected_bytes),
-            rank.failovers.to_string(),
-        ]
-    }));
-    let findings: Vec<&str> = summary
-        .findings
-        .iter()
-        .map(|found| found.message.as_str())
-        .collect();
-    format!(
-        "{} on {}, {:.1} s\n\n{}\n{}\n{}\n",
-        output::count(summary.ranks.len(), "rank"),
-        output::count(summary.hosts, "host"),
-        summary.seconds,
-        table::render(&rails),
-        table::render(&ranks),
-        if findings.is_empty() {
-            "no rail or rank lags".to_owned()
-        } else {
-            findings.join("\n")
-        }
-    )
+fn rank_total(process: &Process) -> RankTotal {
+    let endpoints = || process.endpoints.iter().copied();
+    let rails = || endpoints().flat_map(|stats| &stats.rails);
+    let most = |field: fn(&Stats) -> u64| endpoints().map(field).max().unwrap_or(0);
+    RankTotal {
+        name: process.name.clone(),
+        bytes_sent: rails().map(|rail| rail.bytes_sent).sum(),
+        bytes_received: rails().map(|rail| rail.bytes_received).sum(),
+        reordered: endpoints().map(|stats| stats.reordered).sum(),
+        longest_reorder_wait_us: most(|stats| stats.longest_reorder_wait_us),
+        peak_unexpected_bytes: most(|stats| stats.peak_unexpected_bytes),
+        failovers: endpoints().map(|stats| stats.failovers).sum(),
+    }
 }

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 pub mod discovery;
+pub mod job;
 pub mod launcher;
 pub mod profile;
 pub mod rails;

@@ -1,6 +1,7 @@
-//! What an endpoint has done so far.
+//! What an endpoint has done so far, and how it stands now.
 
 use crate::ids::Nanos;
+use crate::wire::address::Address;
 
 #[derive(Clone, Debug, Default)]
 pub struct Stats {
@@ -34,4 +35,44 @@ pub struct RailStats {
     /// Packets and chunks that had to be sent again.
     pub replays: u64,
     pub reopens: u64,
+}
+
+/// How an endpoint stands at one moment, for those who watch a job.
+#[derive(Clone, Debug, Default)]
+pub struct Census {
+    pub has_peers_on_node: bool,
+    pub rails: Vec<Reach>,
+    /// The longest few, longest first.
+    pub waits: Vec<Wait>,
+}
+
+/// The peers that a rail has been opened to, by how it fares with each.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reach {
+    pub up: u32,
+    /// In use, though nothing comes back.
+    pub silent: u32,
+    pub down: u32,
+}
+
+/// Operations of one kind that are pending with one peer.
+#[derive(Clone, Debug)]
+pub struct Wait<Peer = Address> {
+    pub kind: WaitKind,
+    /// `None` for any source.
+    pub peer: Option<Peer>,
+    pub count: u64,
+    /// Of the oldest. A call that is tried again and again has none.
+    pub age: Option<Nanos>,
+    pub tag: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum WaitKind {
+    Receive,
+    Send,
+    OneSided,
+    Probe,
+    Credit,
+    Answer,
 }

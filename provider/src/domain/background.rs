@@ -4,6 +4,8 @@
 //! While the application polls, the thread only looks at a counter at each tick, and takes no
 //! lock. Once the counter stands still it takes over, and sleeps until a rail has something.
 
+mod renewal;
+
 use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -11,10 +13,11 @@ use std::sync::Arc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use plait_engine::{MICROS, MILLIS, NEVER, Nanos};
 
+use self::renewal::Renewal;
 use crate::clock;
 use crate::crowding::Starvation;
 use crate::handover::{Onlooker, Signals};
-use crate::worker::{Watch, Worker, Workers};
+use crate::worker::{Watch, Worker, Workers, sample_period};
 
 const TICK: Nanos = 2 * MILLIS;
 /// Each tick takes the core from a rank that polls, so they thin out to this while it spins.
@@ -34,7 +37,7 @@ struct Charge {
     due: Nanos,
 }
 
-pub fn run(workers: &Workers, signals: &Signals) {
+pub fn run(workers: &Arc<Workers>, signals: &Signals) {
     if catch_unwind(AssertUnwindSafe(|| serve(workers, signals))).is_err() {
         // Those who sleep rely on this thread.
         workers
@@ -44,14 +47,18 @@ pub fn run(workers: &Workers, signals: &Signals) {
     }
 }
 
-fn serve(workers: &Workers, signals: &Signals) {
+fn serve(workers: &Arc<Workers>, signals: &Signals) {
     let (mut members, mut charges) = (Arc::default(), Vec::<Charge>::new());
     let (mut starvation, mut wake_at) = (Starvation::default(), clock::now() + TICK);
+    let mut renewal = None;
     while !signals.must_stop() {
         let are_batches_due = sleep(signals, &mut charges, wake_at);
         let current = workers.members();
         if !Arc::ptr_eq(&members, &current) {
             members = current;
+            if let Some(period) = sample_period() {
+                renewal.get_or_insert_with(|| Renewal::start(workers.clone(), period));
+            }
             charges.retain(|charge| {
                 members
                     .iter()

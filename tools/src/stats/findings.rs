@@ -3,7 +3,9 @@
 use plait_config::stats::Stats;
 use serde::Serialize;
 
-use super::{RailTotal, RankTotal, median, name, speed};
+use super::jobs::{Job, State};
+use super::waits::Waits;
+use super::{RailTotal, RankTotal, SHARED_MEMORY, median, name, speed};
 use crate::{output, table};
 
 /// A speed under this share of its fellows' lags.
@@ -12,7 +14,6 @@ const LAGGING: f64 = 0.5;
 /// `LATE_FACTOR` times as many as the typical rank, posts its receives late.
 const LATE_BYTES: u64 = 1 << 20;
 const LATE_FACTOR: f64 = 4.0;
-const SHARED_MEMORY: &str = "shm";
 
 #[derive(Serialize)]
 pub struct Finding {
@@ -22,17 +23,55 @@ pub struct Finding {
     pub message: String,
 }
 
-pub(super) fn all(endpoints: &[Stats], rails: &[RailTotal], ranks: &[RankTotal]) -> Vec<Finding> {
-    let mut findings = failing_rails(endpoints, rails);
+pub(super) fn all(job: &Job, rails: &[RailTotal], ranks: &[RankTotal], now: f64) -> Vec<Finding> {
+    let endpoints = Vec::from_iter(job.endpoints());
+    let mut findings = Vec::from_iter(unfinished(job));
+    findings.extend(holdups(job, now));
+    findings.extend(failing_rails(&endpoints, rails));
     findings.extend(lagging_rails(rails));
-    findings.extend(lagging_ranks(endpoints, rails));
+    findings.extend(lagging_ranks(&endpoints, rails));
     findings.extend(late_receivers(ranks));
     findings
 }
 
-fn names_where(endpoints: &[Stats], wanted: impl Fn(&Stats) -> bool) -> Vec<String> {
+fn unfinished(job: &Job) -> Option<Finding> {
+    let open = job
+        .processes
+        .iter()
+        .filter(|it| it.state != State::Finished);
+    let ranks = Vec::from_iter(open.map(|process| process.name.clone()));
+    let who = match ranks.len() == job.processes.len() {
+        true => "no rank had closed".into(),
+        false => format!("{} had not closed", output::some_of(&ranks)),
+    };
+    let message = format!(
+        "{who} by {}, when these figures end",
+        table::date(job.last_news)
+    );
+    (!ranks.is_empty()).then_some(Finding {
+        kind: "unfinished",
+        rail: None,
+        ranks,
+        message,
+    })
+}
+
+fn holdups(job: &Job, now: f64) -> impl Iterator<Item = Finding> {
+    Waits::of(job, now)
+        .holdups
+        .into_iter()
+        .map(|holdup| Finding {
+            kind: "holdup",
+            rail: None,
+            ranks: holdup.ranks,
+            message: holdup.message,
+        })
+}
+
+fn names_where(endpoints: &[&Stats], wanted: impl Fn(&Stats) -> bool) -> Vec<String> {
     let mut names: Vec<String> = endpoints
         .iter()
+        .copied()
         .filter(|stats| wanted(stats))
         .map(name)
         .collect();
@@ -40,7 +79,7 @@ fn names_where(endpoints: &[Stats], wanted: impl Fn(&Stats) -> bool) -> Vec<Stri
     names
 }
 
-fn failing_rails(endpoints: &[Stats], rails: &[RailTotal]) -> Vec<Finding> {
+fn failing_rails(endpoints: &[&Stats], rails: &[RailTotal]) -> Vec<Finding> {
     let finding = |rail: &RailTotal| {
         let ranks = names_where(endpoints, |stats| {
             stats
@@ -92,11 +131,12 @@ fn lagging_rails(rails: &[RailTotal]) -> Vec<Finding> {
 }
 
 /// Ranks on which a rail is much slower than it is on the others.
-fn lagging_ranks(endpoints: &[Stats], rails: &[RailTotal]) -> Vec<Finding> {
+fn lagging_ranks(endpoints: &[&Stats], rails: &[RailTotal]) -> Vec<Finding> {
     let finding = |(rail, usual): (&str, f64)| {
         let lagging = |stats: &Stats| speed(stats, rail).filter(|&own| own < usual * LAGGING);
         let slowest = endpoints
             .iter()
+            .copied()
             .filter_map(lagging)
             .min_by(f64::total_cmp)?;
         let ranks = names_where(endpoints, |stats| lagging(stats).is_some());
@@ -115,12 +155,14 @@ fn lagging_ranks(endpoints: &[Stats], rails: &[RailTotal]) -> Vec<Finding> {
 }
 
 fn late_receivers(ranks: &[RankTotal]) -> Vec<Finding> {
+    let mut peaks = Vec::from_iter(ranks.iter().map(|rank| rank.peak_unexpected_bytes));
+    peaks.sort_unstable();
+    // A late rank lies above the median, so that of the others is that of all but the last.
+    peaks.pop();
+    let usual = median(peaks.into_iter().map(|peak| peak as f64));
     let is_late = |rank: &&RankTotal| {
-        let others = ranks.iter().filter(|other| !std::ptr::eq(*other, *rank));
         let held = rank.peak_unexpected_bytes;
-        held >= LATE_BYTES
-            && median(others.map(|other| other.peak_unexpected_bytes as f64))
-                .is_some_and(|usual| held as f64 > usual * LATE_FACTOR)
+        held >= LATE_BYTES && usual.is_some_and(|usual| held as f64 > usual * LATE_FACTOR)
     };
     let finding = |rank: &RankTotal| Finding {
         kind: "late-receiver",

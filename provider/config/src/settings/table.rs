@@ -4,13 +4,17 @@ use std::time::Duration;
 
 use plait_policies::POLICIES;
 
-use super::{FailureAction, MaxRails, Order, Settings, StatsOutput};
+use super::values::{common_switch, one_of, plain, resembles_switch, switch, time};
+use super::{FailureAction, MaxRails, Order, Settings, StatsDirectory, StatsOutput};
+
+/// Below this, ranks would do little but write files.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 
 /// One `FI_PLAIT_*` variable.
 #[derive(Debug)]
 pub struct Setting {
     pub variable: &'static str,
-    /// Parsed like a user's value when the variable is unset or empty.
+    /// Parsed like a user's value when neither the variable nor the site's file gives one.
     pub default: &'static str,
     pub help: &'static str,
     /// The valid values, in words.
@@ -32,6 +36,21 @@ pub const RAILS: Setting = Setting {
     },
 };
 
+pub const CONFIG: Setting = Setting {
+    variable: "FI_PLAIT_CONFIG",
+    default: "/etc/plait.conf",
+    help: "The site's file of settings, which variables override. The default one need not exist.",
+    choices: || "a file of NAME=value lines, or off".into(),
+    apply: |settings, value| {
+        settings.config = match (switch(value), value.strip_prefix("~/")) {
+            (Some(false), _) => None,
+            (_, Some(rest)) => Some(std::env::home_dir().unwrap_or_default().join(rest)),
+            _ => Some(value.into()),
+        };
+        Ok(())
+    },
+};
+
 pub const TABLE: &[Setting] = &[
     RAILS,
     Setting {
@@ -43,8 +62,13 @@ pub const TABLE: &[Setting] = &[
             names.join(", ")
         },
         apply: |settings, value| {
-            let policy = plait_policies::find(&value.to_ascii_lowercase());
-            settings.policy = policy.ok_or("there is no such policy")?;
+            let policies = Vec::from_iter(POLICIES.iter().map(|policy| (policy.name, policy)));
+            let name = match plain(value).as_str() {
+                "rr" => "round-robin",
+                "hash" => "hashed",
+                _ => value,
+            };
+            settings.policy = one_of(name, "policy", &policies)?;
             Ok(())
         },
     },
@@ -55,11 +79,12 @@ pub const TABLE: &[Setting] = &[
                for FI_ORDER_SAS. That breaks MPI, and is for experiments only.",
         choices: || "strict, relaxed".into(),
         apply: |settings, value| {
-            settings.order = match value.to_ascii_lowercase().as_str() {
-                "strict" => Order::Strict,
-                "relaxed" => Order::Relaxed,
-                _ => return Err("there is no such order".into()),
-            };
+            let orders = [("strict", Order::Strict), ("relaxed", Order::Relaxed)];
+            settings.order = one_of(value, "order", &orders)?;
+            if settings.order == Order::Relaxed {
+                let warning = "FI_PLAIT_ORDER=relaxed: messages may be delivered out of order";
+                settings.warnings.push(warning.into());
+            }
             Ok(())
         },
     },
@@ -68,7 +93,7 @@ pub const TABLE: &[Setting] = &[
         default: "180",
         help: "How long no rail may reach a peer before every operation with that peer fails.",
         choices: seconds_or_off,
-        apply: |settings, value| seconds(value).map(|time| settings.timeout = time),
+        apply: |settings, value| time(value).map(|time| settings.timeout = time),
     },
     Setting {
         variable: "FI_PLAIT_ON_FAILURE",
@@ -78,12 +103,12 @@ pub const TABLE: &[Setting] = &[
                would ignore the error: in a collective of Open MPI 5.",
         choices: || "auto, error, abort".into(),
         apply: |settings, value| {
-            settings.on_failure = match value.to_ascii_lowercase().as_str() {
-                "auto" => FailureAction::Auto,
-                "error" => FailureAction::Error,
-                "abort" => FailureAction::Abort,
-                _ => return Err("there is no such action".into()),
-            };
+            let actions = [
+                ("auto", FailureAction::Auto),
+                ("error", FailureAction::Error),
+                ("abort", FailureAction::Abort),
+            ];
+            settings.on_failure = one_of(value, "action", &actions)?;
             Ok(())
         },
     },
@@ -93,25 +118,41 @@ pub const TABLE: &[Setting] = &[
         help: "Report receives and large sends that have been pending this long, and whom they wait for. \
                Nothing fails.",
         choices: seconds_or_off,
-        apply: |settings, value| seconds(value).map(|time| settings.stall_warn = time),
+        apply: |settings, value| time(value).map(|time| settings.stall_warn = time),
     },
     Setting {
         variable: "FI_PLAIT_STATS",
         default: "off",
-        help: "When an endpoint closes, print its statistics on stderr (on), or write them as \
-               JSON into a directory, for plait stats.",
+        help: "With on, an endpoint prints its statistics on stderr as it closes. With a directory, \
+               it keeps them in a file there, for plait top and plait stats. In the path, %j stands \
+               for the job's id, %J for that of one launch within it, and %u for the user.",
         choices: || "on, off, or a directory".into(),
         apply: |settings, value| {
-            settings.stats = match switch(value) {
+            settings.stats = match common_switch(value) {
                 Some(false) => StatsOutput::Off,
                 Some(true) => StatsOutput::Stderr,
-                None if value.eq_ignore_ascii_case("stderr") => StatsOutput::Stderr,
-                // The application may change its directory before it closes the endpoint.
-                None => StatsOutput::Directory(
-                    std::path::absolute(value).map_err(|error| error.to_string())?,
-                ),
+                None if plain(value) == "stderr" => StatsOutput::Stderr,
+                None => {
+                    let directory = StatsDirectory::new(value)?;
+                    settings.warnings.extend(doubt(value, &directory));
+                    StatsOutput::Directory(directory)
+                }
             };
             Ok(())
+        },
+    },
+    Setting {
+        variable: "FI_PLAIT_STATS_INTERVAL",
+        default: "3",
+        help: "How often an endpoint renews its file of statistics. With off, it writes it only as \
+               it closes.",
+        choices: seconds_or_off,
+        apply: |settings, value| {
+            settings.stats_interval = time(value)?;
+            match settings.stats_interval {
+                Some(time) if time < SHORTEST_INTERVAL => Err("the least is 0.1 seconds".into()),
+                _ => Ok(()),
+            }
         },
     },
     Setting {
@@ -122,11 +163,13 @@ pub const TABLE: &[Setting] = &[
                With a number, a rank takes that many of any kind, the nearest to its NUMA node.",
         choices: || "auto, all, or a number from 1 up".into(),
         apply: |settings, value| {
-            settings.max_rails = match value.parse() {
-                Ok(count @ 1..) => MaxRails::Count(count),
-                _ if value.eq_ignore_ascii_case("auto") => MaxRails::Auto,
-                _ if value.eq_ignore_ascii_case("all") => MaxRails::All,
-                _ => return Err("that is not a number of rails".into()),
+            settings.max_rails = match plain(value).as_str() {
+                "auto" => MaxRails::Auto,
+                "all" | "unlimited" => MaxRails::All,
+                number => match number.parse() {
+                    Ok(count @ 1..) => MaxRails::Count(count),
+                    _ => return Err("that is not a number of rails".into()),
+                },
             };
             Ok(())
         },
@@ -142,30 +185,22 @@ pub const TABLE: &[Setting] = &[
             Ok(())
         },
     },
+    CONFIG,
 ];
 
-/// Thirty years: as good as for ever, and safe to add to a clock that counts nanoseconds.
-const LONGEST_SECONDS: f64 = 1e9;
-
 fn seconds_or_off() -> String {
-    "seconds, such as 30 or 0.5; off, 0 or less for never".into()
+    "seconds, such as 30 or 0.5, or a time such as 5min; off, 0 or less for never".into()
 }
 
-fn seconds(value: &str) -> Result<Option<Duration>, String> {
-    match value.parse::<f64>() {
-        Ok(seconds) if seconds > 0.0 => {
-            Ok(Some(Duration::from_secs_f64(seconds.min(LONGEST_SECONDS))))
-        }
-        Ok(seconds) if seconds <= 0.0 => Ok(None),
-        _ if switch(value) == Some(false) => Ok(None),
-        _ => Err("that is not a number of seconds".into()),
-    }
-}
-
-fn switch(value: &str) -> Option<bool> {
-    match value.to_ascii_lowercase().as_str() {
-        "1" | "on" | "yes" | "true" => Some(true),
-        "0" | "off" | "no" | "false" => Some(false),
-        _ => None,
-    }
+/// Any text can name a directory, so a slip gets a warning and no error.
+fn doubt(value: &str, directory: &StatsDirectory) -> Option<String> {
+    let doubt = if resembles_switch(value) {
+        "looks like a switch, but names a directory; write on or off, or ./ ahead of it".into()
+    } else {
+        let leftover = directory.leftover()?;
+        format!(
+            "names a directory with {leftover:?} as it stands; plait fills in %j, %J, %u and ~/"
+        )
+    };
+    Some(format!("FI_PLAIT_STATS={value:?} {doubt}"))
 }

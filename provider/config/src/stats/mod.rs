@@ -1,11 +1,18 @@
-//! What one endpoint did, as `FI_PLAIT_STATS` reports it: a table for people, and a JSON file
-//! that `plait stats` reads back.
+//! What one endpoint has done, as `FI_PLAIT_STATS` reports it: a table for people, and a JSON file
+//! that `plait stats` and `plait top` read back.
+//!
+//! A field that is added has a default, so that files and readers of any age fit together.
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
-use std::path::{Path, PathBuf};
+mod history;
+mod journal;
+
+use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
+
+pub use self::history::{Event, History};
+pub use self::journal::{Journal, random_fraction, replace_file, unix_time};
+use crate::job::Job;
 
 /// The value of [`Stats::version`] that this code writes.
 pub const VERSION: u32 = 1;
@@ -38,6 +45,87 @@ pub struct Stats {
     pub failovers: u64,
     pub replays: u64,
     pub rails: Vec<RailStats>,
+    #[serde(default)]
+    pub job: Job,
+    /// Unix times: when the process opened its first endpoint, when it opened this one, and when
+    /// the file was written.
+    pub process_started: Option<f64>,
+    pub started: Option<f64>,
+    pub updated: Option<f64>,
+    /// The seconds between two renewals.
+    pub interval: Option<f64>,
+    /// It stays so in the file of a process that was killed.
+    #[serde(default)]
+    pub is_open: bool,
+    /// The longest few, longest first.
+    #[serde(default)]
+    pub waits: Vec<Wait>,
+    #[serde(default)]
+    pub history: History,
+}
+
+/// Operations of one kind that are pending with one peer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Wait {
+    pub kind: WaitKind,
+    /// `None` for any source.
+    pub peer: Option<Peer>,
+    pub count: u64,
+    /// Of the oldest.
+    pub seconds: f64,
+    pub tag: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum WaitKind {
+    Receive,
+    Send,
+    OneSided,
+    Probe,
+    /// The peer holds all that it will of this rank's messages.
+    Credit,
+    /// The peer is needed, and answers on no rail.
+    Answer,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Peer {
+    pub rank: Option<u32>,
+    /// For one without a rank.
+    pub pid: Option<u32>,
+    pub host: String,
+}
+
+/// A rail's state towards the peers that it has been opened to, from the best to the worst.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RailState {
+    /// There is no such peer.
+    #[default]
+    Idle,
+    Up,
+    /// It reaches some, and has failed towards others.
+    Degraded,
+    /// Nothing comes back, but no other rail shows that the fault is this one's.
+    Silent,
+    Down,
+}
+
+impl RailState {
+    pub fn is_trouble(self) -> bool {
+        self > Self::Up
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Idle => "idle",
+            Self::Up => "up",
+            Self::Degraded => "degraded",
+            Self::Silent => "silent",
+            Self::Down => "down",
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -53,12 +141,25 @@ pub struct RailStats {
     pub failovers: u64,
     pub replays: u64,
     pub reopens: u64,
+    #[serde(default)]
+    pub state: RailState,
+    /// Bytes, since the renewal before.
+    #[serde(default)]
+    pub sent_per_second: u64,
+    #[serde(default)]
+    pub received_per_second: u64,
 }
 
 impl Stats {
-    /// No traffic yet, for this process.
+    /// For an endpoint that this process has just opened.
     pub fn new(policy: &str) -> Self {
+        static FIRST: OnceLock<f64> = OnceLock::new();
+        let now = unix_time();
         Self {
+            job: Job::of_this_process(),
+            process_started: Some(*FIRST.get_or_init(|| now)),
+            started: Some(now),
+            is_open: true,
             version: VERSION,
             rank: crate::launcher::rank(),
             host: crate::launcher::host_name(),
@@ -143,30 +244,6 @@ impl Stats {
             .chain(rows)
             .collect()
     }
-
-    /// Writes `plait-HOST-PID-N.json` in `directory`, which is made if need be. `N` is the first
-    /// number that is free. An error's text is a whole message, with the directory in it.
-    pub fn write_to(&self, directory: &Path) -> io::Result<PathBuf> {
-        self.write_new_file(directory).map_err(|error| {
-            let place = directory.display();
-            let text = format!("cannot write statistics to {place} (FI_PLAIT_STATS): {error}");
-            io::Error::new(error.kind(), text)
-        })
-    }
-
-    fn write_new_file(&self, directory: &Path) -> io::Result<PathBuf> {
-        fs::create_dir_all(directory)?;
-        let json = serde_json::to_string(self)? + "\n";
-        let host = self.host.replace('/', "_");
-        let mut number = 0;
-        loop {
-            let path = directory.join(format!("plait-{host}-{}-{number}.json", self.pid));
-            match File::create_new(&path) {
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => number += 1,
-                file => return file?.write_all(json.as_bytes()).map(|()| path),
-            }
-        }
-    }
 }
 
 #[cfg(test)]
@@ -206,23 +283,5 @@ mod tests {
             cells(3)[1..8],
             ["tcp:r0", "300", "0", "0", "0", "75.0%", "1000"]
         );
-    }
-
-    #[test]
-    fn each_endpoint_gets_a_file_of_its_own_that_reads_back() {
-        let scratch = tempfile::tempdir().unwrap();
-        let directory = scratch.path().join("not/there/yet");
-        let stats = two_rails();
-        let [first, second] = [(); 2].map(|()| stats.write_to(&directory).unwrap());
-        assert_ne!(first, second);
-        let read: Stats = serde_json::from_slice(&fs::read(second).unwrap()).unwrap();
-        assert_eq!(read, stats);
-    }
-
-    #[test]
-    fn a_directory_that_cannot_be_made_is_named() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        let error = two_rails().write_to(file.path()).unwrap_err().to_string();
-        assert!(error.contains(file.path().to_str().unwrap()), "{error}");
     }
 }

@@ -1,0 +1,51 @@
+//! How each local rail fares with a link's peer.
+
+use super::NetLink;
+use super::path::Path;
+use crate::ids::{Nanos, SECONDS};
+use crate::limits::MAX_RAILS;
+use crate::stats::Reach;
+
+/// Far longer than a failover takes, where there is a rail to fail over to.
+const SILENCE: Nanos = SECONDS;
+
+/// From the worst to the best.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fare {
+    Unused,
+    Down,
+    Silent,
+    Up,
+}
+
+impl NetLink {
+    /// A rail with several paths to the peer is as good as the best of them.
+    pub(in crate::connection) fn count_reach(&self, rails: &mut [Reach], now: Nanos) {
+        let mut best = [Fare::Unused; MAX_RAILS];
+        for path in self.paths.iter() {
+            let best = &mut best[path.local.index()];
+            *best = fare(path, now).max(*best);
+        }
+        for (reach, fare) in rails.iter_mut().zip(best) {
+            match fare {
+                Fare::Unused => {}
+                Fare::Down => reach.down += 1,
+                Fare::Silent => reach.silent += 1,
+                Fare::Up => reach.up += 1,
+            }
+        }
+    }
+}
+
+fn fare(path: &Path, now: Nanos) -> Fare {
+    let is_silent = path
+        .silent_since()
+        .is_some_and(|since| now > since + SILENCE);
+    match &path.health {
+        health if health.is_up() && is_silent => Fare::Silent,
+        health if health.is_up() || health.has_just_moved(now) => Fare::Up,
+        // One that has never answered may only be a guess at the wiring.
+        health if health.has_worked() || path.was_reported => Fare::Down,
+        _ => Fare::Unused,
+    }
+}
