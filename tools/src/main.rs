@@ -13,6 +13,7 @@ mod providers;
 mod selftest;
 mod stats;
 mod table;
+mod top;
 
 use std::process::ExitCode;
 
@@ -35,6 +36,7 @@ enum Command {
     #[command(hide = true)]
     SelftestWorker,
     Stats(stats::Args),
+    Top(top::Args),
     /// Print the completion script for a shell
     Completions {
         shell: Shell,
@@ -50,6 +52,7 @@ fn main() -> ExitCode {
         Command::Selftest(args) => selftest::run(&args),
         Command::SelftestWorker => selftest::worker::run(),
         Command::Stats(args) => stats::run(&args),
+        Command::Top(args) => top::run(&args),
         Command::Completions { shell } => print_completions(shell),
     };
     outcome.unwrap_or_else(|error| {

@@ -45,6 +45,6 @@ pub use progress::{Pace, ProgressLoop, Transport};
 pub use rail::{LocalRail, RailClass};
 pub use request::{Level, OneSided, Peek, Receive, Send};
 pub use shared::{Config, OnFailure};
-pub use stats::{RailStats, Stats};
+pub use stats::{Census, RailStats, Reach, Stats, Wait, WaitKind};
 pub use wire::address::{Address, Family, RailAddress};
 pub use wire::frame::{Envelope, Target};

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use plait_engine::{Address, Engine, Operation, Pace, PeerId, ProgressLoop};
 use plait_ffi::{Error, InfoRef, sys};
 
-use super::opening::{self, Record};
+use super::opening;
+use super::record::Record;
 use super::reporting::{Bindings, QueueBinding};
 use super::transport::EndpointIo;
 use super::tx::Tx;
@@ -27,7 +28,7 @@ pub struct Endpoint {
     peers: Vec<Option<PeerId>>,
     sources: Vec<Option<u32>>,
     is_congested: bool,
-    record: Record,
+    pub(super) record: Record,
 }
 
 /// An endpoint within a data transfer call. Only this can give buffers to the engine.

@@ -7,6 +7,7 @@
 mod endpoint;
 mod opening;
 mod polling;
+mod record;
 mod reporting;
 mod set;
 mod transport;
@@ -24,6 +25,7 @@ use plait_engine::{Nanos, Pace};
 use plait_ffi::{Error, sys};
 
 pub use self::endpoint::{Call, Endpoint};
+pub use self::record::sample_period;
 pub use self::reporting::{Bindings, Counted, QueueBinding, refusal_error};
 pub use self::set::Workers;
 pub use self::watch::Watch;

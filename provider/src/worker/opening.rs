@@ -1,27 +1,21 @@
-//! Builds an endpoint's engine from the settings, and reports its statistics at the end.
+//! Builds an endpoint's engine from the settings.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-use plait_config::settings::{Order, StatsOutput};
-use plait_config::{Plan, Settings, launcher, stats};
+use plait_config::settings::Order;
+use plait_config::{Plan, Settings, launcher};
 use plait_engine::limits::MAX_EAGER;
-use plait_engine::{Address, Config, Engine, LocalRail, MICROS, Nanos, ProgressLoop, RailStats};
+use plait_engine::{Address, Config, Engine, LocalRail, Nanos, ProgressLoop};
 use plait_ffi::{Error, InfoRef, sys};
 
+use super::record::Record;
 use super::transport::EndpointIo;
 use super::tx::Tx;
 use crate::domain::{Regions, remote_access};
 use crate::rail::Rail;
 use crate::shm::TxRings;
-use crate::{clock, failure, log, process, setup};
-
-/// What the report at the close needs.
-pub struct Record {
-    output: StatsOutput,
-    policy: &'static str,
-    opened: Nanos,
-}
+use crate::{clock, failure, process, setup};
 
 /// `auth_key` is the domain's, for an endpoint that has none of its own.
 pub fn open(
@@ -53,11 +47,7 @@ pub fn open(
         entries: Default::default(),
         tells_sources: caps & sys::FI_SOURCE != 0,
     };
-    let record = Record {
-        output: settings.stats,
-        policy: settings.policy.name,
-        opened: clock::now(),
-    };
+    let record = Record::new(&settings, &tx.rails);
     Ok((
         ProgressLoop::new(Engine::new(config, clock::now()), EndpointIo::new(tx)),
         record,
@@ -129,63 +119,4 @@ fn network_stack() -> u32 {
             .rotate_left(23)
     });
     (hash >> 24) as u32
-}
-
-impl Record {
-    /// Only the first call reports.
-    pub fn report(&mut self, core: &ProgressLoop<EndpointIo>) {
-        match std::mem::replace(&mut self.output, StatsOutput::Off) {
-            StatsOutput::Off => {}
-            StatsOutput::Stderr => log::to_stderr(&self.stats(core).table()),
-            StatsOutput::Directory(directory) => {
-                let stats = self.stats(core);
-                if let Err(error) = stats.write_to(&directory) {
-                    log::alert(error);
-                    log::to_stderr(&stats.table());
-                }
-            }
-        }
-    }
-
-    fn stats(&self, core: &ProgressLoop<EndpointIo>) -> stats::Stats {
-        let counts = core.engine.stats();
-        let named = |name: &str, rail: &RailStats| stats::RailStats {
-            name: name.into(),
-            bytes_sent: rail.bytes_sent,
-            bytes_received: rail.bytes_received,
-            messages_sent: rail.messages_sent,
-            messages_received: rail.messages_received,
-            speed_mbit: rail.bytes_per_ns.map(|speed| (speed * 8000.0).round()),
-            failovers: rail.failovers,
-            replays: rail.replays,
-            reopens: rail.reopens,
-        };
-        let rails = core
-            .transport
-            .tx
-            .rails
-            .iter()
-            .zip(&counts.rails)
-            .map(|(rail, counts)| named(&rail.label, counts));
-        stats::Stats {
-            seconds: (clock::now() - self.opened) as f64 / 1e9,
-            sends: counts.sends,
-            receives: counts.receives,
-            reads: counts.reads,
-            writes: counts.writes,
-            atomics: counts.atomics,
-            reordered: counts.reordered,
-            deepest_reorder_bytes: counts.deepest_reorder_bytes,
-            longest_reorder_wait_us: counts.longest_reorder_wait / MICROS,
-            peak_unexpected_bytes: counts.peak_unexpected_bytes,
-            data_packets: counts.data_packets,
-            probes: counts.probes,
-            failovers: counts.rails.iter().map(|rail| rail.failovers).sum(),
-            replays: counts.rails.iter().map(|rail| rail.replays).sum(),
-            rails: std::iter::once(named("shm", &counts.shared_memory))
-                .chain(rails)
-                .collect(),
-            ..stats::Stats::new(self.policy)
-        }
-    }
 }

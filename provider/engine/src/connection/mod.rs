@@ -5,6 +5,7 @@
 //! before and after.
 
 mod acks;
+mod census;
 mod credit;
 mod failure;
 mod fetch;

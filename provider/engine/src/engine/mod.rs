@@ -3,6 +3,7 @@
 //! The engine only routes: a call or an arrival to its connection, a message to the matcher, a
 //! timer to its owner. Calls and arrivals mark peers as ready, and [`Engine::progress`] flushes them.
 
+mod census;
 mod close;
 mod connections;
 mod farewell;

@@ -254,16 +254,22 @@ impl Matcher {
         self.interest.forget_receives();
     }
 
+    /// The `most` oldest receives of each queue, with their ages.
+    pub fn pending(&self, most: usize, now: Nanos) -> impl Iterator<Item = (MatchPattern, Nanos)> {
+        let posted = self
+            .queues
+            .iter()
+            .flat_map(move |it| it.posted.iter().take(most));
+        posted.filter_map(move |(_, pattern, receive)| Some((*pattern, receive.age(now)?)))
+    }
+
     /// The receives that have waited for `patience`, with their ages. Each is returned once.
     pub fn take_stalled(&mut self, patience: Nanos, now: Nanos) -> Vec<(MatchPattern, Nanos)> {
         let mut stalled = Vec::new();
         for Queues { posted, .. } in &mut self.queues {
             let late = posted.iter().filter_map(|(slot, pattern, receive)| {
-                Some((
-                    slot,
-                    *pattern,
-                    receive.age(now).filter(|&age| age >= patience)?,
-                ))
+                let age = receive.age(now).filter(|&age| age >= patience)?;
+                (!receive.was_reported()).then_some((slot, *pattern, age))
             });
             for (slot, pattern, age) in Vec::from_iter(late) {
                 posted.get_mut(slot).mark_reported();

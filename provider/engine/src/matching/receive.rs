@@ -20,8 +20,9 @@ pub struct Other {
     buffer: Buffer,
     context: Context,
     multi_receive: Option<MultiReceiveId>,
-    /// `None` once it has been reported, or if it never is.
+    /// `None` for a multi-receive buffer, which stands for ever.
     since: Option<Nanos>,
+    was_reported: bool,
 }
 
 impl PostedReceive {
@@ -36,6 +37,7 @@ impl PostedReceive {
                     context,
                     multi_receive: None,
                     since: Some(now),
+                    was_reported: false,
                 }));
             }
         };
@@ -56,6 +58,7 @@ impl PostedReceive {
             context,
             multi_receive: Some(multi_receive),
             since: None,
+            was_reported: false,
         }))
     }
 
@@ -83,25 +86,28 @@ impl PostedReceive {
         }
     }
 
-    /// How long it has waited, unless that has been reported.
+    /// How long it has waited.
     pub fn age(&self, now: Nanos) -> Option<Nanos> {
         match self {
-            Self::Single {
-                since_ms,
-                was_reported,
-                ..
-            } => {
+            Self::Single { since_ms, .. } => {
                 let ms = ((now / MILLIS) as u32).wrapping_sub(*since_ms);
-                (!was_reported).then_some(Nanos::from(ms) * MILLIS)
+                Some(Nanos::from(ms) * MILLIS)
             }
             Self::Other(other) => other.since.map(|since| now - since),
+        }
+    }
+
+    pub fn was_reported(&self) -> bool {
+        match self {
+            Self::Single { was_reported, .. } => *was_reported,
+            Self::Other(other) => other.was_reported,
         }
     }
 
     pub fn mark_reported(&mut self) {
         match self {
             Self::Single { was_reported, .. } => *was_reported = true,
-            Self::Other(other) => other.since = None,
+            Self::Other(other) => other.was_reported = true,
         }
     }
 }

@@ -37,8 +37,8 @@ struct TxOp {
     completion: Completion,
     /// It only waits for the rails to let go.
     is_over: bool,
-    /// When it began, until it is reported as stalled.
-    since: Option<Nanos>,
+    since: Nanos,
+    was_reported: bool,
 }
 
 /// A buffer that this end fills from a peer's [`TxOp`].
@@ -157,7 +157,8 @@ impl Transfers {
             buffer,
             completion,
             is_over: false,
-            since: Some(now),
+            since: now,
+            was_reported: false,
         };
         self.tx.insert(op).data().as_ffi()
     }
@@ -299,6 +300,12 @@ impl Transfers {
         completions
     }
 
+    /// What peers have yet to finish, and when each began.
+    pub fn pending(&self) -> impl Iterator<Item = (PeerId, FailedOp, Nanos)> {
+        let open = self.tx.iter().filter(|(_, op)| !op.is_over);
+        open.map(|(_, op)| (op.peer, FailedOp::of(&op.completion), op.since))
+    }
+
     /// The sends that have waited for `patience`: the peer, tag and age of each, once.
     pub fn take_stalled(&mut self, patience: Nanos, now: Nanos) -> Vec<(PeerId, u64, Nanos)> {
         let sends = self
@@ -306,8 +313,9 @@ impl Transfers {
             .values_mut()
             .filter(|op| op.completion.operation == Operation::Send);
         let stalled = sends.filter_map(|op| {
-            let since = op.since.take_if(|since| now - *since >= patience)?;
-            Some((op.peer, op.completion.envelope.tag, now - since))
+            let age = now - op.since;
+            let is_news = age >= patience && !std::mem::replace(&mut op.was_reported, true);
+            is_news.then_some((op.peer, op.completion.envelope.tag, age))
         });
         stalled.collect()
     }

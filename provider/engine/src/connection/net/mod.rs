@@ -4,6 +4,7 @@
 //! takes them out, `emit` sends one packet, `ping` one question; on those stand `transmit` and
 //! `chunks` for the traffic, `doubt` and `probing` for the faults, and `ingress` for what arrives.
 
+mod census;
 mod chunks;
 mod doubt;
 mod emit;
