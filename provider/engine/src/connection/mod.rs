@@ -6,6 +6,7 @@
 
 mod acks;
 mod assembly;
+mod census;
 mod credit;
 mod failure;
 mod fetch;

@@ -5,6 +5,7 @@
 //! `segments`, `chunks` and `reads` for the traffic, `doubt` and `probing` for the faults, and
 //! `ingress` for what arrives.
 
+mod census;
 mod chunks;
 mod doubt;
 mod emit;
