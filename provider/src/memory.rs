@@ -17,14 +17,36 @@ pub fn address_of<T>(pointer: *const T) -> u64 {
     pointer.expose_provenance() as u64
 }
 
+/// As `memcpy`, whose call costs more than a copy of a few words.
+///
+/// # Safety
+/// `from` may be read and `to` written for `len` bytes, and they do not overlap.
+#[inline(always)]
+unsafe fn copy_bytes(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller's promise; each part is no longer than `len`.
+    unsafe {
+        let both_ends = |part: usize| {
+            to.copy_from_nonoverlapping(from, part);
+            to.add(len - part)
+                .copy_from_nonoverlapping(from.add(len - part), part);
+        };
+        match len {
+            8..16 => both_ends(8),
+            16..=32 => both_ends(16),
+            0 => {}
+            _ => to.copy_from_nonoverlapping(from, len),
+        }
+    }
+}
+
 /// # Safety
 /// The buffer may be read, and `to` has room for its bytes.
-#[inline]
+#[inline(always)]
 pub unsafe fn gather(from: &Buffer, mut to: *mut u8) {
-    for extent in from.extents().iter().filter(|extent| extent.len > 0) {
+    for extent in from.extents() {
         // SAFETY: the caller's promise.
         unsafe {
-            to.copy_from_nonoverlapping(pointer(extent.address), extent.len);
+            copy_bytes(pointer(extent.address), to, extent.len);
             to = to.add(extent.len);
         }
     }
@@ -44,15 +66,13 @@ pub unsafe fn load(from: &Buffer, to: &mut Vec<u8>) {
 
 /// # Safety
 /// The buffer may be written.
-#[inline]
+#[inline(always)]
 pub unsafe fn store(to: &Buffer, mut from: &[u8]) {
     for extent in to.extents() {
         let part;
         (part, from) = from.split_at(extent.len.min(from.len()));
-        if !part.is_empty() {
-            // SAFETY: the extent is valid by the caller's promise, and no shorter than the part.
-            unsafe { pointer(extent.address).copy_from_nonoverlapping(part.as_ptr(), part.len()) };
-        }
+        // SAFETY: the extent is valid by the caller's promise, and no shorter than the part.
+        unsafe { copy_bytes(part.as_ptr(), pointer(extent.address), part.len()) };
     }
 }
 
@@ -103,6 +123,22 @@ pub unsafe fn update(element: &Buffer, change: &mut dyn FnMut(&mut [u8])) {
                 // SAFETY: the caller's promise.
                 unsafe { store(element, bytes) };
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_of_any_short_length_moves_just_those_bytes() {
+        let from = Vec::from_iter(1..=40_u8);
+        for len in 0..from.len() {
+            let mut to = [0; 42];
+            // SAFETY: both are longer than `len`.
+            unsafe { copy_bytes(from.as_ptr(), to.as_mut_ptr().add(1), len) };
+            assert_eq!(to[..], [&[0], &from[..len], &vec![0; 41 - len]].concat());
         }
     }
 }

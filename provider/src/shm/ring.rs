@@ -4,6 +4,7 @@
 //! reader polls that word, so a small message costs one line moved between processors. The
 //! reader trusts no length: a broken writer can garble records, but not lead it outside the ring.
 
+pub mod bounce;
 mod mapping;
 #[cfg(test)]
 mod model;
@@ -40,6 +41,9 @@ pub enum Control {
     /// still lends its buffers.
     Cookie = 256,
     CookieAddress = 264,
+    /// How far the reader has filled the bounce buffer, and how far the writer has emptied it.
+    Staged = 384,
+    Taken = 512,
 }
 
 /// Whether the reader has asked to be let into the writer's memory. At first the word is zero.
@@ -98,7 +102,7 @@ pub trait Memory {
 
 #[inline]
 fn span(len: usize) -> u64 {
-    (WORD + len).next_multiple_of(LINE) as u64
+    ((WORD + len + LINE - 1) & !(LINE - 1)) as u64
 }
 
 pub struct Writer<M: Memory = Mapping> {
@@ -108,6 +112,8 @@ pub struct Writer<M: Memory = Mapping> {
     limit: u64,
     /// Lines whose first word is payload, and could pass for the head of a record.
     holds_payload: Box<[bool]>,
+    /// The bytes of all requests for a pipelined copy.
+    requested: u64,
 }
 
 impl Writer {
@@ -131,11 +137,11 @@ impl<M: Memory> Writer<M> {
             position: 0,
             limit: memory.size() as u64,
             holds_payload: vec![false; memory.size() / LINE].into(),
+            requested: 0,
             memory,
         }
     }
 
-    #[cfg(test)]
     fn write_bytes(&mut self, head: &[u8], bytes: &[u8]) -> bool {
         // SAFETY: an empty buffer names no memory.
         unsafe { self.write(head, bytes, &Buffer::default()) }
@@ -145,9 +151,51 @@ impl<M: Memory> Writer<M> {
     ///
     /// # Safety
     /// The buffer may be read.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn write(&mut self, head: &[u8], bytes: &[u8], buffer: &Buffer) -> bool {
         let len = head.len() + bytes.len() + buffer.len();
+        // One line never has to wrap.
+        let is_ready = len <= LINE - WORD && self.position + 2 * LINE as u64 <= self.limit;
+        if !is_ready && !self.make_room(len) {
+            return false;
+        }
+        // SAFETY: the record lies within the mapping, in a part that the reader has left.
+        unsafe { self.memory.fill(self.position, head, bytes, buffer) };
+        self.publish(len as u32, span(len));
+        true
+    }
+
+    #[inline(always)]
+    pub fn next_line(&self) -> usize {
+        std::ptr::from_ref(self.memory.head(self.position)).addr()
+    }
+
+    /// Whether so many records of `len` bytes in all would fit, wherever they wrap.
+    pub fn has_room(&mut self, records: usize, len: usize) -> bool {
+        let spans = len + records * (WORD + LINE) + LINE;
+        let left = self.memory.size() - self.memory.offset(self.position);
+        let skipped = match spans > left {
+            true => span(MAX_RECORD).min(left as u64),
+            false => 0,
+        };
+        self.reaches(self.position + skipped + spans as u64)
+    }
+
+    /// Whether there is room up to that position.
+    fn reaches(&mut self, end: u64) -> bool {
+        if end > self.limit {
+            let consumed = self.memory.control(Control::Consumed);
+            let limit =
+                (consumed.load(Ordering::Acquire)).saturating_add(self.memory.size() as u64);
+            // Room that was promised stays, whatever a broken reader says.
+            self.limit = self.limit.max(limit);
+        }
+        end <= self.limit
+    }
+
+    /// For a record that is then written at the position.
+    #[inline(never)]
+    fn make_room(&mut self, len: usize) -> bool {
         assert!(len <= MAX_RECORD, "the engine keeps records short");
         let (span, left) = (
             span(len),
@@ -156,31 +204,21 @@ impl<M: Memory> Writer<M> {
         let skipped = if span > left { left } else { 0 };
         // One line more, for the head of the record after it.
         let end = self.position + skipped + span + LINE as u64;
-        if end > self.limit {
-            self.limit = self
-                .memory
-                .control(Control::Consumed)
-                .load(Ordering::Acquire)
-                .saturating_add(self.memory.size() as u64);
-            if end > self.limit {
-                return false;
-            }
+        if !self.reaches(end) {
+            return false;
         }
         if skipped > 0 {
             self.publish(WRAP, skipped);
         }
-        // SAFETY: the record lies within the mapping, in a part that the reader has left.
-        unsafe { self.memory.fill(self.position, head, bytes, buffer) };
         if span > LINE as u64 {
             self.holds_payload[self.memory.offset(self.position) / LINE + 1..]
                 [..span as usize / LINE - 1]
                 .fill(true);
         }
-        self.publish(len as u32, span);
         true
     }
 
-    #[inline]
+    #[inline(always)]
     fn publish(&mut self, len: u32, span: u64) {
         let (position, next) = (self.position, self.position + span);
         if std::mem::take(&mut self.holds_payload[self.memory.offset(next) / LINE]) {
@@ -254,7 +292,7 @@ impl<M: Memory> Reader<M> {
     }
 
     /// The oldest record. It stays until [`Self::consume`].
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self) -> Result<Option<M::Record<'_>>, Garbled> {
         loop {
             let head = self.memory.head(self.position).load(Ordering::Acquire);

@@ -5,13 +5,16 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use nix::errno::Errno;
 use nix::sys::socket::UnixAddr;
-use plait_engine::{Address, Buffer, Extent, Pull, RingOpening, SessionId};
+use plait_config::Settings;
+use plait_engine::{Address, Buffer, Extent, Lent, Pull, RingOpening, SessionId};
 use rustc_hash::FxHashMap;
 
 use super::bootstrap::{self, Bootstrap};
+use super::pipelining::{Admission, Backoff, PATIENCE, Users};
+use super::reply_line::prefetch_for_write;
 use super::ring::{self, Reader, Writer};
 use super::single_copy::Lender;
-use crate::setup;
+use crate::{clock, setup};
 
 /// Links beyond this many get small rings: a node's rings grow with the square of its ranks.
 const LARGE_RINGS: usize = 16;
@@ -21,6 +24,7 @@ struct TxRing {
     session: SessionId,
     /// The reader's socket. `None` for the link to this endpoint itself.
     reader: Option<UnixAddr>,
+    backoff: Backoff,
 }
 
 /// What the receiving half is to do when it is next polled.
@@ -39,6 +43,8 @@ pub struct TxRings {
     incarnation: u64,
     pub(super) bootstrap: Option<Bootstrap>,
     pub(super) allows_single_copy: bool,
+    pub(super) allows_pipelining: bool,
+    bounce_users: Users,
     /// By peer.
     rings: Vec<Option<Box<TxRing>>>,
     open: usize,
@@ -49,7 +55,7 @@ pub struct TxRings {
 
 impl TxRings {
     /// Without `is_shared` it only carries an endpoint's messages to itself.
-    pub fn new(incarnation: u64, is_shared: bool, allows_single_copy: bool) -> Self {
+    pub fn new(incarnation: u64, is_shared: bool, settings: &Settings) -> Self {
         let bootstrap = is_shared
             .then(|| Bootstrap::open(incarnation))
             .transpose()
@@ -62,7 +68,9 @@ impl TxRings {
         Self {
             incarnation,
             bootstrap,
-            allows_single_copy,
+            allows_single_copy: settings.single_copy,
+            allows_pipelining: settings.pipelined_copy,
+            bounce_users: Users::default(),
             rings: Vec::new(),
             open: 0,
             opened: 0,
@@ -101,7 +109,7 @@ impl TxRings {
 
     /// # Safety
     /// The buffer may be read.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn write(
         &mut self,
         session: SessionId,
@@ -122,19 +130,82 @@ impl TxRings {
         was_written
     }
 
+    /// Returns the address of the line that the session's next record begins on.
+    #[inline(always)]
+    pub(super) fn prefetch_line(&self, session: SessionId) -> usize {
+        let Some(Some(ring)) = self.rings.get(session.peer.index()) else {
+            return 0;
+        };
+        let line = ring.writer.next_line();
+        prefetch_for_write(line);
+        line
+    }
+
+    pub fn has_room(&mut self, session: SessionId, records: usize, len: usize) -> bool {
+        self.ring_of(session)
+            .is_some_and(|ring| ring.writer.has_room(records, len))
+    }
+
+    /// The peer helps for as long as it answers, and this end copies the rest alone.
+    ///
     /// # Safety
     /// As for [`Lender::copy`].
-    pub unsafe fn pull(&mut self, session: SessionId, from: u64, to: Extent) -> Pull {
-        // SAFETY: the caller's promise.
-        let error = match self
-            .lenders
-            .get(&session)
-            .map(|lender| unsafe { lender.copy(from, to) })
-        {
-            Some(Ok(())) => return Pull::Copied,
-            Some(Err(error)) => error,
-            None => return Pull::Unavailable,
+    pub unsafe fn pull(&mut self, session: SessionId, mut from: Lent, mut to: Extent) -> Pull {
+        let Some(&lender) = self.lenders.get(&session) else {
+            return Pull::Unavailable;
         };
+        while to.len > 0 {
+            // SAFETY: the caller's promise.
+            let helped = unsafe { self.pull_pipelined(session, from, to) };
+            to.take(helped);
+            let address = from.address.wrapping_add(helped as u64);
+            let len = self.ring_of(session).map(|ring| ring.backoff.take(to.len));
+            let alone = to.take(len.unwrap_or(to.len));
+            // SAFETY: the caller's promise.
+            if let Some(Err(error)) =
+                (alone.len > 0).then(|| unsafe { lender.copy(address, alone) })
+            {
+                self.on_refusal(session, error);
+                return Pull::Unavailable;
+            }
+            from.offset += helped + alone.len;
+            from.address = address.wrapping_add(alone.len as u64);
+        }
+        Pull::Copied
+    }
+
+    /// Returns how many bytes have come, from the front.
+    ///
+    /// # Safety
+    /// `to` may be written.
+    unsafe fn pull_pipelined(&mut self, session: SessionId, from: Lent, to: Extent) -> usize {
+        let may_ask = |ring: &mut TxRing| {
+            ring.backoff.allows(to.len) && ring.reader.is_some() && !ring.writer.is_reader_asleep()
+        };
+        if !self.allows_pipelining || !self.ring_of(session).is_some_and(may_ask) {
+            return 0;
+        }
+        match self.bounce_users.admit(session, clock::now()) {
+            Admission::Granted => {}
+            Admission::InPlaceOf(idle) => self
+                .ring_of(idle)
+                .into_iter()
+                .for_each(|ring| ring.writer.release_bounce_buffer()),
+            Admission::Refused => return 0,
+        }
+        self.ring_of(session).map_or(0, |ring| {
+            // SAFETY: the caller's promise.
+            let len = unsafe { ring.writer.pull(from, to, PATIENCE) };
+            match len == to.len {
+                true => ring.backoff.on_answer(),
+                false => ring.backoff.on_silence(),
+            }
+            len
+        })
+    }
+
+    #[cold]
+    fn on_refusal(&mut self, session: SessionId, error: Errno) {
         tracing::info!("no single copy from a peer: {error}");
         match error {
             // Memory that cannot be pinned says nothing of the next message.
@@ -144,7 +215,6 @@ impl TxRings {
             Errno::EPERM => self.errands.push(Errand::RequestAccess(session)),
             _ => _ = self.lenders.remove(&session),
         }
-        Pull::Unavailable
     }
 
     pub fn close(&mut self, session: SessionId) {
@@ -154,6 +224,7 @@ impl TxRings {
                 .is_some(),
         );
         self.lenders.remove(&session);
+        self.bounce_users.remove(session);
         self.errands.push(Errand::Close(session));
     }
 
@@ -191,7 +262,13 @@ impl TxRings {
             writer,
             session,
             reader,
+            backoff: Backoff::default(),
         })
+    }
+
+    fn ring_of(&mut self, session: SessionId) -> Option<&mut TxRing> {
+        let ring = self.rings.get_mut(session.peer.index())?.as_deref_mut();
+        ring.filter(|ring| ring.session == session)
     }
 
     fn reader_of(&self, session: SessionId) -> Option<&UnixAddr> {

@@ -2,17 +2,21 @@
 //! nothing is kept for replay. Only credit, signs of life and the goodbye need packets.
 
 use super::acks::Acks;
+use super::assembly::Assembly;
 use super::lane::Lane;
+use super::link::Link;
 use super::session::{Carrier, Greeting, Session, Stub};
-use super::{Flush, Inbound};
+use super::{Connection, Flush, Inbound, State};
 use crate::buffer::Buffer;
 use crate::completion::Cause;
-use crate::ids::{MILLIS, NEVER, Nanos};
-use crate::io::{Action, Io, Pull, RingOpening};
-use crate::limits::{MAX_CHUNK, SHM_EAGER};
+use crate::ids::{MILLIS, NEVER, Nanos, SessionId};
+use crate::io::{Action, Io, Lent, Pull, RingOpening};
+use crate::limits::{MAX_CHUNK, MAX_FRAGMENTED, SHM_EAGER};
+use crate::request::Send;
 use crate::shared::{Env, Shared};
 use crate::transfer::{Fin, Range};
 use crate::tuning::GONE_CHECK;
+use crate::wire::fragment;
 use crate::wire::frame::Frame;
 use crate::wire::packet::{Flags, Kind, Packet};
 use crate::wire::{MAGIC, Malformed};
@@ -41,17 +45,40 @@ enum TxRing {
 /// The ring had no room.
 struct Full;
 
-pub(super) struct ShmLink {
-    pub session: Session,
+pub struct ShmLink {
+    pub(super) session: Session,
+    pub assembly: Assembly,
     ring: TxRing,
     has_said_hello: bool,
     owed: Owed,
 }
 
+/// The most that one fragment holds. Shorter ones cost more in all, and longer ones overlap less.
+const FRAGMENT: usize = 12 << 10;
+
+impl Connection {
+    pub fn shm(&mut self) -> Option<&mut ShmLink> {
+        match self.link_mut()? {
+            Link::Shm(link) => Some(link),
+            Link::Net(_) => None,
+        }
+    }
+
+    /// Its link, if that is a pair of rings in full use.
+    #[inline(always)]
+    pub fn open_shm(&mut self) -> Option<&mut ShmLink> {
+        match &mut self.state {
+            State::Open(Link::Shm(link)) if link.is_open() => Some(link),
+            _ => None,
+        }
+    }
+}
+
 impl ShmLink {
-    pub fn new(session: Session) -> Self {
+    pub(super) fn new(session: Session) -> Self {
         Self {
             session,
+            assembly: Assembly::default(),
             ring: TxRing::Untried,
             has_said_hello: false,
             owed: Owed::empty(),
@@ -107,22 +134,119 @@ impl ShmLink {
         buffer: &Buffer,
         env: &mut Env<impl Io>,
     ) {
+        let may_write = self.is_open()
+            && self.session.greeting.is_some()
+            && frame.cost(bytes.len() + buffer.len()) <= self.session.tx_credit.available();
+        if !may_write || !self.write_if_next(lane, frame, bytes, buffer, env) {
+            self.session.enqueue(lane, frame, bytes, buffer, env);
+        }
+    }
+
+    /// For an open connection. False when the message is too long, lacks credit, or has to wait.
+    #[inline(always)]
+    pub fn send_eager(&mut self, send: &Send, env: &mut Env<impl Io>) -> bool {
+        let (frame, len) = (Frame::Eager(send.envelope), send.buffer.len());
+        let was_written = self.session.tx_credit.covers_payload(frame.cost(len))
+            && match len {
+                ..=SHM_EAGER => self.write_if_next(Lane::Data, frame, &[], send.buffer, env),
+                _ => self.write_fragments(send, env),
+            };
+        if was_written && !send.envelope.tagged {
+            self.session.untagged_until = self.session.outbox(Lane::Data).end();
+        }
+        was_written
+    }
+
+    /// False, with nothing taken, when that is beyond the peer's credit.
+    #[inline(always)]
+    pub fn take_credit(&mut self, cost: u64) -> bool {
+        self.session.rx_credit.covers(cost) && self.session.rx_credit.receive(cost)
+    }
+
+    /// Counts in a record of the data lane.
+    #[inline(always)]
+    pub fn count_data(&mut self, len: usize, shared: &mut Shared) {
+        self.session.liveness.was_heard = true;
+        self.session.inboxes[Lane::Data as usize].advance(len);
+        shared.stats.shared_memory.bytes_received += len as u64;
+    }
+
+    /// Something now needs the peer.
+    pub fn need(&mut self, shared: &mut Shared) {
+        self.session.need(shared);
+    }
+
+    /// Gives the peer back the credit of a message that is no longer kept.
+    #[inline(always)]
+    pub fn consume(&mut self, cost: u64, shared: &mut Shared) {
+        self.session.consume(cost, shared);
+    }
+
+    #[inline(always)]
+    pub fn carries(&self, session: SessionId) -> bool {
+        self.session.id == session
+    }
+
+    /// For a frame that has credit. False when something waits before it, or the ring is full.
+    #[inline(always)]
+    fn write_if_next(
+        &mut self,
+        lane: Lane,
+        frame: Frame,
+        bytes: &[u8],
+        buffer: &Buffer,
+        env: &mut Env<impl Io>,
+    ) -> bool {
         let session = &mut self.session;
         let payload_len = bytes.len() + buffer.len();
         let (head, cost) = (frame.encode(payload_len), frame.cost(payload_len));
-        let is_next = self.ring == TxRing::Open
-            && session.greeting.is_some()
-            && session.outbox(lane).unacked() == 0
-            && cost <= session.tx_credit.available();
-        if !is_next || !env.io.write_ring(session.id, &head, bytes, buffer) {
-            return session.enqueue(lane, frame, bytes, buffer, env);
+        if session.outbox(lane).unacked() > 0
+            || !env.io.write_ring(session.id, &head, bytes, buffer)
+        {
+            return false;
         }
-        session.outbox_mut(lane).pass(head.len() + payload_len);
-        session.tx_credit.queue(cost);
-        session.tx_credit.spend(cost);
-        let stats = &mut env.shared.stats.shared_memory;
-        stats.bytes_sent += (head.len() + payload_len) as u64;
-        stats.messages_sent += u64::from(frame.envelope().is_some());
+        self.count_written(lane, head.len() + payload_len, cost, env.shared);
+        env.shared.stats.shared_memory.messages_sent += u64::from(frame.envelope().is_some());
+        true
+    }
+
+    /// All of them or none. The peer copies one out while the next goes in. A message to this
+    /// endpoint itself has nobody to overlap with, and is copied only once.
+    #[inline(never)]
+    fn write_fragments(&mut self, send: &Send, env: &mut Env<impl Io>) -> bool {
+        let (envelope, len, id) = (send.envelope, send.buffer.len(), self.session.id);
+        if len > MAX_FRAGMENTED
+            || self.session.outbox(Lane::Data).unacked() > 0
+            || self.session.address.incarnation == env.shared.me.incarnation
+        {
+            return false;
+        }
+        let (head, pieces) = (fragment::head(envelope, len), len.div_ceil(FRAGMENT));
+        let total = head.len() + pieces * fragment::PIECE_HEAD.len() + len;
+        if !env.io.has_ring_room(id, 1 + pieces, total) {
+            return false;
+        }
+        // The head goes alone, so that the peer matches it while the first piece goes in.
+        let mut was_written = env.io.write_ring(id, &head, &[], &Buffer::default());
+        let step = len.div_ceil(pieces);
+        for offset in (0..len).step_by(step) {
+            let part = send.buffer.slice(offset, step.min(len - offset));
+            let part = part.unwrap_or_default();
+            was_written &= env.io.write_ring(id, &fragment::PIECE_HEAD, &[], &part);
+        }
+        assert!(was_written, "the ring had room");
+        let cost = Frame::Eager(envelope).cost(len);
+        self.count_written(Lane::Data, total, cost, env.shared);
+        env.shared.stats.shared_memory.messages_sent += 1;
+        true
+    }
+
+    #[inline(always)]
+    fn count_written(&mut self, lane: Lane, len: usize, cost: u64, shared: &mut Shared) {
+        self.session.outbox_mut(lane).pass(len);
+        self.session.tx_credit.queue(cost);
+        self.session.tx_credit.spend(cost);
+        shared.stats.shared_memory.bytes_sent += len as u64;
     }
 
     pub fn ping<I>(&mut self, env: &mut Env<I>) {
@@ -337,7 +461,12 @@ impl ShmLink {
                 return Flush::Done;
             };
             budget = budget.saturating_sub(range.to.len);
-            if env.io.pull(self.session.id, range.from, range.to) == Pull::Copied {
+            let from = Lent {
+                op: env.transfers.source_of(&range),
+                offset: range.offset,
+                address: range.from,
+            };
+            if env.io.pull(self.session.id, from, range.to) == Pull::Copied {
                 env.shared.stats.shared_memory.bytes_received += range.to.len as u64;
                 self.fill(range, env);
             } else {

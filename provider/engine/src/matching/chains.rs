@@ -86,7 +86,7 @@ impl<T> Queue<T> {
         self.last = slot;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, slot: Slot) -> T {
         let Link { before, after } = self.links[slot as usize];
         match before {

@@ -51,7 +51,6 @@ enum Body {
 impl UnexpectedMessage {
     #[inline]
     pub fn new(message: &Message, payload: &[u8], pool: &mut Pool) -> Self {
-        let Envelope { tagged, tag, data } = message.envelope;
         let body = match message.rts {
             Some(op) => Body::Rts {
                 op,
@@ -61,6 +60,16 @@ impl UnexpectedMessage {
                 .try_into()
                 .map_or_else(|_| Body::Long(pool.copy(payload)), Body::Short),
         };
+        Self::with_body(message, body)
+    }
+
+    pub fn of_copy(message: &Message, payload: Vec<u8>) -> Self {
+        Self::with_body(message, Body::Long(payload))
+    }
+
+    #[inline]
+    fn with_body(message: &Message, body: Body) -> Self {
+        let Envelope { tagged, tag, data } = message.envelope;
         Self {
             peer: message.peer,
             tag,

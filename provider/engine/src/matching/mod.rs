@@ -25,7 +25,7 @@ pub use self::pattern::MatchPattern;
 use self::posted::Posted;
 use self::receive::PostedReceive;
 use self::unexpected::{Arrived, Unexpected};
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, Extent};
 use crate::completion::{Completion, Completions, Context, Fault, Operation};
 use crate::ids::{MultiReceiveId, Nanos, PeerId};
 use crate::pool::Pool;
@@ -37,6 +37,23 @@ pub struct Destination {
     pub buffer: Buffer,
     pub context: Context,
     pub multi_receive: Option<MultiReceiveId>,
+}
+
+impl Destination {
+    /// Of the receive that takes the message here.
+    #[inline(always)]
+    pub fn completion(&self, message: &Message) -> Completion {
+        let mut completion = message.completion(self.context, Operation::Receive);
+        completion.address = self.buffer.address();
+        completion.multi_receive = self.multi_receive;
+        if message.len > self.buffer.len() {
+            completion.fault = Some(Fault::Truncated {
+                overflow: message.len - self.buffer.len(),
+            });
+            completion.len = self.buffer.len();
+        }
+        completion
+    }
 }
 
 #[derive(Default)]
@@ -104,10 +121,33 @@ impl Matcher {
         }
     }
 
+    /// Takes the oldest posted receive, if it is one extent that the message matches and fits.
+    #[inline(always)]
+    pub fn take_oldest(&mut self, message: &Message) -> Option<(Extent, Context)> {
+        let Envelope { tagged, tag, .. } = message.envelope;
+        let (slot, pattern, receive) = self.queues[usize::from(tagged)].posted.oldest()?;
+        let (extent, context) = receive.as_single()?;
+        if !pattern.takes(message.peer, tag) || message.len > extent.len {
+            return None;
+        }
+        self.interest.remove(pattern, true);
+        self.queues[usize::from(tagged)].posted.remove(slot);
+        Some((extent, context))
+    }
+
     /// For a message that no posted receive takes.
     #[inline]
     pub fn hold(&mut self, message: &Message, payload: &[u8], pool: &mut Pool) {
-        let held = UnexpectedMessage::new(message, payload, pool);
+        self.keep(message, UnexpectedMessage::new(message, payload, pool));
+    }
+
+    /// The same for an eager message that is in one of the pool's vectors already.
+    pub fn hold_copy(&mut self, message: &Message, payload: Vec<u8>) {
+        self.keep(message, UnexpectedMessage::of_copy(message, payload));
+    }
+
+    #[inline]
+    fn keep(&mut self, message: &Message, held: UnexpectedMessage) {
         self.unexpected_bytes += held.cost();
         self.interest.add_message(message.peer);
         self.peak_unexpected_bytes = self.peak_unexpected_bytes.max(self.unexpected_bytes);

@@ -27,6 +27,13 @@ impl<T> Posted<T> {
         self.queue.push((pattern, receive));
     }
 
+    #[inline(always)]
+    pub fn oldest(&self) -> Option<(Slot, &MatchPattern, &T)> {
+        let slot = self.queue.first()?;
+        let (pattern, receive) = self.queue.get(slot);
+        Some((slot, pattern, receive))
+    }
+
     /// The oldest receive that takes such a message.
     #[inline]
     pub fn find(&mut self, source: PeerId, tag: u64) -> Option<Slot> {
@@ -61,17 +68,22 @@ impl<T> Posted<T> {
             .min_by_key(|&slot| self.queue.serial(slot))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, slot: Slot) -> (MatchPattern, T) {
         if self.queue.serial(slot) < self.chains.covers {
-            let key = self.queue.get(slot).0.key();
-            self.chains.remove(&key, slot);
-            self.classes.retain_mut(|(class, count)| {
-                *count -= usize::from(*class == key.class);
-                *count > 0
-            });
+            self.unchain(slot);
         }
         self.queue.remove(slot)
+    }
+
+    #[inline(never)]
+    fn unchain(&mut self, slot: Slot) {
+        let key = self.queue.get(slot).0.key();
+        self.chains.remove(&key, slot);
+        self.classes.retain_mut(|(class, count)| {
+            *count -= usize::from(*class == key.class);
+            *count > 0
+        });
     }
 
     #[inline]

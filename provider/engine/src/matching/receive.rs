@@ -59,6 +59,14 @@ impl PostedReceive {
         }))
     }
 
+    #[inline(always)]
+    pub fn as_single(&self) -> Option<(Extent, Context)> {
+        match *self {
+            Self::Single { extent, .. } => Some((extent, self.context())),
+            Self::Other(_) => None,
+        }
+    }
+
     #[inline]
     pub fn buffer(&self) -> Buffer {
         match self {

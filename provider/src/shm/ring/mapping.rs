@@ -8,15 +8,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
+use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, munmap};
 use nix::sys::stat::{Mode, fchmod, fstat};
 use plait_engine::Buffer;
 
-use super::{Control, LARGEST, Memory, SMALLEST, WORD, Word};
+use super::{Control, LARGEST, Memory, SMALLEST, WORD, Word, bounce};
 use crate::memory;
 
 /// The bytes before the records.
 const CONTROL: usize = 4096;
+/// All but the records. The bounce buffer is behind them, and has pages only where it has been used.
+const REST: usize = CONTROL + bounce::SIZE;
 
 pub struct Mapping {
     start: NonNull<u8>,
@@ -35,7 +37,7 @@ impl Mapping {
             MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING,
         )?;
         fchmod(&file, Mode::S_IRUSR | Mode::S_IWUSR)?;
-        nix::unistd::ftruncate(&file, (CONTROL + size) as i64)?;
+        nix::unistd::ftruncate(&file, (REST + size) as i64)?;
         fcntl(
             &file,
             FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW),
@@ -46,7 +48,7 @@ impl Mapping {
     pub fn open(file: &OwnedFd) -> io::Result<Self> {
         let is_sealed = SealFlag::from_bits_truncate(fcntl(file, FcntlArg::F_GET_SEALS)?)
             .contains(SealFlag::F_SEAL_SHRINK);
-        let size = (fstat(file)?.st_size as usize).saturating_sub(CONTROL);
+        let size = (fstat(file)?.st_size as usize).saturating_sub(REST);
         if !is_sealed || !size.is_power_of_two() || !(SMALLEST..=LARGEST).contains(&size) {
             return Err(io::Error::other("it is no ring"));
         }
@@ -54,7 +56,7 @@ impl Mapping {
     }
 
     fn new(file: &OwnedFd, size: usize) -> io::Result<Self> {
-        let len = NonZeroUsize::new(CONTROL + size).ok_or(io::ErrorKind::InvalidInput)?;
+        let len = NonZeroUsize::new(REST + size).ok_or(io::ErrorKind::InvalidInput)?;
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         // SAFETY: a new mapping at an address of the kernel's choice.
         let start = unsafe { mmap(None, len, access, MapFlags::MAP_SHARED, file, 0) }?;
@@ -62,6 +64,25 @@ impl Mapping {
             start: start.cast(),
             size,
         })
+    }
+
+    #[inline]
+    pub(super) fn bounce(&self, offset: usize) -> *mut u8 {
+        self.start
+            .as_ptr()
+            .wrapping_add(CONTROL + self.size + offset)
+    }
+
+    /// Where pages are longer than the control words, the first and the last stay.
+    pub(super) fn release_bounce_buffer(&mut self) {
+        // SAFETY: the call has no preconditions.
+        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let first = (CONTROL + self.size).next_multiple_of(page);
+        let len = (REST + self.size).saturating_sub(first) / page * page;
+        if len > 0 {
+            // SAFETY: the pages lie within the bounce buffer, which nothing borrows.
+            let _ = unsafe { madvise(self.start.add(first).cast(), len, MmapAdvise::MADV_REMOVE) };
+        }
     }
 
     #[inline]
@@ -94,7 +115,7 @@ impl Memory for Mapping {
         unsafe { AtomicU64::from_ptr(self.at(position).cast()) }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn fill(&self, position: u64, head: &[u8], bytes: &[u8], buffer: &Buffer) {
         // SAFETY: the caller promises the room, and that the reader has left it.
         unsafe {
@@ -119,7 +140,7 @@ impl Memory for Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: the mapping is this object's, and nothing borrows from it any more.
-        let _ = unsafe { munmap(self.start.cast(), CONTROL + self.size) };
+        let _ = unsafe { munmap(self.start.cast(), REST + self.size) };
     }
 }
 

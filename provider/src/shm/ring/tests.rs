@@ -93,3 +93,21 @@ fn a_reader_on_another_thread_gets_every_record_whole_and_in_order() {
         }
     });
 }
+
+#[test]
+fn records_for_which_there_was_room_are_all_taken_wherever_they_wrap() {
+    let (mut writer, mut reader) = ring();
+    let (bytes, mut refusals) = (vec![1; MAX_RECORD], 0);
+    for number in 0..3000 {
+        let (records, len) = (1 + number % 3, number * 7919 % MAX_RECORD);
+        if writer.has_room(records, records * len) {
+            assert!((0..records).all(|_| writer.write_bytes(&bytes[..len], &[])));
+            continue;
+        }
+        refusals += 1;
+        while let Some(len) = reader.peek().ok().flatten().map(<[u8]>::len) {
+            reader.consume(len);
+        }
+    }
+    assert!(refusals > 100 && writer.position > 100 * SMALLEST as u64);
+}

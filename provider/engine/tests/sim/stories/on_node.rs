@@ -1,0 +1,84 @@
+//! Messages that cross a ring in fragments.
+
+use plait_engine::limits::MAX_FRAGMENTED;
+use plait_engine::wire::fragment;
+use plait_engine::{Cause, Envelope, MILLIS, SECONDS};
+
+use super::{KIB, connected};
+use crate::world::{Life, Setup, World};
+
+fn neighbours() -> World {
+    connected(Setup {
+        per_machine: 2,
+        extents: 4,
+        ..Setup::default()
+    })
+}
+
+fn head(len: usize) -> Vec<u8> {
+    let envelope = Envelope {
+        tagged: true,
+        ..Envelope::default()
+    };
+    fragment::head(envelope, len).to_vec()
+}
+
+fn piece(len: usize) -> Vec<u8> {
+    [&fragment::PIECE_HEAD[..], &vec![0; len]].concat()
+}
+
+#[test]
+fn a_send_that_fits_the_ring_completes_at_once_and_the_others_keep_their_order() {
+    let mut world = neighbours();
+    world.pause(1, 10 * MILLIS);
+    let sizes = [100 * KIB, 100 * KIB, 100 * KIB, 20 * KIB, 8];
+    let sends = sizes.map(|len| world.send(0, 1, 0, len));
+    world.run_for(MILLIS);
+    let done = sends.map(|send| world.is_done(send));
+    assert_eq!(done, [true, true, false, true, true]);
+    for len in sizes {
+        world.receive(1, 0, 0, len);
+    }
+    world.finish(SECONDS);
+}
+
+#[test]
+fn a_receive_fails_if_its_sender_dies_between_two_fragments() {
+    let mut world = neighbours();
+    world.excuse(1);
+    let receive = world.receive(0, 1, 0, 40 * KIB);
+    world.run_for(MILLIS);
+    world.slip_into_ring(0, 1, head(40 * KIB));
+    world.slip_into_ring(0, 1, piece(8 * KIB));
+    world.run_for(MILLIS);
+    assert!(!world.is_done(receive));
+    world.end(1, Life::Exited);
+    world.finish(5 * SECONDS);
+    assert_eq!(world.failure(receive).unwrap().cause, Cause::Refused);
+}
+
+#[test]
+fn bad_fragments_end_that_peer_and_say_why() {
+    let outside = "a fragment outside its message";
+    for (records, why) in [
+        (vec![piece(8)], "a fragment out of turn"),
+        (vec![head(99), head(99)], "a fragment out of turn"),
+        (vec![head(99), piece(100)], outside),
+        (vec![head(99), piece(8), piece(92)], outside),
+        (
+            vec![head(MAX_FRAGMENTED + 1)],
+            "a message too long for fragments",
+        ),
+        (vec![head(99)[..20].to_vec()], "a malformed fragment"),
+    ] {
+        let mut world = neighbours();
+        world.excuse(1);
+        let receive = world.receive(0, 1, 0, 99);
+        world.run_for(MILLIS);
+        for record in records {
+            world.slip_into_ring(0, 1, record);
+        }
+        world.finish(MILLIS);
+        assert_eq!(world.failure(receive).unwrap().cause, Cause::Protocol(why));
+    }
+}

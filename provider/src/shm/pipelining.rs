@@ -1,0 +1,149 @@
+//! When a receiver asks its sender for a pipelined copy, and which bounce buffers may hold memory.
+//!
+//! A sender that computes, copies for itself or shares the receiver's core does not answer. Each
+//! question that goes unanswered doubles what the receiver copies alone before it asks again.
+
+use plait_engine::{MICROS, MILLIS, Nanos, SessionId};
+
+use super::ring::bounce::{Patience, SHORTEST_PIECE};
+
+/// A sender that polls answers within a microsecond or two. Later it may have pages to fault in.
+pub const PATIENCE: Patience = Patience {
+    first: 4 * MICROS,
+    later: 32 * MICROS,
+};
+/// What a receiver copies alone after a question in vain.
+const SHORTEST_PAUSE: usize = 128 << 10;
+const LONGEST_PAUSE: usize = 16 << 20;
+/// The bounce buffers that an endpoint uses at a time, and how long one stays with an idle peer
+/// while another peer could use it.
+const MOST_BUFFERS: usize = 8;
+const IDLE_TIME: Nanos = 100 * MILLIS;
+
+/// Towards one peer, in bytes.
+#[derive(Default)]
+pub struct Backoff {
+    pause: usize,
+    left: usize,
+}
+
+impl Backoff {
+    /// Whether to ask for that many bytes.
+    pub fn allows(&self, len: usize) -> bool {
+        self.left == 0 && len > SHORTEST_PIECE
+    }
+
+    pub fn on_answer(&mut self) {
+        self.pause -= self.pause / 4;
+    }
+
+    pub fn on_silence(&mut self) {
+        self.pause = (2 * self.pause).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        self.left = self.pause;
+    }
+
+    /// How many of `len` bytes to copy alone. A rest no longer than the pause is not worth a question.
+    pub fn take(&mut self, len: usize) -> usize {
+        let alone = match self.left {
+            left if left > 0 && left + self.pause < len => left,
+            _ => len,
+        };
+        self.left = self.left.saturating_sub(alone);
+        alone
+    }
+}
+
+/// The sessions whose bounce buffers may hold memory, and when each was last used.
+#[derive(Default)]
+pub struct Users(Vec<(SessionId, Nanos)>);
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Admission {
+    Granted,
+    /// That session's buffer is to be released.
+    InPlaceOf(SessionId),
+    Refused,
+}
+
+impl Users {
+    pub fn admit(&mut self, session: SessionId, now: Nanos) -> Admission {
+        if let Some(user) = self.0.iter_mut().find(|user| user.0 == session) {
+            user.1 = now;
+            return Admission::Granted;
+        }
+        if self.0.len() < MOST_BUFFERS {
+            self.0.push((session, now));
+            return Admission::Granted;
+        }
+        match self.0.iter_mut().min_by_key(|user| user.1) {
+            Some(user) if now >= user.1 + IDLE_TIME => {
+                Admission::InPlaceOf(std::mem::replace(user, (session, now)).0)
+            }
+            _ => Admission::Refused,
+        }
+    }
+
+    pub fn remove(&mut self, session: SessionId) {
+        self.0.retain(|user| user.0 != session);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use plait_engine::{Epoch, PeerId};
+
+    use super::*;
+
+    /// The questions that it takes to copy so many messages from a sender that never answers.
+    fn questions(backoff: &mut Backoff, messages: usize, len: usize) -> usize {
+        let mut questions = 0;
+        for _ in 0..messages {
+            let mut left = len;
+            while left > 0 {
+                if backoff.allows(left) {
+                    questions += 1;
+                    backoff.on_silence();
+                }
+                left -= backoff.take(left);
+            }
+        }
+        questions
+    }
+
+    #[test]
+    fn a_silent_sender_is_asked_ever_more_seldom_but_never_given_up() {
+        for len in [32 << 10, 200_001, 4 << 20] {
+            let (mut backoff, messages) = (Backoff::default(), 10 * LONGEST_PAUSE / len);
+            assert!(questions(&mut backoff, messages, len) <= 18);
+            assert!((8..=11).contains(&questions(&mut backoff, messages, len)));
+        }
+    }
+
+    #[test]
+    fn one_silence_of_a_helpful_sender_costs_only_the_shortest_pause() {
+        let mut backoff = Backoff::default();
+        questions(&mut backoff, 100, 4 << 20);
+        (0..20).for_each(|_| backoff.on_answer());
+        backoff.on_silence();
+        assert_eq!(backoff.take(4 << 20), SHORTEST_PAUSE);
+        assert!(backoff.allows(4 << 20));
+    }
+
+    #[test]
+    fn only_so_many_buffers_are_in_use_and_an_idle_one_is_handed_on() {
+        let session = |number: usize| SessionId {
+            peer: PeerId(number as u32),
+            epoch: Epoch::NONE,
+        };
+        let (mut users, newcomer) = (Users::default(), session(MOST_BUFFERS));
+        for number in 0..MOST_BUFFERS {
+            assert_eq!(users.admit(session(number), 0), Admission::Granted);
+        }
+        assert_eq!(users.admit(newcomer, IDLE_TIME - 1), Admission::Refused);
+        assert_eq!(users.admit(session(0), IDLE_TIME), Admission::Granted);
+        let admission = users.admit(newcomer, IDLE_TIME);
+        assert_eq!(admission, Admission::InPlaceOf(session(1)));
+        users.remove(session(2));
+        assert_eq!(users.admit(session(1), IDLE_TIME), Admission::Granted);
+    }
+}
