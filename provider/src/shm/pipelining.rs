@@ -3,7 +3,7 @@
 //! A sender that computes, copies for itself or shares the receiver's core does not answer. Each
 //! question that goes unanswered doubles what the receiver copies alone before it asks again.
 
-use plait_engine::{MICROS, MILLIS, Nanos, SessionId};
+use plait_engine::{MICROS, MILLIS, Nanos};
 
 use super::ring::bounce::{Patience, SHORTEST_PIECE};
 
@@ -54,19 +54,22 @@ impl Backoff {
 }
 
 /// The sessions whose bounce buffers may hold memory, and when each was last used.
-#[derive(Default)]
-pub struct Users(Vec<(SessionId, Nanos)>);
+pub struct Users<S>(Vec<(S, Nanos)>);
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Admission {
+pub enum Admission<S> {
     Granted,
     /// That session's buffer is to be released.
-    InPlaceOf(SessionId),
+    InPlaceOf(S),
     Refused,
 }
 
-impl Users {
-    pub fn admit(&mut self, session: SessionId, now: Nanos) -> Admission {
+impl<S: Copy + PartialEq> Users<S> {
+    pub fn none() -> Self {
+        Self(Vec::new())
+    }
+
+    pub fn admit(&mut self, session: S, now: Nanos) -> Admission<S> {
         if let Some(user) = self.0.iter_mut().find(|user| user.0 == session) {
             user.1 = now;
             return Admission::Granted;
@@ -83,15 +86,13 @@ impl Users {
         }
     }
 
-    pub fn remove(&mut self, session: SessionId) {
+    pub fn remove(&mut self, session: S) {
         self.0.retain(|user| user.0 != session);
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use plait_engine::{Epoch, PeerId};
-
     use super::*;
 
     /// The questions that it takes to copy so many messages from a sender that never answers.
@@ -131,19 +132,15 @@ mod tests {
 
     #[test]
     fn only_so_many_buffers_are_in_use_and_an_idle_one_is_handed_on() {
-        let session = |number: usize| SessionId {
-            peer: PeerId(number as u32),
-            epoch: Epoch::NONE,
-        };
-        let (mut users, newcomer) = (Users::default(), session(MOST_BUFFERS));
+        let (mut users, newcomer) = (Users::none(), MOST_BUFFERS);
         for number in 0..MOST_BUFFERS {
-            assert_eq!(users.admit(session(number), 0), Admission::Granted);
+            assert_eq!(users.admit(number, 0), Admission::Granted);
         }
         assert_eq!(users.admit(newcomer, IDLE_TIME - 1), Admission::Refused);
-        assert_eq!(users.admit(session(0), IDLE_TIME), Admission::Granted);
+        assert_eq!(users.admit(0, IDLE_TIME), Admission::Granted);
         let admission = users.admit(newcomer, IDLE_TIME);
-        assert_eq!(admission, Admission::InPlaceOf(session(1)));
-        users.remove(session(2));
-        assert_eq!(users.admit(session(1), IDLE_TIME), Admission::Granted);
+        assert_eq!(admission, Admission::InPlaceOf(1));
+        users.remove(2);
+        assert_eq!(users.admit(1, IDLE_TIME), Admission::Granted);
     }
 }

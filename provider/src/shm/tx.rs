@@ -44,7 +44,7 @@ pub struct TxRings {
     pub(super) bootstrap: Option<Bootstrap>,
     pub(super) allows_single_copy: bool,
     pub(super) allows_pipelining: bool,
-    bounce_users: Users,
+    bounce_users: Users<SessionId>,
     /// By peer.
     rings: Vec<Option<Box<TxRing>>>,
     open: usize,
@@ -70,7 +70,7 @@ impl TxRings {
             bootstrap,
             allows_single_copy: settings.single_copy,
             allows_pipelining: settings.pipelined_copy,
-            bounce_users: Users::default(),
+            bounce_users: Users::none(),
             rings: Vec::new(),
             open: 0,
             opened: 0,
@@ -161,10 +161,11 @@ impl TxRings {
             let address = from.address.wrapping_add(helped as u64);
             let len = self.ring_of(session).map(|ring| ring.backoff.take(to.len));
             let alone = to.take(len.unwrap_or(to.len));
+            if alone.len == 0 {
+                break;
+            }
             // SAFETY: the caller's promise.
-            if let Some(Err(error)) =
-                (alone.len > 0).then(|| unsafe { lender.copy(address, alone) })
-            {
+            if let Err(error) = unsafe { lender.copy(address, alone) } {
                 self.on_refusal(session, error);
                 return Pull::Unavailable;
             }

@@ -92,14 +92,9 @@ fn a_sender_lends_only_its_open_message_and_only_to_that_session() {
         panic!("a large message begins with an RTS");
     };
     let session = cluster.ring_owners[&(1, 0)];
-    let later = SessionId {
-        epoch: session.epoch.next(),
-        ..session
-    };
-    let stranger = SessionId {
-        peer: PeerId(2),
-        ..session
-    };
+    let (mut later, mut stranger) = (cluster.ring_owners[&(0, 2)], session);
+    later.peer = session.peer;
+    stranger.peer = PeerId(2);
     let engine = &cluster.nodes[1].engine;
     assert_eq!(engine.lent(session, op, 8, 9), Some(Buffer::single(8, 9)));
     assert_eq!(engine.lent(session, op, 1, len), None);

@@ -2,10 +2,10 @@
 
 use plait_engine::limits::MAX_FRAGMENTED;
 use plait_engine::wire::fragment;
-use plait_engine::{Cause, Envelope, MILLIS, SECONDS};
+use plait_engine::{Cause, Envelope, Fault, MILLIS, SECONDS};
 
 use super::{KIB, connected};
-use crate::world::{Life, Setup, World};
+use crate::world::{Life, Setup, Ticket, World};
 
 fn neighbours() -> World {
     connected(Setup {
@@ -27,6 +27,14 @@ fn piece(len: usize) -> Vec<u8> {
     [&fragment::PIECE_HEAD[..], &vec![0; len]].concat()
 }
 
+/// The world knows nothing of a made-up message, so it keeps no verdict on its receive.
+fn cause(world: &World, receive: Ticket) -> Cause {
+    match &world.completions(receive)[0].fault {
+        Some(Fault::Peer(failure)) => failure.cause,
+        other => panic!("the receive ends with {other:?}"),
+    }
+}
+
 #[test]
 fn a_send_that_fits_the_ring_completes_at_once_and_the_others_keep_their_order() {
     let mut world = neighbours();
@@ -45,7 +53,7 @@ fn a_send_that_fits_the_ring_completes_at_once_and_the_others_keep_their_order()
 #[test]
 fn a_receive_fails_if_its_sender_dies_between_two_fragments() {
     let mut world = neighbours();
-    world.excuse(1);
+    world.disregard_results();
     let receive = world.receive(0, 1, 0, 40 * KIB);
     world.run_for(MILLIS);
     world.slip_into_ring(0, 1, head(40 * KIB));
@@ -53,8 +61,8 @@ fn a_receive_fails_if_its_sender_dies_between_two_fragments() {
     world.run_for(MILLIS);
     assert!(!world.is_done(receive));
     world.end(1, Life::Exited);
-    world.finish(5 * SECONDS);
-    assert_eq!(world.failure(receive).unwrap().cause, Cause::Refused);
+    world.run_for(5 * SECONDS);
+    assert_eq!(cause(&world, receive), Cause::Refused);
 }
 
 #[test]
@@ -72,13 +80,13 @@ fn bad_fragments_end_that_peer_and_say_why() {
         (vec![head(99)[..20].to_vec()], "a malformed fragment"),
     ] {
         let mut world = neighbours();
-        world.excuse(1);
+        world.disregard_results();
         let receive = world.receive(0, 1, 0, 99);
         world.run_for(MILLIS);
         for record in records {
             world.slip_into_ring(0, 1, record);
         }
-        world.finish(MILLIS);
-        assert_eq!(world.failure(receive).unwrap().cause, Cause::Protocol(why));
+        world.run_for(MILLIS);
+        assert_eq!(cause(&world, receive), Cause::Protocol(why));
     }
 }
