@@ -18,6 +18,7 @@ BAD_VALUES = [
     ("TIMEOUT", "3 min", "seconds"),
     ("STALL_WARN", "soon", "seconds"),
     ("MAX_RAILS", "0", "from 1 up"),
+    ("PIPELINED_COPY", "maybe", "on, off"),
     ("SINGLE_COPY", "maybe", "on, off"),
     ("ON_FAILURE", "retry", "auto, error, abort"),
 ]

@@ -23,6 +23,8 @@ def events(make_bed, tmp_path):
         script = f'if [ "$OMPI_COMM_WORLD_RANK" = 0 ]; then {sender_setup}; fi; exec "$@"'
         command = ["sh", "-c", script, "sh", stack.compile(MPI_SOURCES / "steps.c"), *story]
         env |= {"LD_PRELOAD": str(library), "YAMA": str(tmp_path)}
+        # With a sender that helps, the count of reads would depend on timing.
+        env |= {"FI_PLAIT_PIPELINED_COPY": "off"}
         mpirun(make_bed(rails(1)), stack, command, ranks=[2, 0], env=env).wait().check()
         return Counter(line.split()[1] for line in (tmp_path / "log").read_text().splitlines())
 

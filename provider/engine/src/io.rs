@@ -62,6 +62,15 @@ pub enum RingOpening {
     Absent,
 }
 
+/// Bytes that a peer on this node lends: its name for the operation, how far into that they begin,
+/// and where they are in its memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lent {
+    pub op: u64,
+    pub offset: usize,
+    pub address: u64,
+}
+
 /// The outcome of a copy out of the memory of a peer on this node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pull {
@@ -170,7 +179,9 @@ pub trait Rings {
         bytes: &[u8],
         buffer: &Buffer,
     ) -> bool;
-    fn pull(&mut self, session: SessionId, from: u64, to: Extent) -> Pull;
+    /// Whether so many records, of `len` bytes in all, can be written now.
+    fn has_ring_room(&mut self, session: SessionId, records: usize, len: usize) -> bool;
+    fn pull(&mut self, session: SessionId, from: Lent, to: Extent) -> Pull;
     /// Drops both rings, if there are any. From now on the peer's pulls must fail: the buffers go
     /// back to the application.
     fn close_ring(&mut self, session: SessionId);

@@ -36,7 +36,7 @@ pub use ids::{
     ChunkId, Epoch, MICROS, MILLIS, NEVER, Nanos, PathToken, PeerId, RailId, SECONDS, SessionId,
 };
 pub use io::{
-    Access, Action, Clock, Directory, Io, Memory, ProbeOutcome, Pull, RailError, RailRefusal,
+    Access, Action, Clock, Directory, Io, Lent, Memory, ProbeOutcome, Pull, RailError, RailRefusal,
     Rails, RingOpening, Rings, Route, Sinks,
 };
 pub use matching::MatchPattern;

@@ -8,8 +8,9 @@ pub const MAX_PATHS: usize = 96;
 pub const INJECT_SIZE: usize = 1024;
 /// The largest message that any endpoint may send whole.
 pub const MAX_EAGER: usize = 64 << 10;
-/// The largest message that is sent whole within a node.
+/// The largest message that is sent whole within a node: in one record, and in fragments.
 pub const SHM_EAGER: usize = 16 << 10;
+pub const MAX_FRAGMENTED: usize = 128 << 10;
 /// Room for frame heads, so that a packet holds eight messages of 8 KiB.
 pub const FRAME_ALLOWANCE: usize = 256;
 pub const MAX_BODY: usize = MAX_EAGER + FRAME_ALLOWANCE;

@@ -1,9 +1,9 @@
 //! Recycled byte vectors, so that steady traffic allocates nothing.
 
-use crate::limits::MAX_BODY;
+use crate::limits::{MAX_BODY, MAX_FRAGMENTED};
 
 const SMALLEST: usize = 32;
-const CLASSES: usize = 12;
+const CLASSES: usize = 13;
 /// Idle capacity beyond this goes back to the allocator.
 const MAX_IDLE_BYTES: usize = 24 << 20;
 
@@ -13,10 +13,11 @@ pub struct Pool {
     idle_bytes: usize,
 }
 
-/// Capacities double from class to class; the last one holds any packet's body.
+/// Capacities double from class to class; the last but one holds any packet's body.
 fn class_of(len: usize) -> usize {
+    const { assert!(SMALLEST << (CLASSES - 1) == MAX_FRAGMENTED) };
     let doublings = len.max(SMALLEST).next_power_of_two() / SMALLEST;
-    (doublings.trailing_zeros() as usize).min(CLASSES - 1)
+    (doublings.trailing_zeros() as usize).min(CLASSES - 2) + usize::from(len > MAX_BODY)
 }
 
 impl Pool {
@@ -24,7 +25,7 @@ impl Pool {
     pub fn take(&mut self, len: usize) -> Vec<u8> {
         let class = class_of(len);
         let Some(bytes) = self.classes[class].pop() else {
-            return Vec::with_capacity(if class == CLASSES - 1 {
+            return Vec::with_capacity(if class == CLASSES - 2 {
                 MAX_BODY
             } else {
                 SMALLEST << class

@@ -9,6 +9,8 @@ use crate::tuning::{GOODBYE_TIME, QUICK_POLLS, SENDERS_PROGRESS, SPINNING};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pace {
+    /// It has been back at once lately, and all its traffic is within the node. Only rings are polled so.
+    Spinning,
     /// The caller will be back at once, so what is idle may wait for its turn.
     Polling,
     /// It may sleep next, so nothing waits.
@@ -21,7 +23,7 @@ pub trait Transport {
 
     fn tx(&mut self) -> &mut Self::Tx;
     /// Hands the engine what the rings hold. True when there was something, as with the next.
-    fn poll_rings(&mut self, engine: &mut Engine) -> bool;
+    fn poll_rings(&mut self, engine: &mut Engine, pace: Pace) -> bool;
     /// `had_records` if the rings have had traffic since the last call.
     fn poll_rails(&mut self, engine: &mut Engine, pace: Pace, had_records: bool) -> bool;
     /// Whether there is traffic, and none of it on a rail.
@@ -76,9 +78,11 @@ impl<T: Transport> ProgressLoop<T> {
     /// Hands in what has arrived, and lets the engine act. True when something had.
     #[inline]
     pub fn progress(&mut self, pace: Pace) -> bool {
-        let mut has_found = self.transport.poll_rings(&mut self.engine);
+        let is_quick = self.quick_polls > 0 && pace == Pace::Polling;
+        let ring_pace = if is_quick { Pace::Spinning } else { pace };
+        let mut has_found = self.transport.poll_rings(&mut self.engine, ring_pace);
         self.had_records |= has_found;
-        if self.quick_polls > 0 && pace == Pace::Polling && self.engine.is_flushed() {
+        if is_quick && self.engine.is_flushed() {
             self.quick_polls -= 1;
         } else {
             has_found |= self.poll_fully(pace);

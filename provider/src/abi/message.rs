@@ -141,7 +141,10 @@ pub fn send(
         has_more: flags & sys::FI_MORE != 0,
     };
     endpoint
-        .run(|engine, tx| engine.send(tx, &send))
+        .run(
+            #[inline(always)]
+            |engine, tx| engine.send(tx, &send),
+        )
         .map_err(refusal_error)
 }
 

@@ -29,6 +29,7 @@ pub use self::set::Workers;
 pub use self::watch::Watch;
 use crate::crowding::{Spin, Yielder};
 use crate::handover::{Activity, Signals};
+use crate::shm::ReplyLine;
 use crate::sink::Entries;
 use crate::{clock, log};
 
@@ -68,6 +69,7 @@ pub struct Worker {
     is_broken: AtomicBool,
     has_closed: AtomicBool,
     yielder: Yielder,
+    reply_line: ReplyLine,
     pub activity: Activity,
     signals: Arc<Signals>,
 }
@@ -133,6 +135,7 @@ impl Worker {
         &self,
         call: impl FnOnce(&mut Call) -> Result<(), Error>,
     ) -> Result<(), Error> {
+        self.reply_line.prefetch_once();
         let mut locked = self.lock()?;
         locked.nudge_thread();
         let endpoint = locked.enabled().ok_or(BAD_STATE)?;
@@ -230,6 +233,7 @@ impl Worker {
             is_broken: AtomicBool::new(false),
             has_closed: AtomicBool::new(false),
             yielder: Yielder::default(),
+            reply_line: ReplyLine::default(),
             activity: Activity::default(),
             signals,
         }
@@ -328,14 +332,19 @@ impl Locked<'_> {
     }
 
     /// The application asks for progress, and so has stopped sending.
-    #[inline]
+    #[inline(always)]
     fn progress(&mut self, pace: Pace) -> bool {
         self.nudge_thread();
-        let activity = &self.worker.activity;
+        let (activity, reply_line) = (&self.worker.activity, &self.worker.reply_line);
         self.enabled().is_some_and(|endpoint| {
             endpoint.core.end_batch();
             activity.end_batch();
             let was_busy = endpoint.progress(pace);
+            if was_busy {
+                reply_line.set(std::mem::take(
+                    &mut endpoint.core.transport.rx_rings.reply_line,
+                ));
+            }
             activity.count_poll(endpoint.core.engine.now());
             was_busy
         })

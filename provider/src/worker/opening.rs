@@ -34,7 +34,7 @@ pub fn open(
     let (plan, opened) = open_rails(&settings, info.endpoint_auth_key().or(auth_key))?;
     let (rails, described): (Vec<_>, _) = opened.into_iter().unzip();
     let incarnation = RandomState::new().hash_one((std::process::id(), clock::now())) >> 16;
-    let rings = TxRings::new(incarnation, plan.shm, settings.single_copy);
+    let rings = TxRings::new(incarnation, plan.shm, &settings);
     let config = configure(
         &settings,
         &rails,

@@ -45,8 +45,8 @@ impl Transport for EndpointIo {
     }
 
     #[inline]
-    fn poll_rings(&mut self, engine: &mut Engine) -> bool {
-        self.rx_rings.poll(engine, &mut self.tx)
+    fn poll_rings(&mut self, engine: &mut Engine, pace: Pace) -> bool {
+        self.rx_rings.poll(engine, &mut self.tx, pace)
     }
 
     #[inline]

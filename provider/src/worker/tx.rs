@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use plait_engine::{
-    Access, Address, Buffer, ChunkId, Clock, Completion, Directory, Extent, Memory, Nanos,
+    Access, Address, Buffer, ChunkId, Clock, Completion, Directory, Extent, Lent, Memory, Nanos,
     PathToken, Pull, RailAddress, RailId, RailRefusal, Rails, RingOpening, Rings, Route, SessionId,
     Sinks, Target,
 };
@@ -103,7 +103,7 @@ impl Memory for Tx {
         unsafe { memory::load(from, to) };
     }
 
-    #[inline]
+    #[inline(always)]
     fn store(&mut self, to: &Buffer, from: &[u8]) {
         // SAFETY: the buffer is the engine's.
         unsafe { memory::store(to, from) };
@@ -194,7 +194,7 @@ impl Rings for Tx {
         self.rings.open(session, address)
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_ring(
         &mut self,
         session: SessionId,
@@ -206,7 +206,11 @@ impl Rings for Tx {
         unsafe { self.rings.write(session, head, bytes, buffer) }
     }
 
-    fn pull(&mut self, session: SessionId, from: u64, to: Extent) -> Pull {
+    fn has_ring_room(&mut self, session: SessionId, records: usize, len: usize) -> bool {
+        self.rings.has_room(session, records, len)
+    }
+
+    fn pull(&mut self, session: SessionId, from: Lent, to: Extent) -> Pull {
         // SAFETY: the extent is the engine's, and so is `from` in a session with itself.
         unsafe { self.rings.pull(session, from, to) }
     }

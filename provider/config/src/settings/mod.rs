@@ -76,6 +76,7 @@ pub struct Settings {
     pub stats: StatsOutput,
     pub max_rails: MaxRails,
     pub single_copy: bool,
+    pub pipelined_copy: bool,
     /// One for each line of [`TABLE`].
     pub values: Vec<Value>,
     /// Lines for stderr, without their prefix: unknown variables, and relaxed order.
@@ -203,6 +204,7 @@ impl Settings {
             stats: StatsOutput::Off,
             max_rails: MaxRails::Auto,
             single_copy: false,
+            pipelined_copy: false,
             values: Vec::new(),
             warnings: Vec::new(),
         }

@@ -132,6 +132,17 @@ pub const TABLE: &[Setting] = &[
         },
     },
     Setting {
+        variable: "FI_PLAIT_PIPELINED_COPY",
+        default: "on",
+        help: "Within a node, let a sender that is waiting help to copy its large message, \
+               through a shared buffer.",
+        choices: || "on, off".into(),
+        apply: |settings, value| {
+            settings.pipelined_copy = switch(value).ok_or("that is neither on nor off")?;
+            Ok(())
+        },
+    },
+    Setting {
         variable: "FI_PLAIT_SINGLE_COPY",
         default: "on",
         help: "Within a node, copy large messages straight between the processes (cross-memory \

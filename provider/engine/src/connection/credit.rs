@@ -125,6 +125,10 @@ impl Default for RxCredit {
 }
 
 impl RxCredit {
+    pub fn covers(&self, cost: u64) -> bool {
+        self.received + cost <= self.limit
+    }
+
     /// False when the sender has gone past its limit.
     pub fn receive(&mut self, cost: u64) -> bool {
         self.received += cost;

@@ -5,6 +5,7 @@
 //! before and after.
 
 mod acks;
+mod assembly;
 mod credit;
 mod failure;
 mod fetch;
@@ -25,6 +26,7 @@ mod timers;
 
 use std::ops::BitOrAssign;
 
+pub use self::assembly::Assembly;
 pub use self::credit::CreditPool;
 use self::failure::Failure;
 pub use self::inbound::{Inbound, Welcome};
@@ -33,6 +35,7 @@ pub use self::lifecycle::Debt;
 use self::link::Link;
 pub use self::link::Queued;
 pub use self::net::{Finding, Goodbyes, NetLink};
+pub use self::shm::ShmLink;
 pub use self::timers::Verdict;
 use crate::buffer::Buffer;
 use crate::completion::{Cause, Completion, Context, Fault, Operation, Refusal, Violation};

@@ -10,6 +10,7 @@ use crate::ids::{ChunkId, PathToken, PeerId, RailId, SessionId};
 use crate::io::{Io, ProbeOutcome, RailError, Route};
 use crate::notice::Severity;
 use crate::wire::Malformed;
+use crate::wire::fragment::Fragment;
 use crate::wire::frame::Frame;
 use crate::wire::packet::{Kind, Packet};
 
@@ -36,8 +37,18 @@ impl Engine {
         Some(session)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn on_record(&mut self, io: &mut impl Io, session: SessionId, record: &[u8]) {
+        if !self.receive_on_node(io, session, record) {
+            self.take_record(io, session, record);
+        }
+    }
+
+    #[inline(never)]
+    fn take_record(&mut self, io: &mut impl Io, session: SessionId, record: &[u8]) {
+        if Fragment::is_fragment(record) {
+            return self.on_fragment(io, session, record);
+        }
         let Some((connection, mut env)) = self.enter_session(io, session) else {
             return;
         };

@@ -6,7 +6,9 @@
 mod close;
 mod connections;
 mod farewell;
+mod fragments;
 mod ingress;
+mod on_node;
 mod recall;
 mod receive;
 mod reopen;

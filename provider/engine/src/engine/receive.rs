@@ -183,15 +183,7 @@ impl Engine {
         let (connection, mut env) = self.enter(io, message.peer);
         connection.consume(HEADER_COST + payload.len() as u64, env.shared);
         env.shared.stats.receives += 1;
-        let mut completion = message.completion(to.context, Operation::Receive);
-        completion.address = to.buffer.address();
-        completion.multi_receive = to.multi_receive;
-        if message.len > to.buffer.len() {
-            completion.fault = Some(Fault::Truncated {
-                overflow: message.len - to.buffer.len(),
-            });
-            completion.len = to.buffer.len();
-        }
+        let completion = to.completion(message);
         match message.rts {
             Some(source) => {
                 let from = decode_extents(payload).unwrap_or_default();

@@ -21,8 +21,16 @@ pub struct Batch {
 }
 
 impl Engine {
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, io: &mut impl Io, send: &Send) -> Result<(), Refusal> {
+        match self.send_on_node(io, send) {
+            true => Ok(()),
+            false => self.send_in_full(io, send),
+        }
+    }
+
+    #[inline(never)]
+    fn send_in_full(&mut self, io: &mut impl Io, send: &Send) -> Result<(), Refusal> {
         let (connection, mut env) = self.enter(io, send.peer);
         let queued = connection.send(send, &mut env)?;
         self.shared.stats.sends += 1;

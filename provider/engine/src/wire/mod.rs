@@ -3,6 +3,7 @@
 //! Every decoder takes any bytes at all, and gives a value or a [`Malformed`].
 
 pub mod address;
+pub mod fragment;
 pub mod frame;
 pub mod hello;
 pub mod packet;

@@ -191,7 +191,11 @@ impl Rings for Plug {
         true
     }
 
-    fn pull(&mut self, _: SessionId, address: u64, to: Extent) -> Pull {
+    fn has_ring_room(&mut self, _: SessionId, _: usize, _: usize) -> bool {
+        true
+    }
+
+    fn pull(&mut self, _: SessionId, Lent { address, .. }: Lent, to: Extent) -> Pull {
         if self.link == Link::RingWithoutPull {
             return Pull::Unavailable;
         }
@@ -224,7 +228,7 @@ pub struct Cluster {
     pub nodes: Vec<Node>,
     pub shared: Rc<RefCell<Shared>>,
     /// By reader and writer: the ring's session, once its first record has been read.
-    ring_owners: FxHashMap<(usize, usize), SessionId>,
+    pub ring_owners: FxHashMap<(usize, usize), SessionId>,
 }
 
 fn config(node: usize, link: Link) -> Config {

@@ -3,4 +3,5 @@
 mod allocation;
 mod cluster;
 mod matching;
+mod on_node;
 mod wrap;

@@ -234,7 +234,10 @@ impl Rings for Collector {
     fn write_ring(&mut self, _: SessionId, _: &[u8], _: &[u8], _: &Buffer) -> bool {
         false
     }
-    fn pull(&mut self, _: SessionId, _: u64, _: Extent) -> Pull {
+    fn has_ring_room(&mut self, _: SessionId, _: usize, _: usize) -> bool {
+        false
+    }
+    fn pull(&mut self, _: SessionId, _: crate::Lent, _: Extent) -> Pull {
         Pull::Unavailable
     }
     fn close_ring(&mut self, _: SessionId) {}

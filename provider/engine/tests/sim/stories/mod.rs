@@ -8,6 +8,7 @@ mod flow_control;
 mod loss;
 mod multi_receive;
 mod nics;
+mod on_node;
 mod scale;
 mod visitors;
 

@@ -351,7 +351,13 @@ impl Rings for SimIo {
         true
     }
 
-    fn pull(&mut self, session: SessionId, address: u64, to: Extent) -> Pull {
+    fn has_ring_room(&mut self, session: SessionId, _: usize, len: usize) -> bool {
+        let network = &mut *self.network.borrow_mut();
+        let (to, number) = self.neighbour(session).expect("the ring was opened");
+        network.ring(to, number).bytes + len <= network.setup.ring_size
+    }
+
+    fn pull(&mut self, session: SessionId, Lent { address, .. }: Lent, to: Extent) -> Pull {
         let network = &mut *self.network.borrow_mut();
         let (&number, _) = self
             .ring_owners

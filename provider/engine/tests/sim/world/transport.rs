@@ -16,7 +16,7 @@ impl Transport for SimIo {
         self
     }
 
-    fn poll_rings(&mut self, engine: &mut Engine) -> bool {
+    fn poll_rings(&mut self, engine: &mut Engine, _: Pace) -> bool {
         let mut had_any = false;
         let numbers = Vec::from_iter(
             self.network.borrow().stations[self.node]
