@@ -105,6 +105,7 @@ pub struct Settings {
     pub rdma: Rdma,
     /// The site's file, which need not exist unless it was named.
     pub config: Option<PathBuf>,
+    pub pipelined_copy: bool,
     /// One for each line of [`TABLE`].
     pub values: Vec<Value>,
     /// Lines for stderr, without their prefix: unknown names, and values that may be slips.
@@ -287,6 +288,7 @@ impl Settings {
             single_copy: false,
             rdma: Rdma::Auto,
             config: None,
+            pipelined_copy: false,
             values: Vec::new(),
             warnings: Vec::new(),
         }

@@ -175,6 +175,17 @@ pub const TABLE: &[Setting] = &[
         },
     },
     Setting {
+        variable: "FI_PLAIT_PIPELINED_COPY",
+        default: "on",
+        help: "Within a node, let a sender that is waiting help to copy its large message, \
+               through a shared buffer.",
+        choices: || "on, off".into(),
+        apply: |settings, value| {
+            settings.pipelined_copy = switch(value).ok_or("that is neither on nor off")?;
+            Ok(())
+        },
+    },
+    Setting {
         variable: "FI_PLAIT_SINGLE_COPY",
         default: "on",
         help: "Within a node, copy large messages straight between the processes (cross-memory \
@@ -195,8 +206,7 @@ pub const TABLE: &[Setting] = &[
             settings.rdma = match switch(value) {
                 Some(true) => Rdma::On,
                 Some(false) => Rdma::Off,
-                None if value.eq_ignore_ascii_case("auto") => Rdma::Auto,
-                None => return Err("that is neither auto, on nor off".into()),
+                None => one_of(value, "choice", &[("auto", Rdma::Auto)])?,
             };
             Ok(())
         },

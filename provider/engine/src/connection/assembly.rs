@@ -13,7 +13,7 @@ pub struct Assembly {
 pub enum Room {
     /// The buffer of the receive that has taken the message.
     Posted(Buffer, Completion),
-    /// No receive fitted the first segment. It is matched again when it is whole.
+    /// No receive has fitted so far.
     Kept(Vec<u8>),
 }
 

@@ -79,7 +79,7 @@ pub fn carry_out(
         (Frame::Exposed(exposure), Link::Net(link)) => link.on_exposed(exposure, env.shared),
         (Frame::Conceal { key }, Link::Net(link)) => link.on_conceal(key, env),
         // The engine puts these together, since the first must be matched.
-        (Frame::FirstSegment { .. } | Frame::Segment { .. }, Link::Net(_)) => {}
+        (Frame::FirstSegment { .. } | Frame::Segment { .. }, _) => {}
         (Frame::Lost { tag }, Link::Net(link)) => link.on_lost(tag, env),
         (Frame::Moved { rail }, Link::Net(link)) => link.learn_rail(
             RailId(rail),

@@ -39,8 +39,15 @@ impl Engine {
         Some(session)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn on_record(&mut self, io: &mut impl Io, session: SessionId, record: &[u8]) {
+        if !self.receive_on_node(io, session, record) {
+            self.take_record(io, session, record);
+        }
+    }
+
+    #[inline(never)]
+    fn take_record(&mut self, io: &mut impl Io, session: SessionId, record: &[u8]) {
         let Some((connection, mut env)) = self.enter_session(io, session) else {
             return;
         };

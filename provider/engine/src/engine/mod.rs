@@ -9,6 +9,7 @@ mod connections;
 mod exposure;
 mod farewell;
 mod ingress;
+mod on_node;
 mod recall;
 mod receive;
 mod reopen;

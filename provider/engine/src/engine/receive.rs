@@ -179,13 +179,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    pub(super) fn deliver(
-        &mut self,
-        io: &mut impl Io,
-        message: &Message,
-        payload: &[u8],
-        to: &Destination,
-    ) {
+    fn deliver(&mut self, io: &mut impl Io, message: &Message, payload: &[u8], to: &Destination) {
         let (connection, mut env) = self.enter(io, message.peer);
         connection.consume(HEADER_COST + payload.len() as u64, env.shared);
         env.shared.stats.receives += 1;

@@ -1,11 +1,12 @@
-//! Puts an eager message together from its segments: in the buffer of its receive, if that is posted.
+//! Puts an eager message together from its segments: in the buffer of its receive as soon as one
+//! fits, and until then in a copy. The message becomes unexpected only when it is whole.
 
 use super::Engine;
 use crate::completion::Violation;
 use crate::connection::{Assembly, Room};
 use crate::ids::PeerId;
 use crate::io::Io;
-use crate::limits::{HEADER_COST, MAX_EAGER};
+use crate::limits::{HEADER_COST, MAX_SEGMENTED};
 use crate::matching::Message;
 use crate::wire::frame::Frame;
 
@@ -21,7 +22,7 @@ impl Engine {
             return Ok(());
         };
         if let Frame::FirstSegment { envelope, len } = frame {
-            if slot.is_some() || len > MAX_EAGER as u64 {
+            if slot.is_some() || len > MAX_SEGMENTED as u64 {
                 return Err("a segment that begins no message");
             }
             let message = Message {
@@ -30,26 +31,34 @@ impl Engine {
                 len: len as usize,
                 rts: None,
             };
-            let completions = &mut self.shared.completions;
-            let room = match self.matcher.take_posted(&message, completions) {
-                Some(to) => Room::Posted(to.buffer, to.completion(&message)),
-                None => Room::Kept(self.shared.pool.take(message.len)),
-            };
             *slot = Some(Assembly {
                 message,
                 arrived: 0,
-                room,
+                room: Room::Kept(Vec::new()),
             });
         }
         let open = slot.as_mut();
         let open = open.filter(|open| bytes.len() <= open.message.len - open.arrived);
         let open = open.ok_or("a segment of no message")?;
+        if let Room::Kept(kept) = &mut open.room
+            && let Some(to) =
+                (self.matcher).take_posted(&open.message, &mut self.shared.completions)
+        {
+            io.store(&to.buffer, kept);
+            self.shared.pool.give(std::mem::take(kept));
+            open.room = Room::Posted(to.buffer, to.completion(&open.message));
+        }
         match &mut open.room {
             Room::Posted(buffer, _) => {
                 let left = buffer.len().saturating_sub(open.arrived);
                 io.store(&buffer.slice(open.arrived, left).unwrap_or_default(), bytes);
             }
-            Room::Kept(kept) => kept.extend_from_slice(bytes),
+            Room::Kept(kept) => {
+                if kept.capacity() == 0 {
+                    *kept = self.shared.pool.take(open.message.len);
+                }
+                kept.extend_from_slice(bytes);
+            }
         }
         open.arrived += bytes.len();
         match slot.take_if(|open| open.arrived == open.message.len) {
@@ -67,16 +76,7 @@ impl Engine {
                 env.shared.stats.receives += 1;
                 env.complete(completion);
             }
-            Room::Kept(bytes) => {
-                match self
-                    .matcher
-                    .take_posted(&message, &mut self.shared.completions)
-                {
-                    Some(to) => self.deliver(io, &message, &bytes, &to),
-                    None => return self.matcher.hold_copy(&message, bytes),
-                }
-                self.shared.pool.give(bytes);
-            }
+            Room::Kept(bytes) => self.matcher.hold_copy(&message, bytes),
         }
     }
 }
