@@ -1,7 +1,8 @@
 //! A worker: one endpoint with its engine and its I/O, under its own lock.
 //!
 //! The lock is uncontended unless the application's own threads meet at this endpoint: the
-//! background thread stays away while the application makes progress. No thread holds two workers'
+//! background thread stays away while the application makes progress. So it is one that a plain store
+//! lets go, where a mutex that wakes its waiters would cost a fifth of a small send. No thread holds two workers'
 //! locks, nor takes a domain's lock while it holds one.
 
 mod endpoint;
@@ -17,12 +18,13 @@ mod watch;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 use plait_engine::{Nanos, Pace};
 use plait_ffi::{Error, sys};
+use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 pub use self::endpoint::{Call, Endpoint};
 pub use self::record::sample_period;
@@ -40,6 +42,9 @@ const BROKEN: Error = Error(sys::FI_EOTHER);
 const BAD_STATE: Error = Error(sys::FI_EOPBADSTATE);
 /// Between two polls of a call that waits for peers, when the first has found nothing.
 const NAP: Duration = Duration::from_micros(50);
+/// Tries for the lock before the waiter yields between them, and before it naps.
+const SPINS: u32 = 100;
+const YIELDS: u32 = 200;
 
 /// Whether a look at a sink makes progress.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,13 +66,16 @@ struct Guarded {
     state: State,
     spin: Spin,
     thread_sleeps_long: bool,
+    is_poisoned: bool,
 }
 
 pub struct Worker {
     /// Padded, so that the workers of two threads share no cache line.
-    guarded: CachePadded<Mutex<Guarded>>,
+    guarded: CachePadded<SpinMutex<Guarded>>,
     /// Threads that wait for the lock.
     contenders: AtomicU32,
+    /// One of them polls for it, and the others sleep here.
+    queue: Mutex<()>,
     is_broken: AtomicBool,
     has_closed: AtomicBool,
     yielder: Yielder,
@@ -79,8 +87,17 @@ pub struct Worker {
 /// The lock. The fields drop in order, so the log is written after it is let go.
 pub struct Locked<'a> {
     worker: &'a Worker,
-    guarded: MutexGuard<'a, Guarded>,
+    guarded: SpinMutexGuard<'a, Guarded>,
     _log: FlushLog,
+}
+
+impl Drop for Locked<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.guarded.is_poisoned = true;
+        }
+    }
 }
 
 struct FlushLog;
@@ -99,21 +116,13 @@ impl Worker {
 
     #[inline]
     pub fn lock(&self) -> Result<Locked<'_>, Error> {
-        self.try_lock().unwrap_or_else(|| self.contend())
+        self.enter(self.guarded.try_lock().unwrap_or_else(|| self.await_lock()))
     }
 
     /// `None` when another thread has it.
     #[inline]
     pub fn try_lock(&self) -> Option<Result<Locked<'_>, Error>> {
-        match self.guarded.try_lock() {
-            Ok(guarded) => Some(Ok(Locked {
-                worker: self,
-                guarded,
-                _log: FlushLog,
-            })),
-            Err(TryLockError::Poisoned(_)) => Some(Err(BROKEN)),
-            Err(TryLockError::WouldBlock) => None,
-        }
+        self.guarded.try_lock().map(|guarded| self.enter(guarded))
     }
 
     /// Whether the lock could be had by then. An exit may come from a signal handler, over a call
@@ -205,14 +214,11 @@ impl Worker {
             return;
         }
         log::alert("an internal error has stopped an endpoint; please report the lines above");
-        // Unwinding poisons the lock, and prints nothing.
-        let _ = catch_unwind(AssertUnwindSafe(|| {
-            let guarded = self.guarded.lock().unwrap_or_else(PoisonError::into_inner);
-            if let State::Open(endpoint) = &guarded.state {
-                endpoint.bindings().wake_all();
-            }
-            std::panic::resume_unwind(Box::new(()))
-        }));
+        let mut guarded = self.await_lock();
+        guarded.is_poisoned = true;
+        if let State::Open(endpoint) = &guarded.state {
+            let _ = catch_unwind(AssertUnwindSafe(|| endpoint.bindings().wake_all()));
+        }
     }
 
     /// For one who polls in a loop, and would otherwise take the lock straight back.
@@ -225,13 +231,15 @@ impl Worker {
 
     fn in_state(state: State, signals: Arc<Signals>) -> Self {
         Self {
-            guarded: Mutex::new(Guarded {
+            guarded: SpinMutex::new(Guarded {
                 state,
                 spin: Spin::default(),
                 thread_sleeps_long: false,
+                is_poisoned: false,
             })
             .into(),
             contenders: AtomicU32::new(0),
+            queue: Mutex::new(()),
             is_broken: AtomicBool::new(false),
             has_closed: AtomicBool::new(false),
             yielder: Yielder::default(),
@@ -251,16 +259,35 @@ impl Worker {
                     .is_some_and(|locked| locked.is_ok_and(is_read)))
     }
 
+    #[inline(always)]
+    fn enter<'a>(&'a self, guarded: SpinMutexGuard<'a, Guarded>) -> Result<Locked<'a>, Error> {
+        match guarded.is_poisoned {
+            true => Err(BROKEN),
+            false => Ok(Locked {
+                worker: self,
+                guarded,
+                _log: FlushLog,
+            }),
+        }
+    }
+
     #[cold]
-    fn contend(&self) -> Result<Locked<'_>, Error> {
+    fn await_lock(&self) -> SpinMutexGuard<'_, Guarded> {
         self.contenders.fetch_add(1, Relaxed);
-        let guarded = self.guarded.lock().map_err(|_| BROKEN);
-        self.contenders.fetch_sub(1, Relaxed);
-        Ok(Locked {
-            worker: self,
-            guarded: guarded?,
-            _log: FlushLog,
-        })
+        let _first = self.queue.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut tries = 0_u32;
+        loop {
+            if let Some(guarded) = self.guarded.try_lock() {
+                self.contenders.fetch_sub(1, Relaxed);
+                return guarded;
+            }
+            tries = tries.saturating_add(1);
+            match tries {
+                ..SPINS => std::hint::spin_loop(),
+                SPINS..YIELDS => std::thread::yield_now(),
+                _ => std::thread::sleep(NAP),
+            }
+        }
     }
 
     #[inline(never)]
