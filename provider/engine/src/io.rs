@@ -15,6 +15,14 @@ pub struct Route {
     pub handle: u64,
 }
 
+/// The memory of a chunk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ChunkMemory {
+    pub extent: Extent,
+    /// What to register. It holds the extent, and is the same however a transfer is cut.
+    pub whole: Extent,
+}
+
 /// An error in a rail's own terms.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RailError {
@@ -60,6 +68,15 @@ pub enum RingOpening {
     /// Ask again.
     Busy,
     Absent,
+}
+
+/// Bytes that a peer on this node lends: its name for the operation, how far into that they begin,
+/// and where they are in its memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lent {
+    pub op: u64,
+    pub offset: usize,
+    pub address: u64,
 }
 
 /// The outcome of a copy out of the memory of a peer on this node.
@@ -130,25 +147,28 @@ pub trait Rails {
     }
     /// Once for each route, unless its rail has been reopened. What was sent on it still leaves.
     fn release_route(&mut self, route: Route);
-    /// Sends a copy. A later failure comes back through `Engine::on_path_error`.
+    /// Sends a copy of all three. A later failure comes back through `Engine::on_path_error`.
     fn send_packet(
         &mut self,
         route: Route,
         token: PathToken,
         head: &[u8],
         body: &[u8],
+        buffer: &Buffer,
     ) -> Result<(), RailRefusal>;
     /// Sends an empty packet, for `Engine::on_send_probe`. Only a NIC is asked to.
     fn send_probe(&mut self, route: Route, token: PathToken) -> Result<(), RailRefusal>;
     /// Ends the route's connection and no other; what was on it ends in errors, or never. The route
     /// stays good. False when the provider cannot do that.
     fn reset_route(&mut self, route: Route) -> bool;
-    /// The rail holds the extent until `Engine::on_chunk`, or until it is reopened.
+    /// The rail holds the extent until `Engine::on_chunk`, or until it is reopened. With a `grant` it
+    /// writes the bytes there.
     fn send_chunk(
         &mut self,
         route: Route,
         tag: u64,
-        from: Extent,
+        from: ChunkMemory,
+        grant: Option<Target>,
         chunk: ChunkId,
     ) -> Result<(), RailRefusal>;
     /// The rail holds the extent until `Engine::on_chunk`, or until it is reopened.
@@ -156,11 +176,46 @@ pub trait Rails {
         &mut self,
         rail: RailId,
         tag: u64,
-        to: Extent,
+        to: ChunkMemory,
         chunk: ChunkId,
     ) -> Result<(), RailRefusal>;
-    /// Asks a rail to give up an expected chunk. It need not.
+    /// Asks a rail to give up an expected chunk. It need not. It gives up one that was granted only
+    /// once no write can land there any more.
     fn cancel_chunk(&mut self, rail: RailId, chunk: ChunkId);
+
+    // Only a rail that has RDMA is asked for the rest.
+
+    /// As [`Self::expect_chunk`], for a peer that writes it to the place returned.
+    fn grant_chunk(
+        &mut self,
+        _rail: RailId,
+        _tag: u64,
+        _to: ChunkMemory,
+        _chunk: ChunkId,
+    ) -> Result<Target, RailRefusal> {
+        Err(RailRefusal::Unregistered)
+    }
+    /// Lets peers read the aligned `span` of a region that `target` lies in, until that region closes.
+    /// Returns its first address, its length, and its place on the rail.
+    fn expose(
+        &mut self,
+        _rail: RailId,
+        _target: Target,
+        _span: usize,
+    ) -> Option<(u64, usize, Target)> {
+        None
+    }
+    /// Reads into a buffer of the rail's own, for `Engine::on_read`.
+    fn read(
+        &mut self,
+        _route: Route,
+        _token: PathToken,
+        _from: Target,
+        _len: usize,
+        _op: u64,
+    ) -> Result<(), RailRefusal> {
+        Err(RailRefusal::Unregistered)
+    }
 }
 
 /// The sending half of shared memory.
@@ -174,7 +229,9 @@ pub trait Rings {
         bytes: &[u8],
         buffer: &Buffer,
     ) -> bool;
-    fn pull(&mut self, session: SessionId, from: u64, to: Extent) -> Pull;
+    /// Whether so many records, of `len` bytes in all, can be written now.
+    fn has_ring_room(&mut self, session: SessionId, records: usize, len: usize) -> bool;
+    fn pull(&mut self, session: SessionId, from: Lent, to: Extent) -> Pull;
     /// Drops both rings, if there are any. From now on the peer's pulls must fail: the buffers go
     /// back to the application.
     fn close_ring(&mut self, session: SessionId);

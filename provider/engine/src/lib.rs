@@ -37,8 +37,8 @@ pub use ids::{
     ChunkId, Epoch, MICROS, MILLIS, NEVER, Nanos, PathToken, PeerId, RailId, SECONDS, SessionId,
 };
 pub use io::{
-    Access, Action, Clock, Directory, Io, Memory, ProbeOutcome, Pull, RailError, RailRefusal,
-    Rails, RingOpening, Rings, Route, Sinks,
+    Access, Action, ChunkMemory, Clock, Directory, Io, Lent, Memory, ProbeOutcome, Pull, RailError,
+    RailRefusal, Rails, RingOpening, Rings, Route, Sinks,
 };
 pub use matching::MatchPattern;
 pub use notice::{Notice, Severity};
@@ -46,6 +46,6 @@ pub use progress::{Pace, ProgressLoop, Transport};
 pub use rail::{LocalRail, Port, RailClass};
 pub use request::{Level, OneSided, Peek, Receive, Send};
 pub use shared::{Config, OnFailure};
-pub use stats::{RailStats, Stats};
+pub use stats::{Census, RailStats, Reach, Stats, Wait, WaitKind};
 pub use wire::address::{Address, Family, RailAddress};
 pub use wire::frame::{Envelope, Target};

@@ -5,10 +5,12 @@
 use crate::engine::Engine;
 use crate::ids::Nanos;
 use crate::io::{Action, Io};
-use crate::tuning::{GOODBYE_TIME, QUICK_POLLS, SENDERS_PROGRESS, SPINNING};
+use crate::tuning::{GOODBYE_TIME, QUICK_POLLS, SENDERS_PACKETS, SENDERS_PROGRESS, SPINNING};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pace {
+    /// It has been back at once lately, and all its traffic is within the node. Only rings are polled so.
+    Spinning,
     /// The caller will be back at once, so what is idle may wait for its turn.
     Polling,
     /// It may sleep next, so nothing waits.
@@ -21,11 +23,13 @@ pub trait Transport {
 
     fn tx(&mut self) -> &mut Self::Tx;
     /// Hands the engine what the rings hold. True when there was something, as with the next.
-    fn poll_rings(&mut self, engine: &mut Engine) -> bool;
+    fn poll_rings(&mut self, engine: &mut Engine, pace: Pace) -> bool;
     /// `had_records` if the rings have had traffic since the last call.
     fn poll_rails(&mut self, engine: &mut Engine, pace: Pace, had_records: bool) -> bool;
-    /// Whether there is traffic, and none of it on a rail.
-    fn is_all_on_node(&self, now: Nanos) -> bool;
+    /// As that, for the NICs that have traffic. It reads the clock only if something has come.
+    fn poll_busy_nics(&mut self, engine: &mut Engine) -> bool;
+    /// Whether there is traffic, and none of it on a rail whose poll is a system call.
+    fn may_poll_quickly(&self, now: Nanos) -> bool;
     fn run(&mut self, engine: &mut Engine, action: Action);
     /// From now on [`Self::has_sent_all`] must know of every packet.
     fn track_sends(&mut self);
@@ -48,9 +52,10 @@ pub struct ProgressLoop<T> {
     pub transport: T,
     phase: Phase,
     had_records: bool,
-    /// So many more polls look at neither the clock nor the rails.
+    /// So many more polls look at neither the clock nor the idle rails.
     quick_polls: u32,
     last_full_poll: Nanos,
+    packets_at_poll: u64,
 }
 
 impl<T: Transport> ProgressLoop<T> {
@@ -62,6 +67,7 @@ impl<T: Transport> ProgressLoop<T> {
             had_records: false,
             quick_polls: 0,
             last_full_poll: 0,
+            packets_at_poll: 0,
         }
     }
 
@@ -76,13 +82,20 @@ impl<T: Transport> ProgressLoop<T> {
     /// Hands in what has arrived, and lets the engine act. True when something had.
     #[inline]
     pub fn progress(&mut self, pace: Pace) -> bool {
-        let mut has_found = self.transport.poll_rings(&mut self.engine);
+        let is_quick = self.quick_polls > 0 && pace == Pace::Polling;
+        let ring_pace = if is_quick { Pace::Spinning } else { pace };
+        let mut has_found = self.transport.poll_rings(&mut self.engine, ring_pace);
         self.had_records |= has_found;
-        if self.quick_polls > 0 && pace == Pace::Polling && self.engine.is_flushed() {
+        if is_quick && self.engine.is_flushed() {
             self.quick_polls -= 1;
+            if self.transport.poll_busy_nics(&mut self.engine) {
+                has_found = true;
+                self.engine.flush(self.transport.tx());
+            }
         } else {
             has_found |= self.poll_fully(pace);
         }
+        self.packets_at_poll = self.engine.nic_packets();
         self.run_actions();
         has_found
     }
@@ -108,6 +121,7 @@ impl<T: Transport> ProgressLoop<T> {
     #[inline]
     pub fn is_overdue(&self) -> bool {
         self.engine.now() > self.last_full_poll + SENDERS_PROGRESS
+            || self.engine.nic_packets() > self.packets_at_poll + SENDERS_PACKETS
     }
 
     /// The caller then makes progress until [`Self::has_closed`].
@@ -141,7 +155,7 @@ impl<T: Transport> ProgressLoop<T> {
             .poll_rails(&mut self.engine, pace, had_records);
         self.engine.progress(self.transport.tx());
         let is_spinning = now < std::mem::replace(&mut self.last_full_poll, now) + SPINNING;
-        self.quick_polls = if is_spinning && self.transport.is_all_on_node(now) {
+        self.quick_polls = if is_spinning && self.transport.may_poll_quickly(now) {
             QUICK_POLLS
         } else {
             0

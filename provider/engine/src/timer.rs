@@ -167,7 +167,7 @@ pub struct ReadyQueue {
 }
 
 impl ReadyQueue {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, peer: PeerId) {
         if self.is_queued.len() <= peer.index() {
             self.is_queued.resize(peer.index() + 1, false);

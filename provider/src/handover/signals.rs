@@ -1,17 +1,20 @@
 //! The descriptors by which the application's threads wake a domain's background thread.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+use plait_engine::{MICROS, Nanos};
 
 use super::protocol::{Activity, BatchAlarm};
 
 /// The longest that messages are held for packing, and the pause when their worker is busy then.
-const HOLD: Duration = Duration::from_micros(100);
+/// Each ring takes a core from a rank, so the first doubles while applications flush by themselves.
+pub const HOLD: Nanos = 100 * MICROS;
+const LONGEST_HOLD: Nanos = 8 * HOLD;
 const HOLD_AGAIN: Duration = Duration::from_micros(50);
 /// How soon the thread looks at a worker that was touched while it slept.
 const NUDGE: Duration = Duration::from_millis(2);
@@ -19,6 +22,7 @@ const NUDGE: Duration = Duration::from_millis(2);
 pub struct Signals {
     batch_alarm: BatchAlarm,
     batch_timer: TimerFd,
+    hold: AtomicU64,
     is_nudged: AtomicBool,
     nudge_timer: TimerFd,
     must_stop: AtomicBool,
@@ -47,6 +51,7 @@ impl Signals {
         Ok(Self {
             batch_alarm: BatchAlarm::default(),
             batch_timer: timer()?,
+            hold: AtomicU64::new(HOLD),
             is_nudged: AtomicBool::new(false),
             nudge_timer: timer()?,
             must_stop: AtomicBool::new(false),
@@ -57,8 +62,18 @@ impl Signals {
     #[inline]
     pub fn hold_batch(&self, activity: &Activity) {
         if activity.hold_batch(&self.batch_alarm) {
-            start(&self.batch_timer, HOLD);
+            start(
+                &self.batch_timer,
+                Duration::from_nanos(self.hold.load(Relaxed)),
+            );
         }
+    }
+
+    /// Follows each ring. It `was_needed` if it has found a batch that its application had left.
+    pub fn adapt_hold(&self, was_needed: bool) {
+        let longer = LONGEST_HOLD.min(2 * self.hold.load(Relaxed));
+        self.hold
+            .store(if was_needed { HOLD } else { longer }, Relaxed);
     }
 
     pub fn retry_batches(&self) {

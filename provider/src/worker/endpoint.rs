@@ -6,7 +6,8 @@ use std::sync::Arc;
 use plait_engine::{Address, Engine, Operation, Pace, PeerId, ProgressLoop};
 use plait_ffi::{Error, InfoRef, sys};
 
-use super::opening::{self, Record};
+use super::opening;
+use super::record::Record;
 use super::reporting::{Bindings, QueueBinding};
 use super::transport::EndpointIo;
 use super::tx::Tx;
@@ -27,7 +28,7 @@ pub struct Endpoint {
     peers: Vec<Option<PeerId>>,
     sources: Vec<Option<u32>>,
     is_congested: bool,
-    record: Record,
+    pub(super) record: Record,
 }
 
 /// An endpoint within a data transfer call. Only this can give buffers to the engine.
@@ -137,6 +138,17 @@ impl Endpoint {
 
     pub fn uses_region(&self, key: u64) -> bool {
         self.core.engine.uses_region(key)
+    }
+
+    /// True when peers' NICs may read the region. [`Self::finish_concealing`] must then follow.
+    pub fn begin_concealing(&mut self, key: u64) -> bool {
+        self.core.call(|engine, tx| engine.conceal(tx, key))
+    }
+
+    /// True once no NIC can read it.
+    pub fn finish_concealing(&mut self, key: u64) -> bool {
+        let rails = &mut self.core.transport.tx.rails;
+        self.core.engine.is_concealed(key) && rails.iter_mut().all(|rail| rail.conceal(key))
     }
 
     /// That entry has left that vector.

@@ -26,7 +26,7 @@ void link_open(const char *folder, void *arena, size_t size, int *rank, int *ran
     *ranks = RANKS;
     memory = arena;
     memory_size = size;
-    fabric = fabric_open(FI_TAGGED | FI_DIRECTED_RECV | FI_RMA, FI_THREAD_DOMAIN);
+    fabric = fabric_open(FI_TAGGED | FI_DIRECTED_RECV | FI_RMA, FI_THREAD_DOMAIN, 0);
     endpoint = fabric_endpoint(&fabric, RANKS);
     publish(folder, names[*rank], endpoint.address, endpoint.address_size);
     for (int peer = 0; peer < RANKS; peer++) {
@@ -78,6 +78,16 @@ void link_wait(int slot) {
 
 void link_progress(void) {
     fabric_poll(&fabric);
+}
+
+void link_sum(const long *terms, long *sums, size_t count) {
+    (void)terms, (void)sums, (void)count;
+    DIE("allreduce needs MPI");
+}
+
+void link_all_to_all(const void *outgoing, void *incoming, size_t size) {
+    (void)outgoing, (void)incoming, (void)size;
+    DIE("alltoall needs MPI");
 }
 
 void link_expose(void) {

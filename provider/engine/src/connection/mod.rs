@@ -5,6 +5,8 @@
 //! before and after.
 
 mod acks;
+mod assembly;
+mod census;
 mod credit;
 mod failure;
 mod fetch;
@@ -25,14 +27,14 @@ mod timers;
 
 use std::ops::BitOrAssign;
 
+pub use self::assembly::{Assembly, Room};
 pub use self::credit::CreditPool;
 use self::failure::Failure;
 pub use self::inbound::{Inbound, Welcome};
 pub use self::lane::Lane;
 pub use self::lifecycle::Debt;
 use self::link::Link;
-pub use self::link::Queued;
-pub use self::net::{Finding, Goodbyes, NetLink};
+pub use self::net::{Fast, Finding, Goodbyes, NetLink};
 pub use self::timers::Verdict;
 use crate::buffer::Buffer;
 use crate::completion::{Cause, Completion, Context, Fault, Operation, Refusal, Violation};
@@ -157,6 +159,15 @@ impl Connection {
         }
     }
 
+    /// That, if the connection is open.
+    #[inline(always)]
+    pub fn open_net(&mut self) -> Option<&mut NetLink> {
+        match &mut self.state {
+            State::Open(Link::Net(link)) => Some(link),
+            _ => None,
+        }
+    }
+
     pub fn note_speeds(&self, stats: &mut Stats) {
         if let Some(Link::Net(link)) = self.link() {
             link.note_speeds(stats);
@@ -176,7 +187,7 @@ impl Connection {
     }
 
     #[inline]
-    pub fn send(&mut self, send: &Send, env: &mut Env<impl Io>) -> Result<Queued, Refusal> {
+    pub fn send(&mut self, send: &Send, env: &mut Env<impl Io>) -> Result<(), Refusal> {
         let op = FailedOp {
             operation: Operation::Send,
             tag: send.envelope.tag,
@@ -260,6 +271,17 @@ impl Connection {
         }
     }
 
+    /// The place of the message that is coming in segments. `None` without a session.
+    pub fn assembly(&mut self) -> Option<&mut Option<Assembly>> {
+        Some(&mut self.link_mut()?.session_mut().assembly)
+    }
+
+    pub fn await_segments(&mut self, shared: &mut Shared) {
+        if let Some(link) = self.link_mut() {
+            link.session_mut().need(shared);
+        }
+    }
+
     /// A receive has matched the peer's RTS.
     pub fn accept_rts(
         &mut self,
@@ -294,7 +316,9 @@ impl Connection {
     /// Sends what can be sent.
     #[inline]
     pub fn flush(&mut self, env: &mut Env<impl Io>) -> Result<(), Violation> {
-        if self.link_mut().map(|link| link.flush(env)).transpose()? == Some(Flush::Again) {
+        if let Some(link) = self.link_mut()
+            && link.flush(env)? == Flush::Again
+        {
             env.shared.ready.push(self.id);
         }
         Ok(())

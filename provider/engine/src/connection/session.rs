@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use zerocopy::IntoBytes;
 
 use super::acks::Acks;
+use super::assembly::Assembly;
 use super::credit::{RxCredit, TxCredit};
 use super::fetch::Fetches;
 use super::idle::Idleness;
@@ -60,7 +61,6 @@ impl Stub {
 pub struct Carrier {
     pub rail: u8,
     pub stamp: u32,
-    pub reports: u8,
 }
 
 pub(super) struct Session {
@@ -80,6 +80,7 @@ pub(super) struct Session {
     /// What has yet to be asked of the peer's buffers.
     pub wanted: RangeQueue,
     pub fetches: Fetches,
+    pub assembly: Option<Assembly>,
     pub liveness: Liveness,
     pub idleness: Idleness,
     /// Requests to end it, and when the first left.
@@ -107,6 +108,7 @@ impl Session {
             acks: Acks::default(),
             wanted: RangeQueue::default(),
             fetches: Fetches::default(),
+            assembly: None,
             liveness: Liveness::default(),
             idleness: Idleness::default(),
             releases: Backoff::default(),
@@ -154,6 +156,7 @@ impl Session {
         is_awaited(self.id.peer, self.liveness.last_peek, env)
             || self.outboxes.iter().any(|outbox| outbox.unacked() > 0)
             || !self.awaiting.is_empty()
+            || self.assembly.is_some()
             || self.liveness.attempt.is_some()
     }
 
@@ -220,14 +223,8 @@ impl Session {
         env: &mut Env<impl Io>,
     ) {
         let payload_len = bytes.len() + buffer.len();
-        let head = frame.encode(payload_len);
-        self.tx_credit.queue(frame.cost(payload_len));
-        let block = self
-            .outbox_mut(lane)
-            .reserve(head.len() + payload_len, &mut env.shared.pool);
-        block.extend_from_slice(&head);
-        block.extend_from_slice(bytes);
-        env.io.load(buffer, block);
+        let (head, cost) = (frame.encode(payload_len), frame.cost(payload_len));
+        self.keep(lane, &head, cost, bytes, buffer, env);
         if self.tx_credit.is_overdrawn() {
             self.set_timer(
                 Timer::CreditRequest,
@@ -235,12 +232,34 @@ impl Session {
                 env.shared,
             );
         }
-        self.need(env.shared);
         env.shared.ready.push(self.id.peer);
     }
 
+    /// As [`Self::enqueue`], for a frame that has credit and needs no flush.
+    #[inline(always)]
+    pub fn keep(
+        &mut self,
+        lane: Lane,
+        head: &[u8],
+        cost: u64,
+        bytes: &[u8],
+        buffer: &Buffer,
+        env: &mut Env<impl Io>,
+    ) {
+        self.tx_credit.queue(cost);
+        let len = head.len() + bytes.len() + buffer.len();
+        let block = self.outbox_mut(lane).reserve(len, &mut env.shared.pool);
+        block.extend_from_slice(head);
+        if !bytes.is_empty() {
+            block.extend_from_slice(bytes);
+        }
+        env.io.load(buffer, block);
+        self.need(env.shared);
+    }
+
+    #[inline]
     pub fn enqueue_control(&mut self, frame: Frame, bytes: &[u8], env: &mut Env<impl Io>) {
-        self.enqueue(Lane::Control, frame, bytes, &Buffer::default(), env);
+        self.enqueue(Lane::Control, frame, bytes, &Buffer::EMPTY, env);
     }
 
     pub fn hello(&self, shared: &Shared) -> Vec<u8> {
@@ -275,8 +294,8 @@ impl Session {
         is_first
     }
 
-    /// Leaves a header in the shared room for one.
-    #[inline]
+    /// Leaves a header without reports in the shared room for one.
+    #[inline(always)]
     pub fn write_header<I>(&mut self, stub: Stub, carrier: Carrier, env: &mut Env<I>) {
         let header = Header {
             magic: MAGIC,
@@ -284,7 +303,7 @@ impl Session {
             kind: stub.kind as u8,
             flags: stub.flags | self.standing_flags(env),
             rail: carrier.rail,
-            reports: carrier.reports,
+            reports: 0,
             body_len: (stub.body_len as u32).into(),
             slot: self
                 .greeting
@@ -374,7 +393,7 @@ impl Session {
             matches!(
                 frame,
                 Frame::Eager(_) | Frame::Write { .. } | Frame::Atomic { .. } | Frame::Fin { .. }
-            )
+            ) || frame.is_segment()
         };
         self.last_words = self
             .outboxes

@@ -3,13 +3,17 @@
 //! The engine only routes: a call or an arrival to its connection, a message to the matcher, a
 //! timer to its owner. Calls and arrivals mark peers as ready, and [`Engine::progress`] flushes them.
 
+mod census;
 mod close;
 mod connections;
+mod exposure;
 mod farewell;
 mod ingress;
+mod on_node;
 mod recall;
 mod receive;
 mod reopen;
+mod segments;
 mod send;
 mod stalls;
 mod sweep;

@@ -9,6 +9,8 @@ mod range;
 #[cfg(test)]
 mod tests;
 
+use std::collections::VecDeque;
+
 use rustc_hash::FxHashMap;
 use slotmap::{Key, KeyData};
 
@@ -18,7 +20,9 @@ use self::loans::Loans;
 pub use self::range::{Range, RangeQueue};
 use crate::buffer::Buffer;
 use crate::completion::{Completion, Completions, Fault, Operation, Violation};
-use crate::ids::{ChunkId, Nanos, PathToken, PeerId, RailId, RxOpId, TxOpId};
+use crate::ids::{ChunkId, NEVER, Nanos, PathToken, PeerId, RailId, RxOpId, TxOpId};
+use crate::io::ChunkMemory;
+use crate::limits::MAX_CHUNK;
 use crate::notice::FailedOp;
 
 /// What the peer does with the buffer of a [`TxOp`].
@@ -37,8 +41,8 @@ struct TxOp {
     completion: Completion,
     /// It only waits for the rails to let go.
     is_over: bool,
-    /// When it began, until it is reported as stalled.
-    since: Option<Nanos>,
+    since: Nanos,
+    was_reported: bool,
 }
 
 /// A buffer that this end fills from a peer's [`TxOp`].
@@ -99,6 +103,9 @@ pub struct Transfers {
     tx: Loans<TxOpId, TxOp>,
     rx: Loans<RxOpId, RxOp>,
     chunks: Chunks,
+    /// Sending operations that are over while rails hold their chunks, and when to recall those. A
+    /// write's completion often comes just behind the FIN, so the chunks are not looked for at once.
+    lingering: VecDeque<(TxOpId, Nanos)>,
     /// Has only the peers with which something is open.
     work: FxHashMap<PeerId, Work>,
 }
@@ -109,6 +116,7 @@ impl Transfers {
             tx: Loans::default(),
             rx: Loans::default(),
             chunks: Chunks::new(first_tag),
+            lingering: VecDeque::new(),
             work: FxHashMap::default(),
         }
     }
@@ -157,7 +165,8 @@ impl Transfers {
             buffer,
             completion,
             is_over: false,
-            since: Some(now),
+            since: now,
+            was_reported: false,
         };
         self.tx.insert(op).data().as_ffi()
     }
@@ -178,6 +187,19 @@ impl Transfers {
             TxBuffer::Source(buffer) => buffer.slice(offset, len),
             TxBuffer::Result(_) => None,
         }
+    }
+
+    /// As [`Self::source`], for bytes that are contiguous and make a chunk.
+    pub fn chunk_source(&self, id: TxOpId, mut offset: usize, len: usize) -> Option<ChunkMemory> {
+        let TxBuffer::Source(buffer) = &self.tx.get(id).filter(|op| !op.is_over)?.buffer else {
+            return None;
+        };
+        let (all, mut rest) = buffer.extents().iter().find_map(|&all| {
+            let mut rest = all;
+            offset -= rest.take(offset).len;
+            (rest.len > 0).then_some((all, rest))
+        })?;
+        (len <= rest.len.min(MAX_CHUNK)).then(|| ChunkMemory::within(all, rest.take(len)))
     }
 
     pub fn result_buffer(&self, id: TxOpId) -> Option<&Buffer> {
@@ -201,9 +223,24 @@ impl Transfers {
         op.completion.fault = fault;
         let has_completed = self.settle_tx(id, completions);
         if !has_completed {
-            self.chunks.recall(due, |chunk| chunk.is_from(id));
+            while (self.lingering.front()).is_some_and(|(op, _)| self.tx.get(*op).is_none()) {
+                self.lingering.pop_front();
+            }
+            self.lingering.push_back((id, due));
         }
         has_completed
+    }
+
+    /// Recalls the chunks of operations that are over and overdue. Returns when to look again.
+    pub fn recall_lingering(&mut self, now: Nanos) -> Nanos {
+        self.lingering.retain(|&(op, due)| {
+            let is_lent = self.tx.get(op).is_some();
+            if is_lent && due <= now {
+                self.chunks.recall(due, |chunk| chunk.is_from(op));
+            }
+            is_lent && due > now
+        });
+        self.lingering.front().map_or(NEVER, |(_, due)| *due)
     }
 
     /// Takes out a read of `len` bytes, which goes on as a receiving operation.
@@ -299,6 +336,12 @@ impl Transfers {
         completions
     }
 
+    /// What peers have yet to finish, and when each began.
+    pub fn pending(&self) -> impl Iterator<Item = (PeerId, FailedOp, Nanos)> {
+        let open = self.tx.iter().filter(|(_, op)| !op.is_over);
+        open.map(|(_, op)| (op.peer, FailedOp::of(&op.completion), op.since))
+    }
+
     /// The sends that have waited for `patience`: the peer, tag and age of each, once.
     pub fn take_stalled(&mut self, patience: Nanos, now: Nanos) -> Vec<(PeerId, u64, Nanos)> {
         let sends = self
@@ -306,8 +349,9 @@ impl Transfers {
             .values_mut()
             .filter(|op| op.completion.operation == Operation::Send);
         let stalled = sends.filter_map(|op| {
-            let since = op.since.take_if(|since| now - *since >= patience)?;
-            Some((op.peer, op.completion.envelope.tag, now - since))
+            let age = now - op.since;
+            let is_news = age >= patience && !std::mem::replace(&mut op.was_reported, true);
+            is_news.then_some((op.peer, op.completion.envelope.tag, age))
         });
         stalled.collect()
     }

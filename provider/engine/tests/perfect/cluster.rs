@@ -132,8 +132,10 @@ impl Rails for Plug {
         _: PathToken,
         head: &[u8],
         body: &[u8],
+        buffer: &Buffer,
     ) -> Result<(), RailRefusal> {
-        let bytes = self.join(head, body);
+        let mut bytes = self.join(head, body);
+        self.load(buffer, &mut bytes);
         self.post(route.handle as usize, Item::Packet(route.rail, bytes));
         Ok(())
     }
@@ -142,7 +144,8 @@ impl Rails for Plug {
         &mut self,
         route: Route,
         tag: u64,
-        from: Extent,
+        ChunkMemory { extent: from, .. }: ChunkMemory,
+        _: Option<Target>,
         chunk: ChunkId,
     ) -> Result<(), RailRefusal> {
         let mut shared = self.shared.borrow_mut();
@@ -159,7 +162,7 @@ impl Rails for Plug {
         &mut self,
         _: RailId,
         tag: u64,
-        to: Extent,
+        ChunkMemory { extent: to, .. }: ChunkMemory,
         chunk: ChunkId,
     ) -> Result<(), RailRefusal> {
         self.shared.borrow_mut().expected.push((tag, to, chunk));
@@ -191,7 +194,11 @@ impl Rings for Plug {
         true
     }
 
-    fn pull(&mut self, _: SessionId, address: u64, to: Extent) -> Pull {
+    fn has_ring_room(&mut self, _: SessionId, _: usize, _: usize) -> bool {
+        true
+    }
+
+    fn pull(&mut self, _: SessionId, Lent { address, .. }: Lent, to: Extent) -> Pull {
         if self.link == Link::RingWithoutPull {
             return Pull::Unavailable;
         }
@@ -224,7 +231,7 @@ pub struct Cluster {
     pub nodes: Vec<Node>,
     pub shared: Rc<RefCell<Shared>>,
     /// By reader and writer: the ring's session, once its first record has been read.
-    ring_owners: FxHashMap<(usize, usize), SessionId>,
+    pub ring_owners: FxHashMap<(usize, usize), SessionId>,
 }
 
 fn config(node: usize, link: Link) -> Config {
@@ -243,6 +250,8 @@ fn config(node: usize, link: Link) -> Config {
         class: RailClass::Nic,
         packet_limit: usize::MAX,
         port: Default::default(),
+        speed: None,
+        has_rdma: false,
     };
     Config {
         address: Address {

@@ -80,15 +80,23 @@ impl Outbox {
     }
 
     /// Makes room for a frame, which the caller must then append, `len` bytes exactly.
-    #[inline]
+    #[inline(always)]
     pub fn reserve(&mut self, len: usize, pool: &mut Pool) -> &mut Vec<u8> {
+        let fits = |block: &Block| block.bytes.len() + len <= block.bytes.capacity().min(MAX_BODY);
+        if !self.blocks.back().is_some_and(fits) {
+            self.grow(len, pool);
+        }
+        self.end = self.end.plus(len);
+        let last = self.blocks.len() - 1;
+        &mut self.blocks[last].bytes
+    }
+
+    fn grow(&mut self, len: usize, pool: &mut Pool) {
         match self.blocks.back_mut() {
             Some(block) if block.bytes.len() + len <= MAX_BODY => {
-                if block.bytes.len() + len > block.bytes.capacity() {
-                    let mut whole = pool.take(MAX_BODY);
-                    whole.extend_from_slice(&block.bytes);
-                    pool.give(std::mem::replace(&mut block.bytes, whole));
-                }
+                let mut whole = pool.take(MAX_BODY);
+                whole.extend_from_slice(&block.bytes);
+                pool.give(std::mem::replace(&mut block.bytes, whole));
             }
             last => {
                 let room = last.map_or(len.max(FIRST_BLOCK), |_| MAX_BODY);
@@ -98,9 +106,6 @@ impl Outbox {
                 });
             }
         }
-        self.end = self.end.plus(len);
-        let last = self.blocks.len() - 1;
-        &mut self.blocks[last].bytes
     }
 
     /// Counts a frame that went straight into shared memory, while nothing was kept.
@@ -128,13 +133,8 @@ impl Outbox {
     pub fn outline(&self, seq: Seq) -> (usize, u64) {
         let all = self.frames_at(seq);
         let mut rest = all;
-        let envelope = Frame::decode(&mut rest)
-            .ok()
-            .and_then(|(frame, _)| frame.envelope());
-        (
-            all.len() - rest.len(),
-            envelope.map_or(0, |envelope| envelope.tag),
-        )
+        let tag = Frame::decode(&mut rest).map_or(0, |(frame, _)| frame.tag());
+        (all.len() - rest.len(), tag)
     }
 
     /// Where the last kept frame of some kind ends; if there is none, where the kept ones begin.
@@ -158,15 +158,14 @@ impl Outbox {
         let (mut rest, mut cut) = (all, Cut::default());
         while let Ok((frame, payload)) = Frame::decode(&mut rest) {
             let (len, cost) = (all.len() - rest.len(), cut.cost + frame.cost(payload.len()));
-            let tag = frame.envelope().map(|envelope| envelope.tag);
-            let differs = one_tag.is_some_and(|wanted| wanted != tag.unwrap_or(0));
+            let differs = one_tag.is_some_and(|wanted| wanted != frame.tag());
             if cost > credit || cut.len > 0 && (len > max_len || differs) {
                 break;
             }
             cut = Cut {
                 len,
                 cost,
-                messages: cut.messages + u64::from(tag.is_some()),
+                messages: cut.messages + u64::from(frame.envelope().is_some()),
             };
         }
         cut

@@ -1,5 +1,5 @@
-//! Moves large transfers as tagged chunks. The receiver chooses each one's path, posts it there, and
-//! sends a CTS; the sender then sends exactly that.
+//! Moves large transfers in chunks. The receiver chooses each one's path, posts or grants it there,
+//! and sends a CTS; the sender then sends or writes exactly that.
 
 use plait_policies::Load;
 
@@ -7,14 +7,17 @@ use super::NetLink;
 use super::path::{Direction, Reach};
 use crate::completion::Violation;
 use crate::connection::Flush;
+use crate::connection::lane::Lane;
 use crate::connection::liveness::Traffic;
 use crate::ids::{RailId, RxOpId};
 use crate::io::{Io, RailError, RailRefusal};
 use crate::limits::{MAX_CHUNK, MAX_CTS};
 use crate::shared::{Env, Shared};
 use crate::transfer::{Chunk, Fin, Returned, TAG_MASK};
-use crate::tuning::{SLIVER, WORTH_SPREADING};
-use crate::wire::frame::{Cts, End, Frame};
+use crate::tuning::{EARLY_CTS_BYTES, SLIVER, WORTH_SPREADING};
+use crate::wire::frame::{Cts, End, Frame, Target, encode_grant};
+
+const CACHE_LINE: usize = 64;
 
 impl NetLink {
     /// A rail has ended a chunk, perhaps with an error.
@@ -39,7 +42,8 @@ impl NetLink {
             &mut self.session,
             env.shared.now,
         );
-        if path.pong_owed.is_some() || chunk.is_incoming {
+        let makes_room = chunk.is_incoming && (session.wanted.bytes() > 0 || !chunk.has_arrived);
+        if path.pong_owed.is_some() || makes_room {
             env.shared.ready.push(session.id.peer);
         }
         let Some(range) = chunk.range else {
@@ -63,6 +67,7 @@ impl NetLink {
     pub(in crate::connection) fn on_cts<I>(
         &mut self,
         cts: Cts,
+        grant: Option<Target>,
         env: &mut Env<I>,
     ) -> Result<(), Violation> {
         env.transfers.find_tx(self.session.id.peer, cts.op)?;
@@ -85,7 +90,7 @@ impl NetLink {
             out.speed.reported(f64::from(cts.bytes_per_ms) / 1e6, now);
         }
         out.chunks_until = now + out.speed.time_for(cts.backlog as usize);
-        out.cts_queue.push_back(cts);
+        out.cts_queue.push_back((cts, grant));
         env.shared.ready.push(self.session.id.peer);
         Ok(())
     }
@@ -94,6 +99,12 @@ impl NetLink {
     pub(in crate::connection) fn on_unregistered(&mut self, tag: u64, env: &mut Env<impl Io>) {
         if let Some((_, op)) = self.give_up_chunk(tag, env) {
             env.transfers.fall_back_to_fetch(op);
+        }
+    }
+
+    pub(in crate::connection) fn on_grant_declined(&mut self, tag: u64, env: &mut Env<impl Io>) {
+        if let Some((index, _)) = self.give_up_chunk(tag, env) {
+            self.paths[index].inbound.declines_grants = true;
         }
     }
 
@@ -114,6 +125,7 @@ impl NetLink {
         if self.paths.reach != Reach::All && self.session.wanted.bytes() >= WORTH_SPREADING {
             self.spread(env.shared);
         }
+        let mut is_surveyed = false;
         while let Some(oldest) = self.session.wanted.front() {
             if env.transfers.is_fetched(oldest) {
                 let has_room = self.session.fetches.has_room();
@@ -130,7 +142,10 @@ impl NetLink {
             let (op, mut load) = (oldest.op, Load::default());
             load.least = 1;
             load.ready = self.session.wanted.bytes();
-            let place = self.place(
+            if !std::mem::take(&mut is_surveyed) {
+                self.survey(Direction::In, env.shared);
+            }
+            let place = self.ask_policy(
                 Direction::In,
                 env.transfers.tag_of(oldest),
                 &load,
@@ -142,14 +157,26 @@ impl NetLink {
             let len = place
                 .len
                 .min(self.paths[place.path].window(Direction::In) / 2)
-                .clamp(1, MAX_CHUNK);
+                .min(MAX_CHUNK);
+            // To the nearest line, so that rounding does not move the cuts.
+            let len = (len + CACHE_LINE / 2).max(CACHE_LINE) / CACHE_LINE * CACHE_LINE;
             let takes_rest = oldest.to.len <= (len + SLIVER.min(len / 8)).min(MAX_CHUNK);
             match self.clear(
                 place.path,
                 if takes_rest { oldest.to.len } else { len },
                 env,
             ) {
-                Ok(()) => self.placed[Direction::In as usize] += 1,
+                Ok(()) => {
+                    self.placed[Direction::In as usize] += 1;
+                    let unsent = self.session.outbox(Lane::Control).unsent();
+                    if env.shared.settings.is_on_nics && unsent >= EARLY_CTS_BYTES {
+                        // What cannot leave now does so with the rest.
+                        let _ = self.send_new(Lane::Control, env);
+                    } else {
+                        self.resurvey(place.path, env.shared);
+                        is_surveyed = true;
+                    }
+                }
                 Err(RailRefusal::Busy) => return Flush::Again,
                 Err(RailRefusal::Unregistered) => env.transfers.fall_back_to_fetch(op),
                 Err(RailRefusal::Failed(error)) => {
@@ -169,20 +196,25 @@ impl NetLink {
         index: usize,
         env: &mut Env<impl Io>,
     ) -> Result<Flush, Violation> {
-        while let Some(cts) = self.paths[index].out.cts_queue.pop_front() {
+        while let Some((cts, grant)) = self.paths[index].out.cts_queue.pop_front() {
             // While it waited for a busy rail, the peer may have got the bytes on another.
             let Ok(op) = env.transfers.find_tx(self.session.id.peer, cts.op) else {
                 continue;
             };
-            let part = env
+            let from = env
                 .transfers
-                .source(op, cts.offset as usize, cts.len as usize);
-            let from = match part.as_ref().map(|part| part.extents()) {
-                Some(&[from]) if from.len <= MAX_CHUNK => from,
-                _ => return Err("a CTS outside its message"),
-            };
+                .chunk_source(op, cts.offset as usize, cts.len as usize)
+                .ok_or("a CTS outside its message")?;
+            if grant.is_some() && !env.shared.network[self.paths[index].local].has_rdma {
+                self.session
+                    .enqueue_control(Frame::GrantDeclined { tag: cts.tag }, &[], env);
+                continue;
+            }
             let outcome = self.route(index, env).and_then(|route| {
-                let post = |chunk| env.io.send_chunk(route, cts.tag & TAG_MASK, from, chunk);
+                let post = |chunk| {
+                    env.io
+                        .send_chunk(route, cts.tag & TAG_MASK, from, grant, chunk)
+                };
                 env.transfers
                     .lend_source(op, self.carrier(index), cts.tag, post)
             });
@@ -191,7 +223,7 @@ impl NetLink {
                     env.shared.stats.rails[self.paths[index].local.index()].bytes_sent += cts.len
                 }
                 Err(RailRefusal::Busy) => {
-                    self.paths[index].out.cts_queue.push_front(cts);
+                    self.paths[index].out.cts_queue.push_front((cts, grant));
                     return Ok(Flush::Again);
                 }
                 Err(RailRefusal::Unregistered) => {
@@ -233,7 +265,13 @@ impl NetLink {
             return Ok(());
         };
         let (carrier, now) = (self.carrier(index), env.shared.now);
-        let post = |chunk, tag| env.io.expect_chunk(carrier.1, tag, range.to, chunk);
+        let (rail, to, mut grant) = (carrier.1, range.memory(), None);
+        let grants =
+            env.shared.network[rail].has_rdma && !self.paths[index].inbound.declines_grants;
+        let post = |chunk, tag| match grants {
+            true => (env.io.grant_chunk(rail, tag, to, chunk)).map(|place| grant = Some(place)),
+            false => env.io.expect_chunk(rail, tag, to, chunk),
+        };
         let lent = env.transfers.lend_range(range, carrier, post);
         let (chunk, tag) = lent.inspect_err(|_| self.session.wanted.put_back(range))?;
         let (to, from) = self.ends(index, env.shared);
@@ -254,7 +292,9 @@ impl NetLink {
             },
             backlog: path.chunk_bytes_in_flight(now) as u32,
         };
-        self.session.enqueue_control(Frame::Cts(cts), &[], env);
+        let grant = grant.map(encode_grant);
+        let grant = grant.as_ref().map_or(&[][..], |words| words.as_flattened());
+        self.session.enqueue_control(Frame::Cts(cts), grant, env);
         self.note_demand(range.to.len, env.shared);
         self.watch_paths_by(now + self.rtt.earliest_timeout(), env.shared);
         Ok(())

@@ -2,10 +2,11 @@
 
 use crate::buffer::{Buffer, Extent};
 use crate::completion::{Completion, Context, Refusal};
-use crate::connection::{Connection, Inbound, Queued, Verdict, Welcome};
+use crate::connection::{Connection, Inbound, Verdict, Welcome};
 use crate::ids::{ChunkId, Epoch, Nanos, PathToken, PeerId, RailId, SECONDS, SessionId};
 use crate::io::{
-    Access, Clock, Directory, Memory, Pull, RailRefusal, Rails, RingOpening, Rings, Route, Sinks,
+    Access, ChunkMemory, Clock, Directory, Memory, Pull, RailRefusal, Rails, RingOpening, Rings,
+    Route, Sinks,
 };
 use crate::matching::Interest;
 use crate::rail::{LocalRail, RailClass};
@@ -56,6 +57,8 @@ impl End {
             class: RailClass::Nic,
             packet_limit: usize::MAX,
             port: Default::default(),
+            speed: None,
+            has_rdma: false,
         };
         let config = Config {
             address: address(node),
@@ -89,7 +92,7 @@ impl End {
     }
 
     /// An empty message.
-    pub fn send(&mut self, tag: u64) -> Result<Queued, Refusal> {
+    pub fn send(&mut self, tag: u64) -> Result<(), Refusal> {
         let send = Send {
             peer: PEER,
             buffer: &Buffer::default(),
@@ -209,18 +212,28 @@ impl Rails for Collector {
         _: PathToken,
         head: &[u8],
         body: &[u8],
+        buffer: &Buffer,
     ) -> Result<(), RailRefusal> {
-        self.packets.push([head, body].concat());
+        let mut packet = [head, body].concat();
+        self.load(buffer, &mut packet);
+        self.packets.push(packet);
         Ok(())
     }
-    fn send_chunk(&mut self, _: Route, _: u64, _: Extent, _: ChunkId) -> Result<(), RailRefusal> {
+    fn send_chunk(
+        &mut self,
+        _: Route,
+        _: u64,
+        _: ChunkMemory,
+        _: Option<Target>,
+        _: ChunkId,
+    ) -> Result<(), RailRefusal> {
         Err(RailRefusal::Unregistered)
     }
     fn expect_chunk(
         &mut self,
         _: RailId,
         _: u64,
-        _: Extent,
+        _: ChunkMemory,
         _: ChunkId,
     ) -> Result<(), RailRefusal> {
         Err(RailRefusal::Unregistered)
@@ -235,7 +248,10 @@ impl Rings for Collector {
     fn write_ring(&mut self, _: SessionId, _: &[u8], _: &[u8], _: &Buffer) -> bool {
         false
     }
-    fn pull(&mut self, _: SessionId, _: u64, _: Extent) -> Pull {
+    fn has_ring_room(&mut self, _: SessionId, _: usize, _: usize) -> bool {
+        false
+    }
+    fn pull(&mut self, _: SessionId, _: crate::Lent, _: Extent) -> Pull {
         Pull::Unavailable
     }
     fn close_ring(&mut self, _: SessionId) {}

@@ -8,6 +8,8 @@ mod flow_control;
 mod loss;
 mod multi_receive;
 mod nics;
+mod on_node;
+mod rdma;
 mod scale;
 mod standby;
 mod visitors;

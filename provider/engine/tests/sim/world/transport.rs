@@ -16,7 +16,7 @@ impl Transport for SimIo {
         self
     }
 
-    fn poll_rings(&mut self, engine: &mut Engine) -> bool {
+    fn poll_rings(&mut self, engine: &mut Engine, _: Pace) -> bool {
         let mut had_any = false;
         let numbers = Vec::from_iter(
             self.network.borrow().stations[self.node]
@@ -46,7 +46,8 @@ impl Transport for SimIo {
         let arrivals = std::mem::take(&mut self.network.borrow_mut().stations[self.node].inbox);
         let had_any = !arrivals.is_empty();
         if had_any || had_records {
-            self.last_record = (!had_any).then_some(engine.now());
+            let is_cheap = !had_any || self.network.borrow().setup.speed.is_some();
+            self.last_record = is_cheap.then_some(engine.now());
         }
         for arrival in arrivals {
             let call_time = self.network.borrow().setup.call_time;
@@ -56,6 +57,9 @@ impl Transport for SimIo {
                     _ = engine.on_packet(self, RailId(rail as u8), &bytes)
                 }
                 Arrival::Chunk(_, chunk, outcome) => engine.on_chunk(self, chunk, outcome),
+                Arrival::Read(_, token, op, outcome) => {
+                    engine.on_read(self, token, op, outcome.as_deref().map_err(Clone::clone))
+                }
                 Arrival::PathError(_, token, error) => engine.on_path_error(self, token, error),
                 Arrival::RailError(rail) => {
                     engine.on_rail_error(RailId(rail as u8), &error(5, "I/O error"))
@@ -74,7 +78,18 @@ impl Transport for SimIo {
         had_any
     }
 
-    fn is_all_on_node(&self, now: Nanos) -> bool {
+    fn poll_busy_nics(&mut self, engine: &mut Engine) -> bool {
+        let network = self.network.borrow();
+        let has_news =
+            network.setup.speed.is_some() && !network.stations[self.node].inbox.is_empty();
+        drop(network);
+        has_news && {
+            engine.tick(self);
+            self.poll_rails(engine, Pace::Polling, false)
+        }
+    }
+
+    fn may_poll_quickly(&self, now: Nanos) -> bool {
         self.last_record.is_some_and(|time| now < time + HOT_FOR)
     }
 

@@ -7,6 +7,8 @@ use crate::ids::{MICROS, MILLIS, Nanos};
 
 /// 1 Gbit/s, until something is measured.
 const ASSUMED_BYTES_PER_NS: f64 = 0.125;
+const FASTEST: f64 = 256.0;
+const LEAST_SEEDED_SAMPLE: Nanos = 20 * MICROS;
 /// The weight of a guess, as busy time.
 const GUESS_NS: f64 = 50.0 * MICROS as f64;
 /// Samples fade over this much busy time.
@@ -31,6 +33,11 @@ pub struct Speed {
     pub passed_over: Nanos,
     /// As of the last sample, without the guesses since.
     measured: Option<f64>,
+    /// The link's nominal speed, if that is known.
+    most: f64,
+    /// Delivered since the mark, and when the last of that came.
+    unsampled: usize,
+    unsampled_until: Nanos,
 }
 
 impl Default for Speed {
@@ -45,6 +52,9 @@ impl Default for Speed {
             last_sample: 0,
             passed_over: 0,
             measured: None,
+            most: FASTEST,
+            unsampled: 0,
+            unsampled_until: 0,
         }
     }
 }
@@ -52,6 +62,21 @@ impl Default for Speed {
 impl Speed {
     pub fn bytes_per_ns(&self) -> f64 {
         self.bytes_per_ns
+    }
+
+    pub fn seed(&mut self, nominal: f64) {
+        if !self.is_seeded() {
+            self.most = nominal.clamp(ASSUMED_BYTES_PER_NS, FASTEST / 2.0);
+            self.set(nominal);
+        }
+    }
+
+    pub fn nominal(&self) -> Option<f64> {
+        self.is_seeded().then_some(self.most)
+    }
+
+    pub fn is_seeded(&self) -> bool {
+        self.most < FASTEST
     }
 
     pub fn last_measured(&self) -> Option<f64> {
@@ -64,10 +89,25 @@ impl Speed {
 
     /// Busy time counts from `time`.
     pub fn start(&mut self, time: Nanos) {
-        self.mark = time;
+        // The busy time that is not sampled yet is carried over.
+        let carried = self.unsampled_until.saturating_sub(self.mark);
+        self.mark = time.saturating_sub(carried);
+        self.unsampled_until = if self.is_seeded() { time } else { 0 };
     }
 
+    #[inline]
     pub fn delivered(&mut self, bytes: usize, time: Nanos) {
+        // A NIC's deliveries follow each other too closely to be worth a sample each.
+        if self.is_seeded() && time <= self.mark + LEAST_SEEDED_SAMPLE {
+            self.unsampled += bytes;
+            self.unsampled_until = time.max(self.unsampled_until + bytes as Nanos / 256);
+        } else {
+            let bytes = bytes + std::mem::take(&mut self.unsampled);
+            self.sample(bytes, time);
+        }
+    }
+
+    fn sample(&mut self, bytes: usize, time: Nanos) {
         // One pause of either process must not pass for a slow path.
         let longest = if self.is_measured {
             4 * self.time_for(bytes) + MILLIS
@@ -106,7 +146,7 @@ impl Speed {
     }
 
     fn set(&mut self, bytes_per_ns: f64) {
-        self.bytes_per_ns = bytes_per_ns.clamp(1e-5, 256.0);
+        self.bytes_per_ns = bytes_per_ns.clamp(1e-5, self.most);
         self.passed_over = 0;
     }
 }
@@ -115,6 +155,7 @@ impl Speed {
 #[derive(Clone, Debug, Default)]
 pub struct RoundTrip {
     estimate: Nanos,
+    least: Nanos,
     samples: u32,
 }
 
@@ -124,12 +165,22 @@ impl RoundTrip {
             Some(excess) if self.samples > 0 => self.estimate + excess.min(self.estimate) / 16,
             _ => time.max(1),
         };
+        self.least = match self.samples {
+            0 => time,
+            _ => time.min(self.least),
+        };
         self.samples = self.samples.saturating_add(1);
     }
 
     /// Zero before the first sample.
     pub fn rough(&self) -> Nanos {
         self.estimate
+    }
+
+    /// What is surely no queue. A busy path's few samples may all have waited in one, and taking that
+    /// off its packets' times would make it seem ever faster.
+    pub fn least(&self) -> Nanos {
+        self.settled().map_or(0, |_| self.least)
     }
 
     /// `None` while a few unlucky samples could still be all that there is.

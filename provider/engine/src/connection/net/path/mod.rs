@@ -15,7 +15,8 @@ use self::window::{QUEUE_TIME, Window};
 use crate::ids::{ChunkId, Nanos, RailId};
 use crate::io::Route;
 use crate::limits::MAX_BODY;
-use crate::wire::frame::Cts;
+use crate::tuning::{ACK_BYTES, UNREPORTED_TIME};
+use crate::wire::frame::{Cts, Target};
 use crate::wire::packet::Report;
 
 /// Fewer bytes than this say more about latency than about speed.
@@ -38,8 +39,8 @@ pub struct Outbound {
     asked_since: Nanos,
     /// When the chunks that the peer has cleared should be through.
     pub chunks_until: Nanos,
-    /// CTS frames that the rail had no room for.
-    pub cts_queue: VecDeque<Cts>,
+    /// CTS frames that the rail had no room for, each with its grant.
+    pub cts_queue: VecDeque<(Cts, Option<Target>)>,
 }
 
 /// Packets and chunks that this end receives.
@@ -62,6 +63,8 @@ pub struct Inbound {
     passes: (u8, Nanos, Nanos),
     /// Bytes of packets that held up the chunks since the last sample.
     interleaved: usize,
+    /// The peer's rail does not write.
+    pub declines_grants: bool,
 }
 
 #[derive(Debug)]
@@ -84,6 +87,8 @@ pub struct Path {
     pub has_brought_bye: bool,
     /// A probe is under way.
     pub is_probed: bool,
+    /// So many bytes may be on a NIC's path and no queue: they have arrived, but their report has not.
+    pub unreported: usize,
 }
 
 /// What a report has brought.
@@ -117,7 +122,17 @@ impl Path {
             was_reported: false,
             has_brought_bye: false,
             is_probed: false,
+            unreported: 0,
         }
+    }
+
+    /// A NIC's path begins at its link's speed, and is never taken for faster.
+    pub fn seed(&mut self, bytes_per_ns: f64) {
+        self.unreported = ACK_BYTES + (bytes_per_ns * UNREPORTED_TIME as f64) as usize;
+        self.out.speed.seed(bytes_per_ns);
+        self.out.window.seed(bytes_per_ns);
+        self.inbound.speed.seed(bytes_per_ns);
+        self.inbound.window.seed(bytes_per_ns);
     }
 
     pub fn speed(&mut self, direction: Direction) -> &mut Speed {
@@ -159,7 +174,7 @@ impl Path {
         }
         if held == 0 {
             self.out.asked_since = now;
-            self.out.speed.start(now + self.round_trip.rough());
+            self.out.speed.start(now + self.round_trip.least());
             self.out.timed =
                 (len < LEAST_SAMPLE).then_some((self.out.stamp.wrapping_add(len as u32), now));
         }
@@ -197,10 +212,12 @@ impl Path {
                 self.round_trip.sample(arrived - left);
             }
             // Behind chunks, a packet's time is not its own.
-            if self.packet_bytes_in_flight() >= LEAST_SAMPLE
+            if self.packet_bytes_in_flight() >= LEAST_SAMPLE + self.unreported
                 && self.out.chunks_until + QUEUE_TIME < now
             {
                 self.out.speed.delivered(bytes, arrived);
+            } else if self.unreported > 0 {
+                self.out.speed.start(arrived);
             }
             self.out.window.earn(bytes);
             self.out.reported = stamp;
@@ -246,7 +263,9 @@ impl Path {
             now,
         );
         if inbound.expected.is_empty() {
-            inbound.speed.start(now);
+            // On a NIC the wait for the first byte may be most of a chunk's time.
+            let wait = 2 * self.round_trip.rough() * Nanos::from(inbound.speed.is_seeded());
+            inbound.speed.start(now + wait);
             (inbound.oldest_since, inbound.interleaved) = (now, 0);
         }
         inbound.expected.push_back((chunk, len));
@@ -326,7 +345,9 @@ impl Path {
     pub fn backlog(&self, now: Nanos) -> usize {
         let chunks =
             self.out.chunks_until.saturating_sub(now) as f64 * self.out.speed.bytes_per_ns();
-        self.packet_bytes_in_flight() + chunks as usize
+        self.packet_bytes_in_flight()
+            .saturating_sub(self.unreported)
+            + chunks as usize
     }
 
     /// How long a healthy path may be silent.

@@ -1,0 +1,171 @@
+//! Registrations of users' buffers. The chunks of a buffer share one, and it ends with the last.
+//!
+//! verbs goes on taking writes to a region that is closed but cached. So a region that peers may
+//! touch bypasses its cache, and plait keeps that itself. A cached registration of the same memory
+//! is its witness: the provider watches the address space, and while it answers with the same key,
+//! the same pages are there.
+
+use std::collections::VecDeque;
+use std::hash::BuildHasher;
+use std::rc::{Rc, Weak};
+
+use plait_engine::{ChunkMemory, Extent, Target};
+use plait_ffi::{Domain, Endpoint, Error, Mr, private, sys};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::memory;
+
+/// The regions that are kept with a witness, and the memory that they may pin.
+const MOST_KEPT: usize = 128;
+const MOST_KEPT_BYTES: usize = 1 << 30;
+/// The buffers that are remembered as primed, and for how many chunks each.
+const PRIMED: usize = 32;
+const PRIMED_USES: u32 = 16;
+
+type Name = (u64, usize, u64);
+
+struct Kept {
+    name: Name,
+    witness: Mr,
+    region: Rc<Mr>,
+}
+
+pub struct Registry {
+    domain: Domain,
+    bypasses_cache: bool,
+    in_use: FxHashMap<Name, Weak<Mr>>,
+    /// `in_use` is cleared of those that have ended when it is longer.
+    longest: usize,
+    /// The latest last.
+    kept: VecDeque<Kept>,
+    primed: [(Name, u32); PRIMED],
+}
+
+impl Registry {
+    pub fn new(domain: Domain, bypasses_cache: bool) -> Self {
+        Self {
+            domain,
+            bypasses_cache,
+            in_use: FxHashMap::default(),
+            longest: 0,
+            kept: VecDeque::new(),
+            primed: Default::default(),
+        }
+    }
+
+    /// # Safety
+    /// The memory stays mapped until the region is dropped.
+    pub unsafe fn acquire(
+        &mut self,
+        endpoint: &Endpoint,
+        ChunkMemory { extent, whole }: ChunkMemory,
+        access: u64,
+    ) -> Result<Rc<Mr>, Error> {
+        let name = (whole.address, whole.len, access);
+        let is_remote = access & (sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE) != 0;
+        if is_remote && self.bypasses_cache {
+            // SAFETY: the caller's promise.
+            return unsafe { self.acquire_witnessed(endpoint, name) };
+        }
+        if extent == whole {
+            // SAFETY: the caller's promise.
+            return unsafe { self.register(endpoint, name, 0) }.map(Rc::new);
+        }
+        if let Some(region) = self.in_use.get(&name).and_then(Weak::upgrade) {
+            return Ok(region);
+        }
+        // SAFETY: the caller's promise.
+        let region = Rc::new(unsafe { self.register(endpoint, name, 0) }?);
+        if self.in_use.len() > self.longest {
+            self.in_use.retain(|_, region| region.strong_count() > 0);
+            self.longest = 2 * self.in_use.len() + 256;
+        }
+        self.in_use.insert(name, Rc::downgrade(&region));
+        Ok(region)
+    }
+
+    /// For a provider that registers buffers by itself: puts the whole into its cache, where the
+    /// chunks then find it. That is repeated now and then, since the cache may have dropped it.
+    ///
+    /// # Safety
+    /// The memory is mapped.
+    #[inline]
+    pub unsafe fn prime(&mut self, endpoint: &Endpoint, memory: ChunkMemory, access: u64) {
+        if memory.extent == memory.whole {
+            return;
+        }
+        let name = (memory.whole.address, memory.whole.len, access);
+        let (primed, uses) = &mut self.primed[FxBuildHasher.hash_one(name) as usize % PRIMED];
+        *uses = if *primed == name {
+            (*uses + 1) % PRIMED_USES
+        } else {
+            0
+        };
+        *primed = name;
+        if *uses == 0 {
+            // SAFETY: the caller's promise. If it is refused, the chunk may still not be.
+            drop(unsafe { self.register(endpoint, name, 0) });
+        }
+    }
+
+    /// The region closes once its other holders have dropped it.
+    pub fn revoke(&mut self, region: &Rc<Mr>) {
+        self.kept.retain(|kept| !Rc::ptr_eq(&kept.region, region));
+    }
+
+    /// What a peer calls the byte at `address`, in a region of `whole`.
+    pub fn place(&self, region: &Mr, whole: Extent, address: u64) -> Target {
+        let is_virtual = self.domain.has_virtual_addresses();
+        Target {
+            key: region.key(),
+            address: address - if is_virtual { 0 } else { whole.address },
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::acquire`]. One that is kept longer only pins the pages, as the cache's own do.
+    unsafe fn acquire_witnessed(
+        &mut self,
+        endpoint: &Endpoint,
+        name: Name,
+    ) -> Result<Rc<Mr>, Error> {
+        // SAFETY: the caller's promise.
+        let witness = unsafe { self.register(endpoint, name, 0) }?;
+        let holds = |(start, len, access): Name| {
+            let may_be_inside = start == name.0 || self.domain.has_virtual_addresses();
+            let past_start = name.0.checked_sub(start).filter(|_| may_be_inside);
+            access == name.2 && past_start.is_some_and(|past| past as usize + name.1 <= len)
+        };
+        let is_good = |kept: &Kept| kept.witness.key() == witness.key() && holds(kept.name);
+        if let Some(kept) =
+            (self.kept.iter().rposition(is_good)).and_then(|it| self.kept.remove(it))
+        {
+            let region = kept.region.clone();
+            self.kept.push_back(kept);
+            return Ok(region);
+        }
+        self.kept.retain(|kept| kept.name != name);
+        // SAFETY: the caller's promise.
+        let region = Rc::new(unsafe { self.register(endpoint, name, private::OFI_MR_NOCACHE) }?);
+        let mut bytes = name.1 + self.kept.iter().map(|kept| kept.name.1).sum::<usize>();
+        while (self.kept.len() >= MOST_KEPT || bytes > MOST_KEPT_BYTES)
+            && let Some(oldest) = self.kept.pop_front()
+        {
+            bytes -= oldest.name.1;
+        }
+        self.kept.push_back(Kept {
+            name,
+            witness,
+            region: region.clone(),
+        });
+        Ok(region)
+    }
+
+    /// # Safety
+    /// As for [`Self::acquire`].
+    unsafe fn register(&self, endpoint: &Endpoint, name: Name, flags: u64) -> Result<Mr, Error> {
+        let (start, len, access) = (memory::pointer(name.0), name.1, name.2);
+        // SAFETY: the caller's promise.
+        unsafe { Mr::register_with(&self.domain, endpoint, start, len, access, flags) }
+    }
+}
