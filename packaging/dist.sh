@@ -15,7 +15,7 @@ mkdir -p -- "$output"
 # Installs under the prefix $2 in the folder $1, without debugging information.
 stage() {
     DESTDIR=$1 PREFIX=$2 packaging/install.sh install >/dev/null
-    find "$1" -type f \( -name libplait-fi.so -o -path '*/bin/plait' \) \
+    find "$1" -type f \( -name 'libplait*.so' -o -path '*/bin/plait' \) \
         -exec strip --strip-unneeded {} +
 }
 
@@ -45,7 +45,7 @@ debian_package() {
     gzip --best --no-name "$root"/usr/share/man/man?/*
     mkdir -p "$root/usr/share/doc/libfabric-plait" "$root/DEBIAN"
     cat LICENSE-MIT LICENSE-APACHE >"$root/usr/share/doc/libfabric-plait/copyright"
-    depends=$(dependencies "$root/usr/bin/plait" "$root$providers/libplait-fi.so")
+    depends=$(dependencies "$root/usr/bin/plait" "$root$providers"/libplait*.so)
     (cd "$root" && find usr -type f -exec md5sum {} + | sort -k 2) >"$root/DEBIAN/md5sums"
     cat >"$root/DEBIAN/control" <<END
 Package: libfabric-plait

@@ -40,6 +40,7 @@ providers=$(absolute "${PROVIDERDIR:-${searched:-$prefix/lib/libfabric}}")
 # Calls its arguments with the mode, the source and the destination of each file.
 for_each_file() {
     "$@" 644 "$build/libplait-fi.so" "$providers/libplait-fi.so"
+    "$@" 644 "$build/libplait_mpi.so" "$providers/libplait_mpi.so"
     "$@" 755 "$build/plait" "$prefix/bin/plait"
     "$@" 644 man/plait.1 "$prefix/share/man/man1/plait.1"
     "$@" 644 man/fi_plait.7 "$prefix/share/man/man7/fi_plait.7"
@@ -80,7 +81,7 @@ install)
     for_each_file check
     for_each_file put
     if [ -z "$stage" ] && [ "$providers" != "$(absolute "${searched:-/}")" ]; then
-        echo "libfabric does not look in that folder by itself. Set, for every rank:"
+        echo "libfabric does not look in that folder by itself. Without plait run, set for every rank:"
         printf '    export FI_PROVIDER_PATH=%q\n' "$providers"
     fi
     ;;
