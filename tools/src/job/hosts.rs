@@ -1,12 +1,32 @@
-//! Host lists as people write them, for Open MPI, MPICH, Slurm, PBS or pdsh.
+//! Host lists as people write them, for Open MPI, MPICH, Slurm, PBS, LSF, Grid Engine or pdsh.
+//! Whatever could be meant otherwise than it is read gets a warning or an error.
 //! A host that comes out of here holds nothing that ssh could take for an option.
 
+mod line;
+
 use std::collections::HashSet;
-use std::net::Ipv6Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::Path;
 use std::{fmt, fs};
 
 use anyhow::{Context, Result, bail, ensure};
+
+use crate::output;
+use line::Line;
+
+/// What a table calls its first column.
+const HEADINGS: [&str; 10] = [
+    "host",
+    "hosts",
+    "hostname",
+    "hostnames",
+    "machine",
+    "machines",
+    "name",
+    "node",
+    "nodelist",
+    "nodes",
+];
 
 /// More than any cluster that could be checked pair by pair; stops a mistyped range.
 const MOST_HOSTS: usize = 65_536;
@@ -32,27 +52,62 @@ impl fmt::Display for Host {
 /// The hosts of a file, each once, in the order of first mention.
 pub fn read(path: &Path) -> Result<Vec<Host>> {
     let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    parse(&decode(&bytes)).with_context(|| path.display().to_string())
+    let (hosts, doubt) = interpret(&decode(&bytes)).with_context(|| path.display().to_string())?;
+    if let Some(doubt) = doubt {
+        output::warn(format_args!("{}: {doubt}", path.display()));
+    }
+    Ok(hosts)
 }
 
 /// The hosts of a list, each once, in the order of first mention.
 pub fn parse(text: &str) -> Result<Vec<Host>> {
+    let (hosts, doubt) = interpret(text)?;
+    doubt.into_iter().for_each(output::warn);
+    Ok(hosts)
+}
+
+/// The hosts, and a warning if some line could be meant otherwise.
+fn interpret(text: &str) -> Result<(Vec<Host>, Option<String>)> {
     let text = text
         .replace("\r\n", "\n")
         .replace(['\u{feff}', '\u{200b}', '\u{1a}'], "");
-    let lines: Vec<&str> = text.split(['\n', '\r']).collect();
-    let mut hosts = Vec::new();
-    for (index, line) in lines.iter().enumerate() {
-        match parse_line(line) {
-            Ok(found) => hosts.extend(found),
-            Err(error) if lines.len() == 1 => return Err(error),
-            Err(error) => return Err(error.context(format!("line {}", index + 1))),
+    let mut lines = Vec::new();
+    for (index, line) in text.split(['\n', '\r']).enumerate() {
+        let place = format!("line {}", index + 1);
+        match Line::read(line) {
+            Ok(line) if line.hosts.is_empty() => {}
+            Ok(line) => lines.push((place, line)),
+            Err(error) if !text.contains(['\n', '\r']) => return Err(error),
+            Err(error) => return Err(error.context(place)),
         }
     }
+    let mut doubts = lines
+        .iter()
+        .enumerate()
+        .filter_map(|(index, (place, line))| {
+            let first = &line.hosts[0].name;
+            let word = first.to_lowercase();
+            let is_label = index == 0 && HEADINGS.contains(&word.as_str()) || word == "total";
+            let doubt = match line.doubt(lines.len() > 1) {
+                _ if is_label && lines.len() > 1 => {
+                    format!("'{first}' is read as a host; if it is a label, put '#' ahead of it")
+                }
+                doubt => doubt?,
+            };
+            Some(format!("{place}: {doubt}"))
+        });
+    let doubt = doubts.next().map(|first| match doubts.count() {
+        0 => first,
+        more => format!(
+            "{first} (and {} in doubt)",
+            output::count(more, "more line")
+        ),
+    });
+    let mut hosts: Vec<Host> = lines.into_iter().flat_map(|(_, line)| line.hosts).collect();
     let mut seen = HashSet::new();
     hosts.retain(|host| seen.insert((host.name.to_lowercase(), host.port)));
     ensure!(!hosts.is_empty(), "no host is named");
-    Ok(hosts)
+    Ok((hosts, doubt))
 }
 
 /// UTF-8, or the UTF-16 that PowerShell writes. A comment may be in any encoding.
@@ -66,71 +121,30 @@ fn decode(bytes: &[u8]) -> String {
     String::from_utf16_lossy(&units)
 }
 
-fn parse_line(line: &str) -> Result<Vec<Host>> {
-    let line = line.split('#').next().unwrap_or_default();
-    let line = line.split('=').map(str::trim).collect::<Vec<_>>().join("=");
-    let mut hosts: Vec<Host> = Vec::new();
-    for word in words(&line) {
-        if let Some((key, value)) = word.split_once('=') {
-            ensure!(!hosts.is_empty(), "'{word}' does not follow a host name");
-            apply_attribute(&mut hosts, key, value)?;
-        } else if !hosts.is_empty() && word.parse::<u32>().is_ok() {
-            // Grid Engine and LSF: a slot count, and after it nothing that names a host.
-            break;
-        } else {
-            hosts.extend(parse_word(word)?);
-        }
-    }
-    Ok(hosts)
-}
-
-/// Splits at spaces, commas and semicolons that are outside brackets.
-fn words(line: &str) -> impl Iterator<Item = &str> {
-    let mut in_brackets = false;
-    line.split(move |letter: char| {
-        in_brackets = (in_brackets || letter == '[') && letter != ']';
-        !in_brackets && (letter.is_whitespace() || matches!(letter, ',' | ';'))
-    })
-    .map(|word| word.trim_matches(['"', '\'']))
-    .filter(|word| !word.is_empty())
-}
-
-/// Of Open MPI's attributes only the user and the port matter to ssh.
-fn apply_attribute(hosts: &mut [Host], key: &str, value: &str) -> Result<()> {
-    for host in hosts {
-        match key.to_lowercase().as_str() {
-            "user" | "username" | "user-name" | "user_name" => host.user = Some(user_name(value)?),
-            "port" => {
-                let port = value.parse().ok();
-                host.port = Some(port.with_context(|| format!("'{value}' is not a port"))?);
-            }
-            _ => {}
-        }
-    }
-    Ok(())
-}
-
 fn parse_word(word: &str) -> Result<Vec<Host>> {
     let (user, rest) = match word.rsplit_once('@') {
         Some((user, rest)) => (Some(user_name(user)?), rest),
         None => (None, word),
     };
-    let names = match ipv6_literal(rest) {
-        Some(address) => vec![address.to_owned()],
+    let (names, after) = match ipv6_literal(rest) {
+        Some((address, after)) => (vec![address.to_owned()], after),
         None => {
-            let (pattern, slots) = rest.split_once(':').unwrap_or((rest, "1"));
-            let slots = slots.split(':').next().unwrap_or_default();
-            ensure!(
-                slots.parse::<u32>().is_ok(),
-                "in '{word}', ':' must precede a slot count"
-            );
-            let names = expand(pattern).with_context(|| format!("in '{word}'"))?;
-            names
-                .iter()
-                .try_for_each(|name| check_name(name, "host", ""))?;
-            names
+            let (pattern, after) = rest.split_at(rest.find(':').unwrap_or(rest.len()));
+            let names = expand(pattern).with_context(|| format!("in '{}'", word.escape_debug()))?;
+            names.iter().try_for_each(|name| check_host_name(name))?;
+            (names, after)
         }
     };
+    // Hydra's `host:4`, which an interface may follow.
+    let is_well_formed = match after.split(':').collect::<Vec<_>>()[..] {
+        [""] => true,
+        ["", slots] | ["", slots, _] => slots.parse::<u32>().is_ok(),
+        _ => false,
+    };
+    ensure!(
+        is_well_formed,
+        "in '{word}', only ':' and a slot count may follow the host"
+    );
     Ok(names
         .into_iter()
         .map(|name| Host {
@@ -141,11 +155,21 @@ fn parse_word(word: &str) -> Result<Vec<Host>> {
         .collect())
 }
 
-fn ipv6_literal(text: &str) -> Option<&str> {
-    let bracketed = text
-        .strip_prefix('[')
-        .and_then(|rest| rest.split(']').next());
-    Some(bracketed.unwrap_or(text)).filter(|address| address.parse::<Ipv6Addr>().is_ok())
+/// The address, and what follows its brackets.
+fn ipv6_literal(text: &str) -> Option<(&str, &str)> {
+    let bracketed = text.strip_prefix('[').and_then(|rest| rest.split_once(']'));
+    Some(bracketed.unwrap_or((text, ""))).filter(|(address, _)| address.parse::<Ipv6Addr>().is_ok())
+}
+
+/// The resolver would take `8` for 0.0.0.8, and `10.0.0.010` for 10.0.0.8.
+fn check_host_name(name: &str) -> Result<()> {
+    check_name(name, "host", "")?;
+    ensure!(
+        name.contains(|letter: char| letter.is_ascii_alphabetic())
+            || name.parse::<Ipv4Addr>().is_ok(),
+        "'{name}' is neither a host name nor an address such as 10.0.0.1"
+    );
+    Ok(())
 }
 
 fn user_name(name: &str) -> Result<String> {
@@ -202,7 +226,8 @@ mod tests {
     use super::*;
 
     fn names(text: &str) -> String {
-        let hosts = parse(text).unwrap();
+        let (hosts, doubt) = interpret(text).unwrap();
+        assert_eq!(doubt, None);
         hosts
             .iter()
             .map(Host::to_string)
@@ -218,6 +243,68 @@ mod tests {
     fn slot_counts_are_dropped_in_every_notation() {
         let file = "a slots=4 max_slots = 8\nb:4\nc 4 all.q@c UNDEFINED\nd:2 ifhn=x\n";
         assert_eq!(names(file), "a b c d");
+    }
+
+    #[test]
+    fn a_line_of_hosts_with_their_counts_names_them_all() {
+        assert_eq!(names("ant 8 bee 8 cod 4\n"), "ant bee cod");
+        assert_eq!(names("ant 8 me@bee 8"), "ant me@bee");
+        assert_eq!(names("ant np=8 gpu bee np=8"), "ant bee");
+        assert_eq!(names("ant slots=8 bee slots=8,cod"), "ant bee cod");
+    }
+
+    #[test]
+    fn a_schedulers_properties_and_queues_are_no_hosts() {
+        assert_eq!(names("ant np=8 gpu\nbee np=8 himem\n"), "ant bee");
+        assert_eq!(names("ant gpu np=8\nbee np=8 a,b gpus=2 c"), "ant bee");
+        assert_eq!(
+            names("ant.lan 4 all.q@ant 0,1\nbee 4 q@bee 0"),
+            "ant.lan bee"
+        );
+    }
+
+    #[test]
+    fn an_attribute_belongs_to_the_hosts_just_before_it() {
+        assert_eq!(names("a port=1 b port=2"), "a port=1 b port=2");
+        assert_eq!(names("a user=x,b,c port=2"), "x@a b port=2 c port=2");
+    }
+
+    #[test]
+    fn what_could_be_meant_otherwise_gets_a_warning() {
+        for (text, warning) in [
+            (
+                "ant gpu\nbee himem",
+                "line 1: ant, gpu are each read as a host",
+            ),
+            ("Our nodes\nant\nbee", "line 1: Our, nodes are each read"),
+            ("ant\nbee 8 gpus 2", "line 2: bee, gpus are each read"),
+            ("10.0.0.1 ant", "10.0.0.1, ant are each read"),
+            ("Hostname\nant", "if it is a label"),
+            ("ant,8\nTotal,8", "line 2: 'Total' is read as a host"),
+            ("ant 8 bee", "'bee' is ignored"),
+            ("ant prot=2222", "'prot=2222' is ignored"),
+        ] {
+            let doubt = interpret(text).unwrap().1.unwrap_or_default();
+            assert!(doubt.contains(warning), "{text}: {doubt}");
+        }
+    }
+
+    #[test]
+    fn what_cannot_be_a_host_is_refused() {
+        for (text, cause) in [
+            ("  4 ant", "'4' is neither a host name nor"),
+            ("ant 8.0", "'8.0' is neither"),
+            ("10.0.0.010", "'10.0.0.010' is neither"),
+            ("node 01", "'01' is no slot count"),
+            ("ant slots 8", "write slots="),
+            ("ant slots= bee", "'bee' is not a number"),
+            ("ant slots=8 gpu", "cannot tell whether 'gpu' is a host"),
+            ("rank 0=ant slot=1", "rank file"),
+            ("ant:4:bee:4", "slot count"),
+            ("[fd00::5]x", "slot count"),
+        ] {
+            assert!(complaint(text).contains(cause), "{}", complaint(text));
+        }
     }
 
     #[test]
