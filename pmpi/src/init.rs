@@ -89,7 +89,7 @@ fn refuse() -> ! {
     });
     let cause = match (has_libfabric, has_plait) {
         (_, true) => "it chose another transport or provider",
-        (true, false) => "it did not have libfabric load plait, or libfabric could not",
+        (true, false) => "it chose another transport, or its libfabric could not load plait",
         (false, false) => "it was built without libfabric, or chose another transport",
     };
     crate::fail(format_args!(

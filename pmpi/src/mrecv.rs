@@ -45,7 +45,10 @@ impl Staged {
     pub unsafe fn receive(&self, message: *mut Handle, status: *mut Status) -> c_int {
         let (mpi, mut packed) = (self.mpi, Vec::<u8>::new());
         if packed.try_reserve_exact(self.bytes).is_err() {
-            crate::fail(format_args!("no memory for an MPI_Mrecv of {} bytes", self.bytes));
+            crate::fail(format_args!(
+                "no memory for an MPI_Mrecv of {} bytes",
+                self.bytes
+            ));
         }
         let (packed, mut ignored) = (packed.as_mut_ptr().cast(), Status::default());
         // SAFETY: `packed` has room for the bytes, and the rest is the caller's promise.

@@ -101,7 +101,13 @@ impl OpenMpi {
         unsafe {
             (self.size)(datatype, &mut size);
             (self.extent)(datatype, &mut lower_bound, &mut extent);
-            (self.envelope)(datatype, &mut integers, &mut addresses, &mut types, &mut combiner);
+            (self.envelope)(
+                datatype,
+                &mut integers,
+                &mut addresses,
+                &mut types,
+                &mut combiner,
+            );
         }
         let size_if_scattered = (combiner != COMBINER_NAMED || size != extent).then_some(size);
         size_if_scattered?.try_into().ok()
@@ -120,7 +126,13 @@ impl OpenMpi {
         let (count, mut all) = (lengths.len() as c_int, self.null_datatype);
         // SAFETY: both arrays have `count` entries. If these fail, `call` is refused the datatype.
         unsafe {
-            (self.indexed)(count, lengths.as_ptr(), starts.as_ptr(), self.packed, &mut all);
+            (self.indexed)(
+                count,
+                lengths.as_ptr(),
+                starts.as_ptr(),
+                self.packed,
+                &mut all,
+            );
             (self.commit)(&mut all);
             let outcome = call(1, all);
             (self.free)(&mut all);

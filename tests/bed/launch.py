@@ -10,8 +10,8 @@ from pathlib import Path
 from .cluster import AGENT, MANAGEMENT, Bed
 from .node import Node
 from .process import Command, Process
-from .product import plait_env
-from .stacks import MPICH, OMPI5, Stack
+from .product import plait_command, plait_env
+from .stacks import INTEL, MPICH, OMPI5, Stack
 
 Transport = Callable[[Stack, Node], Mapping[str, str]]
 """Gives the variables that choose a transport for a stack's ranks on a node."""
@@ -52,13 +52,38 @@ def over_plait(**settings: object) -> Transport:
 
 
 def _launcher_options(stack: Stack) -> list[str]:
-    if stack == MPICH:
+    if stack in (MPICH, INTEL):
         return ["-launcher", "rsh", "-launcher-exec", AGENT, "-iface", MANAGEMENT]
     common = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
     if stack == OMPI5:
         agent = ["--prtemca", "plm_ssh_agent", AGENT]
         return [*common, *agent, "--prtemca", "prte_if_include", MANAGEMENT]
     return [*common, "--mca", "plm_rsh_agent", AGENT, "--mca", "oob_tcp_if_include", MANAGEMENT]
+
+
+def plain_line(bed: Bed, stack: Stack) -> list[object]:
+    """A launcher with only the flags that take it to the bed's nodes, which get ranks in turn."""
+    words: list[object] = [stack.launcher, *_launcher_options(stack)]
+    if stack in (MPICH, INTEL):
+        return [*words, "-hosts", ",".join(node.name for node in bed.nodes), "-ppn", 1]
+    hosts = ",".join(f"{node.name}:2" for node in bed.nodes)
+    return [*words, "--host", hosts, "--map-by", "node", "--mca", "mpi_yield_when_idle", 1]
+
+
+def plait_run(
+    bed: Bed,
+    stack: Stack,
+    *words: object,
+    env: Mapping[str, str] | None = None,
+    plait: Path | None = None,
+    options: Sequence[str] = (),
+    timeout: float = 120,
+) -> Process:
+    """Starts `plait run OPTIONS` ahead of the plain line and `words`, on the first node's rails."""
+    node = bed.nodes[0]
+    command = [plait or plait_command(), "run", *options, *plain_line(bed, stack), *words]
+    variables = {"FI_PLAIT_RAILS": node.rails, **stack.activation, **(env or {})}
+    return node.spawn(command, variables, timeout)
 
 
 def mpirun(

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from .namespace import PATH
 from .product import ROOT, Unavailable
 
 _CFLAGS = ["-std=gnu11", "-O2", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"]
@@ -36,7 +37,7 @@ def compile_c(*sources: Path, flags: Sequence[str] = (), name: str | None = None
 
 @dataclass(frozen=True)
 class Stack:
-    """An MPI with its libfabric: Debian's, or a conda environment under $PLAIT_CONDA."""
+    """An MPI with its libfabric: Debian's, or an environment under $PLAIT_CONDA."""
 
     name: str
     from_conda: bool
@@ -70,6 +71,14 @@ class Stack:
         """Makes a program that was linked with the system's libfabric load this stack's."""
         return {"LD_LIBRARY_PATH": str(self.prefix / "lib")} if self.from_conda else {}
 
+    @property
+    def activation(self) -> dict[str, str]:
+        """What Intel MPI's own script sets before a job. The others need nothing."""
+        if self != INTEL:
+            return {}
+        prefix = self.prefix
+        return {"I_MPI_ROOT": str(prefix), "PATH": f"{prefix}/bin:{PATH}", **self.libfabric_env}
+
     def compile(self, *sources: Path, flags: Sequence[str] = ()) -> Path:
         """Builds an MPI program, with the system's compiler."""
         prefix = self.prefix
@@ -85,3 +94,5 @@ OMPI4 = Stack("ompi4", from_conda=False, tcp_provider="net")
 OMPI5 = Stack("ompi5", from_conda=True, tcp_provider="tcp")
 MPICH = Stack("mpich", from_conda=True, tcp_provider="tcp")
 STACKS = (OMPI4, OMPI5, MPICH)
+# From PyPI. Only `plait run` starts it.
+INTEL = Stack("intel", from_conda=True, tcp_provider="tcp")

@@ -86,6 +86,8 @@ const CHOICES: &[Choice] = &[
 const DEFAULTS: &[(&[Mpi], &str, &str)] = &[
     // An MPI may ignore a failed operation, or wait for any source for ever.
     (EVERY_MPI, "FI_PLAIT_ON_FAILURE", "abort"),
+    // Its `btl ofi` aborts at an atomic such as MPI_MAX. This has it take a lock instead.
+    (&[Mpi::OpenMpi4], "OMPI_MCA_osc_rdma_acc_use_amo", "0"),
     // Or ranks of one node would talk past plait.
     (&[Mpi::Mpich], "MPIR_CVAR_NOLOCAL", "1"),
     // Its MPI_Put follows a null pointer if a provider picks keys and takes offsets for addresses.

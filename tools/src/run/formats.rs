@@ -32,7 +32,10 @@ impl Format {
 /// The launch line, for a shell.
 pub fn line(variables: &Variables, program: &OsStr, arguments: &[OsString]) -> Result<String> {
     let mut words = assignments(variables, "")?;
-    for word in [program].into_iter().chain(arguments.iter().map(OsString::as_os_str)) {
+    for word in [program]
+        .into_iter()
+        .chain(arguments.iter().map(OsString::as_os_str))
+    {
         words.push(shlex::try_quote(&word.to_string_lossy())?.into());
     }
     Ok(words.join(" ") + "\n")

@@ -43,7 +43,9 @@ pub fn for_line(
             arguments = programs.collect::<Vec<_>>().join(&OsString::from(":"));
         }
         (Mpi::Mpich | Mpi::Intel, _) if flags.hides_environment => {
-            let words = variables.iter().flat_map(|(name, value)| ["-genv", name, value]);
+            let words = variables
+                .iter()
+                .flat_map(|(name, value)| ["-genv", name, value]);
             arguments.splice(..0, words.map(OsString::from));
         }
         (Mpi::Any, _) if flags.export.is_some() => ensure!(
@@ -72,7 +74,9 @@ pub fn for_environment(launcher: &Launcher, variables: &mut Variables) -> Result
         }
         Mpi::Any => match inherited(SLURM_EXPORT)? {
             Some(theirs) if !exports_all(&theirs) => {
-                let kept = theirs.split(',').filter(|it| !it.eq_ignore_ascii_case("none"));
+                let kept = theirs
+                    .split(',')
+                    .filter(|it| !it.eq_ignore_ascii_case("none"));
                 let ours = variables.iter().map(|(name, _)| name);
                 (SLURM_EXPORT, joined(kept.chain(ours), ","))
             }
@@ -126,10 +130,13 @@ fn standing_env_list(launcher: &Launcher) -> Result<Option<String>> {
     const SYSTEM: &str = "openmpi-mca-params.conf";
     let files = [
         env::home_dir().map(|home| home.join(".openmpi/mca-params.conf")),
-        launcher.prefix.as_ref().map(|prefix| match prefix.to_str() {
-            Some("/usr") => PathBuf::from("/etc/openmpi").join(SYSTEM),
-            _ => prefix.join("etc").join(SYSTEM),
-        }),
+        launcher
+            .prefix
+            .as_ref()
+            .map(|prefix| match prefix.to_str() {
+                Some("/usr") => PathBuf::from("/etc/openmpi").join(SYSTEM),
+                _ => prefix.join("etc").join(SYSTEM),
+            }),
     ];
     let in_file = |file| {
         let text = String::from_utf8_lossy(&fs::read(file).ok()?).into_owned();

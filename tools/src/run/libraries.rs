@@ -35,7 +35,10 @@ pub fn add(
     let files = &[PROVIDER, PRELOADED][..1 + usize::from(preloads)];
     let folder = find(files, &given)?;
     // The variable replaces libfabric's own folder, where the rails' providers may be.
-    let others = given.is_empty().then(|| other_providers(launcher)).flatten();
+    let others = given
+        .is_empty()
+        .then(|| other_providers(launcher))
+        .flatten();
     let others = others.filter(|it| *it != folder).into_iter();
     let additions = if launcher.may_start(Mpi::Intel) {
         // Its libfabric searches only the first folder, but also takes single files after a `+`.
@@ -93,9 +96,15 @@ fn other_providers(launcher: &Launcher) -> Option<String> {
         let mut folders = INTEL_FOLDERS.iter().map(|folder| root.join(folder));
         folders.find(|folder| folder.join("libtcp-fi.so").exists())
     } else {
-        let lib = launcher.prefix.as_deref().unwrap_or(Path::new("/usr")).join("lib");
+        let lib = launcher
+            .prefix
+            .as_deref()
+            .unwrap_or(Path::new("/usr"))
+            .join("lib");
         let has_its_own = lib.join("libfabric.so.1").exists();
-        has_its_own.then(|| lib.join("libfabric")).or_else(default_folder)
+        has_its_own
+            .then(|| lib.join("libfabric"))
+            .or_else(default_folder)
     };
     Some(folder.filter(|folder| folder.is_dir())?.to_str()?.into())
 }

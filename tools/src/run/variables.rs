@@ -45,7 +45,9 @@ impl Variables {
         let Additions { ahead, behind } = &additions;
         let given = inherited(name)?.unwrap_or_default();
         let is_added = |entry: &&str| ahead.iter().chain(behind).any(|added| added == entry);
-        let kept = given.split(':').filter(|it| !it.is_empty() && !is_added(it));
+        let kept = given
+            .split(':')
+            .filter(|it| !it.is_empty() && !is_added(it));
         let entries: Vec<&str> = (ahead.iter().map(String::as_str))
             .chain(kept)
             .chain(behind.iter().map(String::as_str))
