@@ -65,7 +65,7 @@ def test_every_rank_gets_the_settings_and_the_users_flags_win(bed, stack):
     flag = ["-genv", "FI_PLAIT_TIMEOUT", 60] if stack == MPICH else ["-x", "FI_PLAIT_TIMEOUT=60"]
     expected = env | {"FI_PLAIT_TIMEOUT": "60", "FI_PLAIT_ON_FAILURE": "abort"}
     words = [*flag, "-n", 2, program(stack, "spawn"), "node-b", *expected]
-    result = plait_run(bed, stack, *words, env=env).wait().check()
+    result = plait_run(bed, stack, *words, env=env, spawns=True).wait().check()
     for name, value in expected.items():
         assert result.stdout.count(f"parent has {name}={value}\n") == 2
         assert result.stdout.count(f"child has {name}={value}\n") == 1
@@ -80,8 +80,8 @@ SHOW = ["sh", "-c", 'echo "$FI_PROVIDER $FI_PLAIT_POLICY $MINE"']
         (OMPI4, ["-x", "MINE", "-n", 2, *SHOW, ":", "-x", "MINE", "-n", 2], {}),
         (OMPI5, ["-x", "MINE", "-n", 2, *SHOW, ":", "-x", "MINE", "-n", 2], {}),
         (OMPI4, ["--mca", "mca_base_env_list", "MINE", "-n", 4], {}),
-        (OMPI5, ["--mca", "mca_base_env_list", "MINE", "-n", 4], {}),
-        (OMPI4, ["-n", 4], {"OMPI_MCA_mca_base_env_list": "MINE"}),
+        pytest.param(OMPI5, ["--mca", "mca_base_env_list", "MINE", "-n", 4], {}, marks=LONG),
+        pytest.param(OMPI4, ["-n", 4], {"OMPI_MCA_mca_base_env_list": "MINE"}, marks=LONG),
         (OMPI4, ["-n", 4], {"HOME": "with a list"}),
         (MPICH, ["-genvlist", "MINE", "-n", 4], {}),
     ],
@@ -215,9 +215,9 @@ class TestPrinted:
     """What `--dry-run` and `plait env` print does what `plait run` does."""
 
     @staticmethod
-    def spawns_over_plait(bed, stack, line, stats, env=None):
-        words = [*plain_line(bed, stack), "-n", 2, program(stack, "spawn"), "node-b"]
-        bed.nodes[0].run(["sh", "-ec", line(shlex.join(map(str, words)))], env).check()
+    def spawns_over_plait(bed, stack, line, stats):
+        words = [*plain_line(bed, stack, spawns=True), "-n", 2, program(stack, "spawn"), "node-b"]
+        bed.nodes[0].run(["sh", "-ec", line(shlex.join(map(str, words)))]).check()
         assert sum(entry["receives"] >= 32 for entry in read_stats(stats)) == 2
 
     @stacks(MPICH)
@@ -292,7 +292,9 @@ class TestOtherLaunchers:
         assert not (tmp_path / "started").exists()
 
     def test_a_command_without_its_libraries_says_so(self, tmp_path):
-        result = plait("run", "--mpi", "any", "true", command=shutil.copy(plait_command(), tmp_path))
+        result = plait(
+            "run", "--mpi", "any", "true", command=shutil.copy(plait_command(), tmp_path)
+        )
         assert result.returncode == 1
         assert "cannot find libplait-fi.so and libplait_mpi.so beside" in result.stderr
 

@@ -61,12 +61,22 @@ def _launcher_options(stack: Stack) -> list[str]:
     return [*common, "--mca", "plm_rsh_agent", AGENT, "--mca", "oob_tcp_if_include", MANAGEMENT]
 
 
-def plain_line(bed: Bed, stack: Stack) -> list[object]:
+def is_spawning_confined(stack: Stack) -> bool:
+    """Whether a job that spawns must keep to one node.
+
+    Over several, Open MPI 5.0.11's mpirun runs past an array (in `connect_release`) on any
+    transport, and so aborts now and then.
+    """
+    return stack == OMPI5
+
+
+def plain_line(bed: Bed, stack: Stack, spawns: bool = False) -> list[object]:
     """A launcher with only the flags that take it to the bed's nodes, which get ranks in turn."""
+    nodes = bed.nodes[-1:] if spawns and is_spawning_confined(stack) else bed.nodes
     words: list[object] = [stack.launcher, *_launcher_options(stack)]
     if stack in (MPICH, INTEL):
-        return [*words, "-hosts", ",".join(node.name for node in bed.nodes), "-ppn", 1]
-    hosts = ",".join(f"{node.name}:2" for node in bed.nodes)
+        return [*words, "-hosts", ",".join(node.name for node in nodes), "-ppn", 1]
+    hosts = ",".join(f"{node.name}:3" for node in nodes)
     return [*words, "--host", hosts, "--map-by", "node", "--mca", "mpi_yield_when_idle", 1]
 
 
@@ -77,11 +87,12 @@ def plait_run(
     env: Mapping[str, str] | None = None,
     plait: Path | None = None,
     options: Sequence[str] = (),
+    spawns: bool = False,
     timeout: float = 120,
 ) -> Process:
     """Starts `plait run OPTIONS` ahead of the plain line and `words`, on the first node's rails."""
     node = bed.nodes[0]
-    command = [plait or plait_command(), "run", *options, *plain_line(bed, stack), *words]
+    command = [plait or plait_command(), "run", *options, *plain_line(bed, stack, spawns), *words]
     variables = {"FI_PLAIT_RAILS": node.rails, **stack.activation, **(env or {})}
     return node.spawn(command, variables, timeout)
 
