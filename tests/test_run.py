@@ -163,7 +163,7 @@ class TestNeverSilent:
     def test_an_inherited_choice_of_another_transport_gives_way_with_a_note(self, bed, tmp_path):
         env = {"FI_PLAIT_STATS": str(tmp_path), "OMPI_MCA_pml": "ob1", "FI_PROVIDER": "tcp"}
         job = plait_run(bed, OMPI5, "-n", 2, program(OMPI5, "order"), 10, env=env)
-        replaced = [note.split("=")[0] for note in notices(job.wait().check())]
+        replaced = re.findall(r"plait: (\w+)=.* is replaced by", job.wait().check().stderr)
         assert replaced == ["FI_PROVIDER", "OMPI_MCA_pml"]
         assert read_stats(tmp_path)[0]["sends"] >= 10
 
@@ -304,7 +304,8 @@ class TestIntelMpi:
     def benchmarks(bed, stats, name, *arguments):
         """Gives how many of them have run."""
         words = ["-n", 2, INTEL.prefix / "bin" / name, *arguments]
-        result = plait_run(bed, INTEL, *words, env={"FI_PLAIT_STATS": str(stats)}).wait().check()
+        env = {"FI_PLAIT_STATS": str(stats), "FI_PLAIT_POLICY": "round-robin"}
+        result = plait_run(bed, INTEL, *words, env=env).wait().check()
         assert "All processes entering MPI_Finalize" in result.stdout
         assert all(traffic.sent > MIB for traffic in bed.nodes[0].traffic().values())
         assert len(read_stats(stats)) == 2
@@ -314,9 +315,8 @@ class TestIntelMpi:
     def test_its_benchmarks_pass(self, bed, tmp_path, name, count):
         assert self.benchmarks(bed, tmp_path, name, "-msglog", "18:18", "-iter", 4) >= count
 
-    @pytest.mark.parametrize(
-        "name", ["window", *(pytest.param(name, marks=LONG) for name in ("order", "spawn"))]
-    )
+    @LONG
+    @pytest.mark.parametrize("name", PROGRAMS)
     def test_a_plain_line_runs_on_all_rails(self, bed, tmp_path, name):
         runs_on_all_rails(bed, INTEL, name, tmp_path)
 

@@ -5,7 +5,6 @@ from pathlib import Path
 from .cluster import Bed
 from .launch import is_spawning_confined, plait_run
 from .product import MPI_SOURCES, read_stats
-from .programs import notices
 from .stacks import Stack
 
 # The arguments of each, and what it prints if all is well.
@@ -27,7 +26,7 @@ def runs_on_all_rails(
     if spawns and is_spawning_confined(stack):
         env["FI_PLAIT_RAILS"] = bed.nodes[0].rails.removeprefix("shm+")
     result = plait_run(bed, stack, *words, env=env, plait=plait, spawns=spawns).wait().check()
-    assert verdict in result.stdout and not notices(result), str(result)
+    assert verdict in result.stdout and "plait: warning" not in result.stderr, str(result)
     carried = [rail for entry in read_stats(stats) for rail in entry["rails"]]
     for nic in bed.nodes[0].nics:
         assert sum(rail["bytes_sent"] for rail in carried if rail["name"] == f"tcp:{nic}") > 200_000

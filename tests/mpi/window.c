@@ -34,6 +34,9 @@ int main(int argc, char **argv) {
     MPI_Fetch_and_op(&one, &before, MPI_LONG, 0, SIZE, MPI_MAX, window);
     MPI_Win_fence(0, window);
     REQUIRE(before == rounds * world_size(), "the count is %ld", before);
+    MPI_Compare_and_swap(&one, &one, &before, MPI_LONG, next, SIZE, window);
+    MPI_Win_fence(0, window);
+    REQUIRE(before == (next ? 0 : rounds * world_size()), "the swap has found %ld", before);
     MPI_Win_free(&window);
 
     say("all %ld rounds", rounds);

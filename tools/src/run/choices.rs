@@ -63,7 +63,7 @@ const CHOICES: &[Choice] = &[
         mpis: OPEN_MPI,
         matter: Matter::Windows,
         name: "OMPI_MCA_osc",
-        value: "sm,rdma",
+        value: "^ucx",
         leads_to_plait: |list| !allows(list, "ucx"),
     },
     Choice {
@@ -86,7 +86,9 @@ const CHOICES: &[Choice] = &[
 const DEFAULTS: &[(&[Mpi], &str, &str)] = &[
     // An MPI may ignore a failed operation, or wait for any source for ever.
     (EVERY_MPI, "FI_PLAIT_ON_FAILURE", "abort"),
-    // Its `btl ofi` aborts at an atomic such as MPI_MAX. This has it take a lock instead.
+    // Below `osc pt2pt`, which only 4 has: there `osc rdma` crashes in a compare-and-swap.
+    (&[Mpi::OpenMpi4], "OMPI_MCA_osc_rdma_priority", "5"),
+    // For those who need `osc rdma` all the same: `btl ofi` aborts at an atomic such as MPI_MAX.
     (&[Mpi::OpenMpi4], "OMPI_MCA_osc_rdma_acc_use_amo", "0"),
     // Or ranks of one node would talk past plait.
     (&[Mpi::Mpich], "MPIR_CVAR_NOLOCAL", "1"),
