@@ -3,18 +3,22 @@
 Whatever goes into a system's folders goes into an overlay that only one node of a bed sees.
 """
 
+import itertools
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from bed import (
     BUILD,
     MPI_SOURCES,
+    MPICH,
     OMPI4,
     OMPI5,
     ROOT,
+    STACKS,
     Unavailable,
     mpirun,
     over_libfabric,
@@ -22,12 +26,14 @@ from bed import (
     read_stats,
 )
 from bed.namespace import ROOTLESS
+from bed.plain_jobs import PROGRAMS, runs_on_all_rails
 from bed.programs import misplaced
 
 MAKE = ["make", "--silent", "-C", ROOT, f"PLAIT_BUILD={BUILD}"]
 FILES = {
     "bin/plait",
     "lib/libfabric/libplait-fi.so",
+    "lib/libfabric/libplait_mpi.so",
     "share/bash-completion/completions/plait",
     "share/fish/vendor_completions.d/plait.fish",
     "share/man/man1/plait.1",
@@ -98,6 +104,23 @@ def test_open_mpi_runs_over_the_debian_package(make_bed, dist, tmp_path):
     assert not is_loaded(node)
 
 
+@pytest.mark.parametrize(
+    "jobs",
+    [
+        pytest.param([(OMPI4, "spawn"), (OMPI5, "order"), (MPICH, "window")], id="some"),
+        pytest.param(list(itertools.product(STACKS, PROGRAMS)), id="all", marks=pytest.mark.long),
+    ],
+)
+def test_plait_run_works_from_the_debian_package(make_bed, dist, tmp_path, jobs):
+    bed = cluster_with_its_own(make_bed, "/usr", "/var")
+    [package] = dist.glob("*.deb")
+    for node in bed.nodes:
+        node.run(["dpkg", "--no-triggers", "--install", package]).check()
+        node.run(["mount", "-t", "tmpfs", "tmpfs", BUILD]).check()
+    for stack, name in jobs:
+        runs_on_all_rails(bed, stack, name, tmp_path / f"{stack}-{name}", Path("/usr/bin/plait"))
+
+
 @pytest.mark.parametrize("build", ["copied", pytest.param("compiled", marks=pytest.mark.long)])
 def test_open_mpi_runs_over_an_installation_from_a_clone(make_bed, tmp_path, build):
     bed = cluster_with_its_own(make_bed, "/usr")
@@ -111,7 +134,7 @@ def test_open_mpi_runs_over_an_installation_from_a_clone(make_bed, tmp_path, bui
         run("make", "-C", clone, timeout=3000)
     else:
         (clone / "target/release").mkdir(parents=True)
-        for name in ("plait", "libplait-fi.so"):
+        for name in ("plait", "libplait-fi.so", "libplait_mpi.so"):
             shutil.copy(BUILD / name, clone / "target/release")
     for node in bed.nodes:
         node.run(["make", "-C", clone, "install"], {"SUDO_USER": "user"}).check()
@@ -119,6 +142,7 @@ def test_open_mpi_runs_over_an_installation_from_a_clone(make_bed, tmp_path, bui
     runs_in_order(bed, tmp_path)
 
     node.run(["/usr/local/bin/plait", "info"]).check()
+    assert "libplait_mpi.so" in node.run(["/usr/local/bin/plait", "env"]).check().stdout
     node.run(["make", "-C", clone, "uninstall"]).check()
     assert not is_loaded(node)
 
@@ -166,6 +190,8 @@ def test_the_tarball_works_where_it_is_unpacked(make_bed, dist, tmp_path):
     node = make_bed(rails(1, hosts=["node-a"]))["node-a"]
     env = {"FI_PROVIDER_PATH": f"{tmp_path}/lib/libfabric"}
     node.run([tmp_path / "bin/plait", "info"], env).check()
+    exports = node.run([tmp_path / "bin/plait", "env"]).check().stdout
+    assert f"FI_PROVIDER_PATH={tmp_path}/lib/libfabric" in exports
 
     completions = tmp_path / "share/bash-completion/completions/plait"
     complete = 'source "$0"; COMP_WORDS=(plait inf) COMP_CWORD=1; _plait plait inf plait'

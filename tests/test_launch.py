@@ -6,15 +6,14 @@ import shlex
 import pytest
 
 from bed import (
+    BUILD,
     MPI_SOURCES,
-    MPICH,
     OMPI5,
     ROOT,
     STACKS,
     Nic,
     mpirun,
     over_plait,
-    plait_env,
     rails,
     read_stats,
 )
@@ -23,23 +22,18 @@ from bed.programs import Stream, flow, misplaced
 VALUES = 10_000
 
 
-def readme_line(launcher):
-    text = (ROOT / "README.md").read_text().replace("\\\n", "")
-    return shlex.split(re.search(rf"^{launcher} (.*) \./program$", text, re.MULTILINE)[1])
-
-
 @pytest.mark.parametrize("stack", STACKS, ids=str)
 def test_the_readmes_launch_line_runs_over_plait(make_bed, tmp_path, stack):
     node = make_bed(rails(2)).nodes[0]
-    env = plait_env(stats=tmp_path)
-    del env["FI_PROVIDER"]
+    env = {"FI_PLAIT_STATS": str(tmp_path), "PATH": f"{BUILD}:{stack.prefix}/bin:/usr/bin:/bin"}
     env |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
     # Two hardware threads may be one core, and so one slot.
     env |= {"OMPI_MCA_rmaps_base_oversubscribe": "1"}
     env |= {"PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe"}
-    words = readme_line("mpiexec" if stack == MPICH else "mpirun")
+    readme = (ROOT / "README.md").read_text()
+    line = re.search(r"^(plait run .*) \./program\b", readme, re.MULTILINE)[1]
     program = stack.compile(MPI_SOURCES / "order.c")
-    result = node.run([stack.launcher, *words, program, VALUES], env).check()
+    result = node.run([*shlex.split(line), program, VALUES], env).check()
     assert misplaced(result) == (0, VALUES)
     assert read_stats(tmp_path)[0]["sends"] >= VALUES
 

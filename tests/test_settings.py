@@ -44,9 +44,10 @@ def providers(result):
     return re.findall(r"^provider: (.*)$", result.stdout, re.MULTILINE)
 
 
-def test_the_library_exports_its_entry_point_and_nothing_else():
+def test_the_library_exports_its_entry_points_and_nothing_else():
     command = ["nm", "--dynamic", "--defined-only", "-j", BUILD / "libplait-fi.so"]
-    assert subprocess.check_output(command, text=True).split() == ["fi_prov_ini"]
+    exported = subprocess.check_output(command, text=True).split()
+    assert exported == ["fi_prov_ini", "plait_has_opened_endpoint"]
 
 
 def test_fi_info_lists_every_setting_with_its_default(node, fi_info):

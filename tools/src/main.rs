@@ -10,6 +10,7 @@ mod output;
 mod parse;
 mod pingpong;
 mod providers;
+mod run;
 mod selftest;
 mod stats;
 mod table;
@@ -24,6 +25,8 @@ use clap_complete::Shell;
 #[derive(Parser)]
 #[command(name = "plait", version)]
 enum Command {
+    Run(run::Args),
+    Env(run::EnvArgs),
     Info(info::Args),
     Check(check::Args),
     /// What `plait check` starts on each host
@@ -43,6 +46,8 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Run(args) => run::run(&args),
+        Command::Env(args) => run::print_env(&args),
         Command::Info(args) => info::run(&args),
         Command::Check(args) => check::run(&args),
         Command::CheckAgent => check::remote::run(),

@@ -91,6 +91,7 @@ pub unsafe extern "C" fn open(
                 auth_key.as_deref(),
                 parent.domain.regions.clone(),
             )?;
+            super::entry::note_endpoint();
             let name = endpoint.name();
             let worker = parent.domain.add_worker(endpoint);
             let tables = sys::fid_ep {

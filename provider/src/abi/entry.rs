@@ -1,8 +1,9 @@
-//! The library's one exported symbol, and the three entry points that it names.
+//! The library's exported symbols, and the three entry points that `fi_prov_ini` names.
 
 use std::cell::UnsafeCell;
 use std::ffi::{CStr, c_char, c_int};
 use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use plait_config::settings::TABLE;
 use plait_ffi::provider::Provider;
@@ -37,6 +38,18 @@ const fn number(digits: &str) -> u32 {
         Ok(number) => number,
         Err(_) => panic!("a version is made of numbers"),
     }
+}
+
+static HAS_OPENED_ENDPOINT: AtomicBool = AtomicBool::new(false);
+
+pub fn note_endpoint() {
+    HAS_OPENED_ENDPOINT.store(true, Ordering::Relaxed);
+}
+
+/// For the library that `plait run` preloads, which ends a job that has started without plait.
+#[unsafe(no_mangle)]
+pub extern "C" fn plait_has_opened_endpoint() -> bool {
+    HAS_OPENED_ENDPOINT.load(Ordering::Relaxed)
 }
 
 /// libfabric holds a lock here, so nothing is asked of it yet.
