@@ -47,7 +47,7 @@ pub fn open(
         entries: Default::default(),
         tells_sources: caps & sys::FI_SOURCE != 0,
     };
-    let record = Record::new(&settings, &tx.rails);
+    let record = Record::new(&settings, &tx.rails[..plan.all_rails().count()]);
     Ok((
         ProgressLoop::new(Engine::new(config, clock::now()), EndpointIo::new(tx)),
         record,
@@ -79,7 +79,7 @@ fn open_rails(
     }
     for (port, rail) in (0..).map(RailId).zip(planned) {
         for alias in &rail.aliases {
-            match Rail::open(rail.at_address_of(alias), tcp_port) {
+            match Rail::open(rail.at_address_of(alias), settings.rdma, tcp_port) {
                 Ok((alias, mut described)) => {
                     described.port.alias_of = Some(port);
                     opened.push((alias, described));

@@ -4,12 +4,13 @@ use super::Connection;
 use super::link::Link;
 use crate::ids::Nanos;
 use crate::shared::Shared;
+use crate::shared::Shared;
 use crate::stats::{Census, WaitKind};
 
 impl Connection {
-    pub fn count_reach(&self, census: &mut Census, now: Nanos) {
+    pub fn count_reach(&self, census: &mut Census, shared: &Shared) {
         match self.link() {
-            Some(Link::Net(link)) => link.count_reach(&mut census.rails, now),
+            Some(Link::Net(link)) => link.count_reach(&mut census.rails, shared),
             Some(Link::Shm(_)) => census.has_peers_on_node = true,
             None => {}
         }

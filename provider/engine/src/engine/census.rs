@@ -20,7 +20,7 @@ impl Engine {
             ..Census::default()
         };
         for connection in self.connections.iter() {
-            connection.count_reach(&mut census, self.shared.now);
+            connection.count_reach(&mut census, &self.shared);
         }
         let mut groups = BTreeMap::new();
         for (kind, peer, age, tag) in self.pending() {

@@ -22,8 +22,8 @@ mod reach;
 mod reads;
 mod report;
 mod rtt_probes;
-mod standby;
 mod segments;
+mod standby;
 mod transmit;
 mod view;
 
