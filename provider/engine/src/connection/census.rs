@@ -4,7 +4,6 @@ use super::Connection;
 use super::link::Link;
 use crate::ids::Nanos;
 use crate::shared::Shared;
-use crate::shared::Shared;
 use crate::stats::{Census, WaitKind};
 
 impl Connection {
