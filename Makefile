@@ -2,6 +2,11 @@
 
 PYTHON ?= /usr/bin/python3
 PYTEST = $(PYTHON) -m pytest $(PYTEST_FLAGS)
+# pytest's status when PYTEST_FLAGS leave it no test.
+OR_NONE = $(if $(PYTEST_FLAGS),|| [ $$? = 5 ])
+# These do not depend on how soon a process runs, so two run at once.
+PATIENT_TESTS = $(patsubst %,tests/test_%.py,bed bench choosing contract info install keys launch \
+	mixed mpi4py mpi_cancel order pingpong run settings site_file starting stats yama)
 PREPARE = tests/prepare.sh
 C_SOURCES = $(shell find tests -name '*.c')
 C_HEADERS = $(shell find tests -name '*.h')
@@ -26,7 +31,8 @@ demo: all
 test: all
 	@$(PREPARE) mpi test
 	$(CARGO) test --workspace --locked
-	$(PYTEST) tests --ignore tests/test_verbs.py
+	$(PYTEST) --numprocesses 2 --dist loadfile $(PATIENT_TESTS) $(OR_NONE)
+	$(PYTEST) tests $(addprefix --ignore=,$(PATIENT_TESTS) tests/test_verbs.py) $(OR_NONE)
 
 test-long: all
 	@$(PREPARE) mpi test

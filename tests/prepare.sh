@@ -115,8 +115,8 @@ for group; do
     test)
         keep_new_sshd_off
         packages binutils dpkg-dev git openssh-client openssh-server \
-            python3-mpi4py python3-numpy python3-pip python3-pytest python3-setuptools \
-            python3-wheel valgrind
+            python3-mpi4py python3-numpy python3-pip python3-pytest python3-pytest-xdist \
+            python3-setuptools python3-wheel valgrind
         ;;
     verbs) packages ibverbs-providers kmod ;;
     lint)

@@ -20,6 +20,7 @@ BAD_VALUES = [
     ("MAX_RAILS", "0", "from 1 up"),
     ("PIPELINED_COPY", "maybe", "on, off"),
     ("SINGLE_COPY", "maybe", "on, off"),
+    ("RDMA", "maybe", "auto, on, off"),
     ("ON_FAILURE", "retry", "auto, error, abort"),
     ("STATS_INTERVAL", "often", "seconds"),
     ("CONFIG", "/nowhere/plait.conf", "NAME=value"),

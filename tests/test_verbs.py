@@ -56,6 +56,18 @@ def test_both_devices_carry_a_stream(machine, stack):
     assert all(machine.rdma_packets(device) > count + 1000 for device, count in before.items())
 
 
+@pytest.mark.parametrize("stack", [OMPI4, OMPI5], ids=["libfabric1", "libfabric2"])
+def test_writes_and_reads_go_by_rdma(machine, stack):
+    """Only a rail with RDMA can read a process that is stopped."""
+    cases = [
+        "rdma.large_messages_arrive_whole",
+        "rdma.new_pages_take_a_buffers_address",
+        "rdma.a_target_that_is_stopped_is_read_all_the_same",
+        "rdma.a_region_is_refused_that_closed_while_its_reader_was_stopped",
+    ]
+    run_pair(machine, cases, stack, rails="verbs")
+
+
 def test_closing_in_mid_flight_is_safe_under_libfabric_2(machine):
     run_pair(machine, ["objects"], OMPI5, rails="verbs")
 
@@ -106,6 +118,8 @@ def test_a_rail_that_was_cut_carries_traffic_again_and_a_third_rank_loses_nothin
         env = plait_env(stats=stats, rails=f"verbs:rxe{rank}0,rxe{rank}1", policy="round-robin")
         env |= SMALL_QUEUES | stack.libfabric_env | {"PMI_RANK": str(rank)}
         env |= {"STOP_FILE": "/run/stop", "FI_AV_REMOVE_CLEANUP": cleanup}
+        # Each large buffer is unmapped once it is complete.
+        env |= {"MALLOC_MMAP_THRESHOLD_": "131072"}
         command = [client(), "--meet", "/run", "--ranks", 3, "--rank", rank, "--seconds", 240, case]
         script.append(f"{shell_words(command, env)} & rank{rank}=$!")
     # Far more than probes and a trial would bring in the time allowed.

@@ -37,7 +37,11 @@ impl Backoff {
         self.pause -= self.pause / 4;
     }
 
-    pub fn on_silence(&mut self) {
+    /// A sender that has helped with that much first was only interrupted.
+    pub fn on_silence_after(&mut self, helped: usize) {
+        if helped >= SHORTEST_PAUSE {
+            self.pause = 0;
+        }
         self.pause = (2 * self.pause).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         self.left = self.pause;
     }
@@ -103,7 +107,7 @@ mod tests {
             while left > 0 {
                 if backoff.allows(left) {
                     questions += 1;
-                    backoff.on_silence();
+                    backoff.on_silence_after(0);
                 }
                 left -= backoff.take(left);
             }
@@ -125,9 +129,11 @@ mod tests {
         let mut backoff = Backoff::default();
         questions(&mut backoff, 100, 4 << 20);
         (0..20).for_each(|_| backoff.on_answer());
-        backoff.on_silence();
-        assert_eq!(backoff.take(4 << 20), SHORTEST_PAUSE);
-        assert!(backoff.allows(4 << 20));
+        for helped in [0, SHORTEST_PAUSE, SHORTEST_PAUSE] {
+            backoff.on_silence_after(helped);
+            assert_eq!(backoff.take(4 << 20), SHORTEST_PAUSE);
+            assert!(backoff.allows(4 << 20));
+        }
     }
 
     #[test]

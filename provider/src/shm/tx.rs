@@ -199,7 +199,7 @@ impl TxRings {
             let len = unsafe { ring.writer.pull(from, to, PATIENCE) };
             match len == to.len {
                 true => ring.backoff.on_answer(),
-                false => ring.backoff.on_silence(),
+                false => ring.backoff.on_silence_after(len),
             }
             len
         })

@@ -37,8 +37,15 @@ pub struct Record {
     /// Who the endpoint is, and no traffic.
     blank: Stats,
     opened: Nanos,
-    /// Since when the application has only repeated calls, and how many operations it had done by then.
-    retrying: Option<(Nanos, u64)>,
+    retrying: Retrying,
+}
+
+/// Whether the last sample saw a call being repeated, since when, and what had been done by then.
+#[derive(Default)]
+struct Retrying {
+    was_seen: bool,
+    since: Nanos,
+    done: u64,
 }
 
 /// Figures that have yet to reach their file.
@@ -89,7 +96,7 @@ impl Record {
             output,
             blank,
             opened: clock::now(),
-            retrying: None,
+            retrying: Retrying::default(),
         }
     }
 
@@ -146,9 +153,12 @@ impl Record {
     /// A call that is repeated has waited for as long as samples have shown nothing else done.
     fn long_waits(&mut self, waits: Vec<Wait>, done: u64, now: Nanos) -> Vec<stats::Wait> {
         let is_retrying = waits.iter().any(|wait| wait.age.is_none());
-        let earlier = self.retrying.filter(|&(_, then)| then == done);
-        self.retrying = is_retrying.then(|| earlier.unwrap_or((now, done)));
-        let retried = self.retrying.map_or(0, |(since, _)| now - since);
+        let last = &mut self.retrying;
+        if !(is_retrying && last.was_seen && last.done == done) {
+            last.since = now;
+        }
+        (last.was_seen, last.done) = (is_retrying, done);
+        let retried = now - last.since;
         let long = |wait: Wait| {
             let age = Some(wait.age.unwrap_or(retried)).filter(|&age| age >= LEAST_WAIT)?;
             Some(stats::Wait {

@@ -145,6 +145,28 @@ NAMED_CASE(a_read_does_not_overtake_a_write) {
     close_window(&window);
 }
 
+/* Here rank 1 is the target, since only that one can be stopped. */
+NAMED_CASE(a_target_that_is_stopped_is_read_all_the_same) {
+    struct port *port = open_for_reads(0);
+    struct window window = open_window(port, SMALL, FI_REMOTE_READ);
+    uint8_t *buffer = blank(SMALL);
+    fill(window.memory, SMALL, 1);
+    barrier();
+    for (int i = 0; i < REPEATS && rank == 0; i++)
+        read_now(port, buffer, SMALL, window.theirs);
+    barrier();
+    freeze_rank_1();
+    if (rank == 0) {
+        memset(buffer, BLANK, SMALL);
+        read_now(port, buffer, SMALL, window.theirs);
+        HOLDS(buffer, SMALL, 1);
+        thaw_rank_1();
+    } else {
+        idle_barrier();
+    }
+    close_window(&window);
+}
+
 /* A reader that is stopped cannot be told of the close, which must not wait for it. */
 static void close_a_region_that_was_read(bool stops_the_reader) {
     struct port *port = open_for_reads(0);
