@@ -55,3 +55,9 @@ fn a_seed_gives_the_same_run_each_time() {
         assert_eq!(outline(seed), outline(seed));
     }
 }
+
+/// Its only path fails again and again, and the CTS frames of each round then come at once.
+#[test]
+fn a_pile_of_revoked_cts_frames_is_no_breach_of_the_protocol() {
+    run(46_722);
+}

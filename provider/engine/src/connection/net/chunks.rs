@@ -83,8 +83,9 @@ impl NetLink {
             return Ok(());
         }
         let out = &mut self.paths[index].out;
+        // So many pile up only in a lane that was held up, and the peer has revoked the oldest since.
         if out.cts_queue.len() >= 4 * MAX_CTS {
-            return Err("too many CTS frames");
+            out.cts_queue.pop_front();
         }
         if cts.bytes_per_ms > 0 {
             out.speed.reported(f64::from(cts.bytes_per_ms) / 1e6, now);
