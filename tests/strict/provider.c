@@ -65,7 +65,8 @@ static bool can_honour(const struct fi_info *hints, const char *name) {
            (!own->core || !provider || strstr(provider, own->core)) &&
            (!hints->addr_format || hints->addr_format == own->address_format) &&
            (!ep->type || ep->type == FI_EP_RDM) && ep->max_msg_size <= own->max_message &&
-           !(ep->mem_tag_format & ~tag_mask()) && !(tx->msg_order & ~FI_ORDER_SAS) &&
+           !(ep->mem_tag_format & ~tag_mask()) &&
+           !(tx->msg_order & ~(FI_ORDER_SAS | own->more_order)) &&
            tx->inject_size <= own->inject_size && tx->iov_limit <= 1 && rx->iov_limit <= 1 &&
            tx->size <= own->tx_depth && rx->size <= own->rx_depth &&
            !(required_mr_mode(hints->caps) & ~domain->mr_mode) &&
@@ -98,7 +99,7 @@ static struct fi_info *describe(const struct nic *nic, const char *name,
     info->src_addrlen = personality->address_size;
     info->src_addr = zeroed(info->src_addrlen);
     personality->write_address(nic, NULL, info->src_addr);
-    info->tx_attr->msg_order = info->rx_attr->msg_order = FI_ORDER_SAS;
+    info->tx_attr->msg_order = info->rx_attr->msg_order = FI_ORDER_SAS | personality->more_order;
     info->tx_attr->iov_limit = info->rx_attr->iov_limit = 1;
     info->tx_attr->rma_iov_limit = info->caps & FI_RMA ? 1 : 0;
     info->nic =

@@ -279,6 +279,7 @@ struct personality {
     int mr_mode, rma_mr_mode; /* the second is demanded with FI_RMA */
     size_t cq_data_size;      /* 0 if it has no RMA */
     bool takes_local_mr, takes_keys, numbers_endpoints, hides_failed_injects;
+    uint64_t more_order; /* besides FI_ORDER_SAS */
 
     /* `location` is NULL for the address in an fi_info. */
     void (*write_address)(const struct nic *nic, const struct location *location, void *address);

@@ -44,8 +44,8 @@ static int admit_send(struct endpoint *endpoint, struct operation *send, fi_addr
     send->to = peer_at(endpoint, av->entries[to].location);
     if (endpoint->send_count >= personality->tx_depth)
         return -FI_EAGAIN;
-    return personality->admit ? personality->admit(endpoint, send->to, send->kind, send->length)
-                              : 0;
+    uint64_t kind = send->kind | (send->has_data ? FI_REMOTE_CQ_DATA : 0);
+    return personality->admit ? personality->admit(endpoint, send->to, kind, send->length) : 0;
 }
 
 static void start_send(struct endpoint *endpoint, struct operation *send, uint64_t flags) {

@@ -90,7 +90,11 @@ static int open_listener(struct endpoint *endpoint, const struct fi_info *info) 
  * dead peer gives -FI_EAGAIN for ever. */
 static int await_connection(struct endpoint *endpoint, struct peer *peer, uint64_t kind,
                             size_t length) {
-    (void)kind, (void)length;
+    (void)length;
+    /* vrb_poll_cq calls all that a shared queue completes a receive, and rxm reads an old buffer.
+     */
+    RULE(!(kind & FI_REMOTE_CQ_DATA && shares_receives()),
+         "no remote CQ data under a shared queue");
     if (peer->is_connected || peer->is_in_error)
         return 0;
     dial(endpoint, peer);
@@ -167,6 +171,7 @@ const struct personality VERBS = {
     .tag_bits = 64,
     .rma_mr_mode = BASIC_MAP,
     .cq_data_size = 4,
+    .more_order = FI_ORDER_SAW,
     .takes_local_mr = true,
     /* rxm_handle_comp_error */
     .hides_failed_injects = true,

@@ -140,7 +140,7 @@ impl Poller {
         (has_found, is_due_chores)
     }
 
-    /// First contacts, reopenings that have ended, revoked grants and audits. True when something came.
+    /// First contacts, reopenings that have ended, notices, revoked grants and audits. True when something came.
     pub fn do_chores(&mut self, engine: &mut Engine, tx: &mut Tx) -> bool {
         let (now, mut has_found) = (engine.now(), false);
         let is_due_audit = now >= self.next_audit;
@@ -153,6 +153,9 @@ impl Poller {
                 has_found = true;
             }
             let endpoint = (id, Role::Data);
+            if let Some(endpoint) = endpoint_at(tx, endpoint) {
+                endpoint.send_notices();
+            }
             while let Some(chunk) = endpoint_at(tx, endpoint).and_then(RailEndpoint::take_revoked) {
                 engine.on_chunk(tx, chunk, Err(None));
                 has_found = true;
@@ -224,7 +227,13 @@ impl Poller {
             }
             // SAFETY: the entry was read from this endpoint, which only an action can replace.
             if let Some(packet) = unsafe { endpoint.settle_packet(entry.op_context, entry.len) } {
-                is_hot |= engine.on_packet(tx, source.0, &packet);
+                if let Some(data) = endpoint.read_notice(&packet) {
+                    if let Some((chunk, len)) = endpoint.settle_grant(data) {
+                        engine.on_chunk(tx, chunk, Ok(len));
+                    }
+                } else {
+                    is_hot |= engine.on_packet(tx, source.0, &packet);
+                }
                 endpoint_at(tx, source)
                     .expect("only an action takes it away")
                     .give_back(packet);
@@ -237,7 +246,10 @@ impl Poller {
                     len,
                     is_incoming,
                     ..
-                }) => engine.on_chunk(tx, chunk, Ok(if is_incoming { entry.len } else { len })),
+                }) => {
+                    endpoint.note_chunk_end(chunk, true);
+                    engine.on_chunk(tx, chunk, Ok(if is_incoming { entry.len } else { len }))
+                }
                 Some(Purpose::Read {
                     buffer,
                     token,
@@ -311,11 +323,11 @@ fn take_errors(engine: &mut Engine, tx: &mut Tx, source: Source, error: Error) -
                 chunk,
                 was_cancelled,
                 ..
-            }) => engine.on_chunk(
-                tx,
-                chunk,
-                Err((!was_cancelled).then(|| in_own_terms(profile, &entry))),
-            ),
+            }) => {
+                endpoint.note_chunk_end(chunk, false);
+                let error = (!was_cancelled).then(|| in_own_terms(profile, &entry));
+                engine.on_chunk(tx, chunk, Err(error))
+            }
             Some(Purpose::Read {
                 buffer, token, op, ..
             }) => {

@@ -70,6 +70,9 @@ pub struct Profile {
     rdma: Fitness,
     /// A region that is closed takes writes for as long as it is cached.
     pub cache_outlives_close: bool,
+    /// Under a shared receive queue it takes a write's remote CQ data for a message (`vrb_poll_cq`).
+    /// So a notice follows each write, and the connection keeps them in order.
+    pub loses_write_data: bool,
     /// It registers buffers by itself, through the cache that `fi_mr_reg` fills. A look-up hits only
     /// if one entry holds the whole range, so the buffer is registered ahead of its chunks.
     pub caches_unasked: bool,
@@ -146,6 +149,7 @@ static PROFILES: [Profile; 11] = [
         variables: &[RXM_NO_SEGMENTS, RXM_SHARED_RECEIVES, RXM_FEW_RECEIVES],
         rdma: Fitness::Good,
         cache_outlives_close: true,
+        loses_write_data: true,
         errors_stick: 0..sys::version(1, 19),
         resets_by_removal: true,
         ..OVER_VERBS
@@ -237,6 +241,7 @@ const UNKNOWN: Profile = Profile {
     packet_limit: 16 << 10,
     rdma: Fitness::Good,
     cache_outlives_close: false,
+    loses_write_data: false,
     caches_unasked: true,
     polled_only_while_busy: false,
     separate_wait_queue: false,

@@ -35,11 +35,18 @@ impl Profile {
         (hints.tx_mut().caps, hints.rx_mut().caps) = (0, 0);
         hints.domain_mut().mr_mode = self.mr_mode;
         hints.domain_mut().cq_data_size = DATA_SIZE;
+        let order = if self.loses_write_data {
+            sys::FI_ORDER_SAW
+        } else {
+            0
+        };
+        hints.tx_mut().msg_order |= order;
         let answer = hidden_getinfo(self.api_version.min(library_version()), &hints).ok();
         let fits = |entry: &&InfoRef| {
             entry.domain_name() == info.domain_name()
                 && entry.raw().caps & CAPS == CAPS
                 && entry.domain().cq_data_size >= DATA_SIZE
+                && entry.tx().msg_order & order == order
                 // Software stands in for the NIC, and may go on writing behind a close.
                 && !entry.raw().nic.is_null()
         };
@@ -47,6 +54,7 @@ impl Profile {
         let entry = entry.ok_or("its provider offers no NIC that writes with remote CQ data")?;
         info.raw_mut().caps = entry.raw().caps;
         (info.tx_mut().caps, info.rx_mut().caps) = (entry.tx().caps, entry.rx().caps);
+        info.tx_mut().msg_order |= order;
         info.tx_mut().rma_iov_limit = entry.tx().rma_iov_limit;
         let (domain, offered) = (info.domain_mut(), entry.domain());
         (domain.mr_mode, domain.cq_data_size) = (offered.mr_mode, offered.cq_data_size);

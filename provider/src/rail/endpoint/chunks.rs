@@ -74,6 +74,7 @@ impl RailEndpoint {
                 self.routes.get(route).address
             }
         };
+        let needs_notice = self.profile.loses_write_data;
         let purpose = Purpose::Chunk {
             chunk,
             tag,
@@ -92,6 +93,9 @@ impl RailEndpoint {
             match transfer {
                 Transfer::Receive => endpoint.trecv(local, peer, tag, 0),
                 Transfer::Send { .. } => endpoint.tsend(local, peer, tag),
+                Transfer::Write { to, .. } if needs_notice => {
+                    endpoint.write(local, peer, to.address, to.key)
+                }
                 Transfer::Write { to, .. } => {
                     endpoint.writedata(local, (tag as u32).into(), peer, to.address, to.key)
                 }
@@ -99,6 +103,9 @@ impl RailEndpoint {
         })
         .map_err(|error| refusal(self.profile, error))?;
         self.outstanding += 1;
+        if needs_notice && let Transfer::Write { route, .. } = transfer {
+            self.follow_write(chunk, route, tag as u32);
+        }
         Ok(())
     }
 

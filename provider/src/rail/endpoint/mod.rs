@@ -7,6 +7,7 @@ mod audit;
 mod chunks;
 mod discards;
 mod drain;
+mod notices;
 mod orphans;
 mod reads;
 mod receives;
@@ -27,6 +28,7 @@ use rustc_hash::FxHashMap;
 
 pub use self::chunks::Transfer;
 use self::chunks::{Grant, Registered};
+use self::notices::Notice;
 use self::orphans::Orphans;
 use self::reads::Exposed;
 use self::receives::Receives;
@@ -143,6 +145,7 @@ pub struct RailEndpoint {
     discard_room: Option<PacketBuffer>,
 
     revoked: Vec<ChunkId>,
+    notices: Vec<Notice>,
     free_slots: Vec<usize>,
     free_buffers: Vec<usize>,
     /// Any that is registered for sending.
@@ -199,6 +202,7 @@ impl RailEndpoint {
             exposed: Vec::new(),
             registry: Registry::new(domain.clone(), profile.cache_outlives_close),
             revoked: Vec::new(),
+            notices: Vec::new(),
             send_access: sys::FI_SEND | info.raw().caps & sys::FI_READ,
             endpoint: endpoint.enabled(&av, &cq)?,
             av,
