@@ -6,7 +6,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::ptr::{self, NonNull};
 
-use crate::{Error, sys};
+use crate::{Error, Nic, sys};
 
 /// One `fi_info` that somebody else owns: an entry of an [`Info`], or an application's hints.
 #[repr(transparent)]
@@ -209,6 +209,12 @@ impl Info {
 
     pub fn set_endpoint_auth_key(&mut self, key: &[u8]) {
         self.ep_mut().auth_key_size = replace(&mut self.ep_mut().auth_key, key);
+    }
+
+    /// For an entry that has none yet.
+    pub fn set_nic(&mut self, nic: Nic) {
+        debug_assert!(self.raw().nic.is_null());
+        self.raw_mut().nic = nic.into_raw();
     }
 
     /// Clears the provider's name in every entry, as a provider must before it returns a list.

@@ -29,6 +29,7 @@ mod fabric;
 mod handle;
 mod info;
 mod mr;
+mod nic;
 pub mod private;
 pub mod provider;
 pub mod sockaddr;
@@ -43,6 +44,7 @@ pub use error::Error;
 pub use fabric::{Domain, Fabric};
 pub use info::{Info, InfoRef};
 pub use mr::Mr;
+pub use nic::{Nic, PciAddress};
 
 /// The version of the libfabric that is loaded, packed as by [`sys::version`].
 pub fn library_version() -> u32 {

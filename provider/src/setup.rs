@@ -8,13 +8,13 @@ use plait_ffi::Error;
 
 use crate::log;
 
-/// Whether an endpoint could start, as far as that shows before any rail is opened.
-pub fn check(auth_key: Option<&[u8]>) -> Result<(), Error> {
+/// The plan that an endpoint would start with, as far as that shows before any rail is opened.
+pub fn plan(auth_key: Option<&[u8]>) -> Result<Plan, Error> {
     let settings = settings().ok_or(Error::NO_DATA)?;
     let plan = discover(&settings, auth_key).map_err(|error| alert_once(settings.locate(error)));
     let plan = plan.map_err(|()| Error::NO_DATA)?;
     plan.warnings.iter().for_each(alert_once);
-    Ok(())
+    Ok(plan)
 }
 
 /// `None` if one is bad.

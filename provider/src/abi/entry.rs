@@ -97,8 +97,9 @@ unsafe extern "C" fn getinfo(
         log::start();
         let [node, service] =
             [node, service].map(|text| (!text.is_null()).then(|| CStr::from_ptr(text)));
-        let offer = getinfo::offer(version, node, service, flags, hints)?;
-        setup::check(offer.endpoint_auth_key().or(offer.domain_auth_key()))?;
+        let mut offer = getinfo::offer(version, node, service, flags, hints)?;
+        let plan = setup::plan(offer.endpoint_auth_key().or(offer.domain_auth_key()))?;
+        offer.set_nic(plan.as_one_nic());
         out.write(offer.into_raw());
         Ok(())
     })

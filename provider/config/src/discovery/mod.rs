@@ -1,6 +1,7 @@
 //! Finds the rails of this node, and decides which of them a rank uses. It prints nothing and sends
 //! nothing, and it opens rails only through the function that its caller lends it.
 
+mod braid;
 mod choice;
 mod interfaces;
 mod links;
