@@ -1,7 +1,9 @@
 //! The limits that plait advertises in `fi_getinfo`, and that the other entry points enforce.
 
-/// The length of every endpoint address. Open MPI 4.1 and MPICH take no more.
+/// The length of an endpoint's address. Open MPI 4.1 and MPICH take no more.
 pub const ADDRESS_SIZE: usize = plait_engine::wire::address::ADDRESS_LEN;
+/// For a program that has less room, as aws-ofi-nccl has.
+pub const SHORT_ADDRESS_SIZE: usize = plait_engine::wire::address::SHORT_ADDRESS_LEN;
 pub const INJECT_SIZE: usize = plait_engine::limits::INJECT_SIZE;
 pub const MAX_MSG_SIZE: usize = usize::MAX / 2;
 /// Local buffers in one transfer.

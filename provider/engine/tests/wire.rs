@@ -109,6 +109,29 @@ fn sixteen_subnets_with_one_port_fit_an_address() {
 }
 
 #[test]
+fn a_short_address_states_its_length_and_holds_thirteen_subnets() {
+    let contact = |rail| RailAddress::from_socket(1, ([10, 0, rail, 5], 40_000).into());
+    let sent = address("node-0123", (0..16).map(contact).collect());
+    let (long, short) = (sent.encode(), sent.encode_short());
+    assert_eq!(Address::stated_len(&long[..2]), Some(64));
+    assert_eq!(Address::stated_len(&short[..2]), Some(56));
+    let got = Address::decode(&short).unwrap();
+    assert!(got.agrees_with(&sent));
+    assert_eq!((got.contacts.len(), got.host), (13, sent.host));
+}
+
+#[test]
+fn a_short_address_of_another_version_is_refused_for_that() {
+    let mut bytes = address("a", Vec::new()).encode_short();
+    bytes[1] += 1;
+    assert_eq!(
+        Address::decode(&bytes),
+        Err(Malformed::Version(VERSION + 1))
+    );
+    assert_eq!(Address::stated_len(&bytes), Some(56));
+}
+
+#[test]
 fn an_address_keeps_its_fields_and_the_start_of_what_does_not_fit() {
     let mut rng = Rng::with_seed(1);
     for _ in 0..5000 {

@@ -2,14 +2,16 @@
 
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use plait_engine::Address;
+use plait_engine::wire::address::PREAMBLE_LEN;
 use plait_ffi::{Error, sys};
 
 use super::domain::{DomainObject, Parent};
 use super::object::{self, body, class, publish, table};
 use super::unsupported::none;
-use super::{BAD_FLAGS, BUSY, array, copy_out, copy_text, counting, given, guarded, require};
+use super::{BAD_FLAGS, BUSY, array, copy_out, copy_text, counting, guarded, require};
 use crate::domain::{Addresses, Name};
 use crate::setup;
 
@@ -95,10 +97,14 @@ unsafe extern "C" fn insert(
         let tells_errors = flags & sys::FI_SYNC_ERR != 0;
         require(!tells_errors || !context.is_null(), Error::INVALID)?;
         let (vector, mut inserted) = (body::<Vector>(av), 0);
-        for (at, name) in array(names.cast::<Name>(), count)?.iter().enumerate() {
-            let index = vector
-                .addresses
-                .insert(name)
+        // All have the length of the first. If that is a bad one, the length of the application's
+        // own name is the best guess.
+        let stated = stated_len(names.cast(), count)?;
+        let stride = stated.unwrap_or_else(|| vector.parent.domain.name_len.load(Relaxed));
+        let total = stride.checked_mul(count).ok_or(Error::INVALID)?;
+        for (at, bytes) in array(names.cast(), total)?.chunks(stride).enumerate() {
+            let index = Name::read(bytes)
+                .and_then(|name| vector.addresses.insert(&name))
                 .inspect_err(|why| setup::alert_once(format!("refused an address: {why}")));
             inserted += usize::from(index.is_ok());
             if !out.is_null() {
@@ -114,6 +120,16 @@ unsafe extern "C" fn insert(
         Ok(inserted)
     });
     inserted as c_int
+}
+
+/// The length that the first of so many names states, if it is plait's.
+///
+/// # Safety
+/// `names` is null or holds `count` addresses of any provider.
+unsafe fn stated_len(names: *const u8, count: usize) -> Result<Option<usize>, Error> {
+    // SAFETY: no address is shorter than this.
+    let start = unsafe { array(names, count.min(1) * PREAMBLE_LEN) }?;
+    Ok(Address::stated_len(start))
 }
 
 unsafe extern "C" fn remove(
@@ -154,7 +170,11 @@ unsafe extern "C" fn lookup(
                 .ok_or(Error::INVALID)?,
             len.as_mut().ok_or(Error::INVALID)?,
         );
-        copy_out(&name, out, std::mem::replace(len, name.len()));
+        copy_out(
+            name.bytes(),
+            out,
+            std::mem::replace(len, name.bytes().len()),
+        );
         Ok(())
     })
 }
@@ -167,17 +187,15 @@ unsafe extern "C" fn straddr(
 ) -> *const c_char {
     // SAFETY: `name` is an address, and `out` has room for `*len` bytes.
     guarded(|| unsafe {
-        let (text, len) = (
-            describe(given(name.cast())?),
-            len.as_mut().ok_or(Error::INVALID)?,
-        );
+        let name = array(name.cast(), stated_len(name.cast(), 1)?.unwrap_or(0))?;
+        let (text, len) = (describe(name), len.as_mut().ok_or(Error::INVALID)?);
         copy_text(text.as_bytes(), out, std::mem::replace(len, text.len() + 1));
         Ok(())
     });
     out
 }
 
-fn describe(name: &Name) -> String {
+fn describe(name: &[u8]) -> String {
     let Ok(address) = Address::decode(name) else {
         return "plait://invalid".into();
     };

@@ -2,7 +2,9 @@
 
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
+use plait_engine::Address;
 use plait_ffi::{Error, InfoRef, sys};
 
 use super::av::Vector;
@@ -26,7 +28,7 @@ const NO_OPTION: Error = Error(sys::FI_ENOPROTOOPT);
 pub struct EndpointObject {
     parent: Parent,
     worker: Arc<Worker>,
-    name: Name,
+    address: Address,
 }
 
 class!(EndpointObject: fid_ep, FI_CLASS_EP, close, bind, control);
@@ -92,7 +94,7 @@ pub unsafe extern "C" fn open(
                 parent.domain.regions.clone(),
             )?;
             super::entry::note_endpoint();
-            let name = endpoint.name();
+            let address = endpoint.address().clone();
             let worker = parent.domain.add_worker(endpoint);
             let tables = sys::fid_ep {
                 fid,
@@ -109,7 +111,7 @@ pub unsafe extern "C" fn open(
                 EndpointObject {
                     parent: parent.clone(),
                     worker,
-                    name,
+                    address,
                 },
             ))
         })
@@ -291,11 +293,15 @@ unsafe extern "C" fn setopt(
 unsafe extern "C" fn getname(fid: *mut sys::fid, out: *mut c_void, len: *mut usize) -> c_int {
     // SAFETY: `out` has room for `*len` bytes.
     guarded(|| unsafe {
-        let (name, len) = (
-            &body::<EndpointObject>(fid).name,
+        let (object, len) = (
+            body::<EndpointObject>(fid),
             len.as_mut().ok_or(Error::INVALID)?,
         );
-        let copied = copy_out(name, out, std::mem::replace(len, name.len()));
-        require(copied == name.len(), Error(sys::FI_ETOOSMALL))
+        let name = Name::within(&object.address, *len);
+        let bytes = name.bytes();
+        let copied = copy_out(bytes, out, std::mem::replace(len, bytes.len()));
+        require(copied == bytes.len(), Error(sys::FI_ETOOSMALL))?;
+        object.parent.domain.name_len.store(copied, Relaxed);
+        Ok(())
     })
 }

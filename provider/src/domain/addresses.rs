@@ -6,13 +6,10 @@ use std::hash::BuildHasher;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use hashbrown::HashTable;
-use plait_engine::Address;
 use plait_engine::wire::Malformed;
 use rustc_hash::FxBuildHasher;
 
-use crate::limits::ADDRESS_SIZE;
-
-pub type Name = [u8; ADDRESS_SIZE];
+use super::Name;
 
 #[derive(Default)]
 struct Table {
@@ -30,8 +27,7 @@ fn hash(incarnation: u64) -> u64 {
 
 impl Table {
     fn find(&self, incarnation: u64) -> Option<u32> {
-        let has_it =
-            |&index: &u32| Address::incarnation_of(&self.names[index as usize]) == incarnation;
+        let has_it = |&index: &u32| self.names[index as usize].incarnation() == incarnation;
         self.by_incarnation.find(hash(incarnation), has_it).copied()
     }
 
@@ -42,14 +38,14 @@ impl Table {
             self.names.len() as u32 - 1
         });
         self.names[index as usize] = *name;
-        let hash_at = |&index: &u32| hash(Address::incarnation_of(&self.names[index as usize]));
+        let hash_at = |&index: &u32| hash(self.names[index as usize].incarnation());
         self.by_incarnation
             .insert_unique(hash_at(&index), index, hash_at);
         index
     }
 
     fn release(&mut self, index: u32) {
-        let hash = hash(Address::incarnation_of(&self.names[index as usize]));
+        let hash = hash(self.names[index as usize].incarnation());
         if let Ok(entry) = self.by_incarnation.find_entry(hash, |&it| it == index) {
             entry.remove();
         }
@@ -70,14 +66,14 @@ impl Addresses {
         self.table.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Takes the lowest free index. A name that is there already keeps its own. Peers are
-    /// known by their incarnation, so another name with the same one is refused.
+    /// Takes the lowest free index. A name that is there already, in either length, keeps its own.
+    /// Peers are known by their incarnation, so another name with the same one is refused.
     pub fn insert(&self, name: &Name) -> Result<u64, Malformed> {
-        let incarnation = Address::decode(name)?.incarnation;
+        let incarnation = name.incarnation();
         let _alone = self.changes.lock();
         let table = &mut *self.table();
         let index = table.find(incarnation).unwrap_or_else(|| table.add(name));
-        if table.names[index as usize] != *name {
+        if !table.names[index as usize].is_alike(name) {
             return Err(Malformed::Invalid(
                 "the incarnation of a different address in the vector",
             ));
@@ -100,7 +96,7 @@ impl Addresses {
         *uses -= 1;
         if *uses == 0 {
             table.release(index as u32);
-            let incarnation = Address::incarnation_of(&table.names[index as usize]);
+            let incarnation = table.names[index as usize].incarnation();
             drop(table);
             forget(incarnation)?;
         }
@@ -121,13 +117,15 @@ impl Addresses {
         table
             .by_incarnation
             .iter()
-            .filter_map(|&index| Address::decode(&table.names[index as usize]).ok()?.rank())
+            .filter_map(|&index| table.names[index as usize].address().rank())
             .collect()
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use plait_engine::Address;
+
     use super::*;
 
     fn name(incarnation: u64, rank: u32) -> Name {
@@ -140,7 +138,16 @@ mod tests {
             host: "node".into(),
             contacts: Vec::new(),
         };
-        address.encode()
+        Name::within(&address, 64)
+    }
+
+    #[test]
+    fn both_lengths_of_a_name_share_an_index_and_a_short_impostor_is_refused() {
+        let short = |name: Name| Name::within(&name.address(), 56);
+        let vector = Addresses::default();
+        assert_eq!(vector.insert(&name(7, 0)), Ok(0));
+        assert_eq!(vector.insert(&short(name(7, 0))), Ok(0));
+        assert!(vector.insert(&short(name(7, 1))).is_err());
     }
 
     #[test]

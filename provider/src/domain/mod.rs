@@ -4,23 +4,28 @@
 mod addresses;
 mod background;
 mod closing;
+mod name;
 mod regions;
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 
 use plait_ffi::{Error, sys};
 
-pub use self::addresses::{Addresses, Name};
+pub use self::addresses::Addresses;
 pub use self::closing::finish_all;
+pub use self::name::Name;
 pub use self::regions::{Region, Regions, allows, remote_access};
 use crate::handover::Signals;
 use crate::worker::{Endpoint, Worker, Workers};
-use crate::{log, process};
+use crate::{limits, log, process};
 
 pub struct Domain {
     pub workers: Arc<Workers>,
     pub regions: Arc<Regions>,
+    /// The length of the last name that one of its endpoints gave out.
+    pub name_len: AtomicUsize,
     signals: Arc<Signals>,
     /// Its lock is held only to start the thread or to take its handle, and with no other.
     thread: Mutex<Option<JoinHandle<()>>>,
@@ -32,6 +37,7 @@ impl Domain {
         let domain = Arc::new(Self {
             workers: Arc::default(),
             regions: Arc::default(),
+            name_len: AtomicUsize::new(limits::ADDRESS_SIZE),
             signals: Arc::new(signals),
             thread: Mutex::new(None),
         });

@@ -11,7 +11,7 @@ use super::record::Record;
 use super::reporting::{Bindings, QueueBinding};
 use super::transport::EndpointIo;
 use super::tx::Tx;
-use crate::domain::{Addresses, Name, Regions};
+use crate::domain::{Addresses, Regions};
 use crate::limits::MAX_COUNT;
 use crate::sink::Entries;
 
@@ -87,8 +87,8 @@ impl Endpoint {
         })
     }
 
-    pub fn name(&self) -> Name {
-        self.core.engine.address().encode()
+    pub fn address(&self) -> &Address {
+        self.core.engine.address()
     }
 
     pub fn is_enabled(&self) -> bool {
@@ -249,7 +249,7 @@ impl Endpoint {
 
     #[cold]
     fn look_up(&mut self, index: sys::fi_addr_t) -> Option<PeerId> {
-        let address = Address::decode(&self.addresses()?.name(index)?).ok()?;
+        let address = self.addresses()?.name(index)?.address();
         let peer = self.core.engine.insert_peer(&address);
         self.peers
             .resize(self.peers.len().max(index as usize + 1), None);

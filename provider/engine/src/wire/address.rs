@@ -1,4 +1,5 @@
-//! An endpoint's address: 64 bytes that say who it is and where to reach it first.
+//! An endpoint's address: 64 bytes that say who it is and where to reach it first, or 56 that
+//! leave out more.
 //!
 //! Rails' addresses tend to differ in a byte or two, so each is stored as a patch on the one
 //! before. Sixteen fit that way.
@@ -12,6 +13,11 @@ use super::{MAGIC, Malformed, Reader, VERSION, printable};
 use crate::limits::MAX_RAILS;
 
 pub const ADDRESS_LEN: usize = 64;
+pub const SHORT_ADDRESS_LEN: usize = 56;
+/// So much of an address tells its length.
+pub const PREAMBLE_LEN: usize = 2;
+/// Set in the version's byte, so that a plait without the short form refuses it for its version.
+const SHORT: u8 = 0x80;
 pub const MAX_RAIL_ADDRESS: usize = 62;
 const FIXED_LEN: usize = 15;
 /// Contacts leave this much room for the host name, but for the first two: a first contact must
@@ -157,6 +163,23 @@ pub struct Address {
 
 impl Address {
     pub fn encode(&self) -> [u8; ADDRESS_LEN] {
+        self.encode_as(VERSION)
+    }
+
+    pub fn encode_short(&self) -> [u8; SHORT_ADDRESS_LEN] {
+        self.encode_as(VERSION | SHORT)
+    }
+
+    /// The length of the address that begins so, whatever its version. `None` if it is not plait's.
+    pub fn stated_len(start: &[u8]) -> Option<usize> {
+        match start {
+            [MAGIC, version, ..] if version & SHORT != 0 => Some(SHORT_ADDRESS_LEN),
+            [MAGIC, _, ..] => Some(ADDRESS_LEN),
+            _ => None,
+        }
+    }
+
+    fn encode_as<const LEN: usize>(&self, version: u8) -> [u8; LEN] {
         let mut tail = Vec::new();
         let mut count = 0;
         for (index, contact) in self.contacts.iter().enumerate().take(MAX_RAILS) {
@@ -166,7 +189,7 @@ impl Address {
                 self.host.len().min(HOST_RESERVE)
             };
             let encoded = contact.encode_after(self.contacts[..index].last());
-            if FIXED_LEN + tail.len() + encoded.len() + reserve > ADDRESS_LEN {
+            if FIXED_LEN + tail.len() + encoded.len() + reserve > LEN {
                 break;
             }
             tail.extend(encoded);
@@ -176,13 +199,13 @@ impl Address {
             | if self.has_rank { HAS_RANK } else { 0 };
         let (mut host, room) = (
             self.host.as_bytes().to_vec(),
-            ADDRESS_LEN.saturating_sub(FIXED_LEN + tail.len()),
+            LEN.saturating_sub(FIXED_LEN + tail.len()),
         );
         if host.len() > room && room > 0 {
             host[room - 1] = CUT_MARK;
         }
         let mut bytes = [
-            &[MAGIC, VERSION, flags | count],
+            &[MAGIC, version, flags | count],
             &self.incarnation.to_le_bytes()[..6],
             &self.network_stack.to_le_bytes()[..3],
             &self.number.to_le_bytes()[..3],
@@ -196,9 +219,9 @@ impl Address {
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
         let mut reader = Reader(bytes);
-        reader.preamble()?;
-        if bytes.len() != ADDRESS_LEN {
-            return Err(Malformed::Invalid("a length other than 64 bytes"));
+        Reader(&[reader.byte()?, reader.byte()? & !SHORT]).preamble()?;
+        if Self::stated_len(bytes) != Some(bytes.len()) {
+            return Err(Malformed::Invalid("a length other than it states"));
         }
         let flags = reader.byte()?;
         let incarnation = reader.number(6)?;
@@ -226,6 +249,16 @@ impl Address {
     /// The incarnation of an address that is known to decode.
     pub fn incarnation_of(bytes: &[u8; ADDRESS_LEN]) -> u64 {
         Reader(&bytes[3..]).number(6).unwrap_or(0)
+    }
+
+    /// Whether they could be one address, cut to different lengths.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let identity = |it: &Self| {
+            let flags = (it.shares_memory, it.has_rank);
+            (it.incarnation, it.network_stack, it.number, flags)
+        };
+        let mut contacts = self.contacts.iter().zip(&other.contacts);
+        identity(self) == identity(other) && contacts.all(|(own, theirs)| own == theirs)
     }
 
     pub fn rank(&self) -> Option<u32> {

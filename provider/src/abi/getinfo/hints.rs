@@ -8,7 +8,7 @@ use plait_ffi::provider::bit_names;
 use plait_ffi::{InfoRef, sys};
 
 use super::{ANY_ADDRESS, caps};
-use crate::limits::ADDRESS_SIZE;
+use crate::limits::{ADDRESS_SIZE, SHORT_ADDRESS_SIZE};
 
 /// Known from libfabric 1.21 on.
 const FI_PROGRESS_CONTROL_UNIFIED: sys::fi_progress = 3;
@@ -60,8 +60,12 @@ fn check_addresses(hints: &InfoRef) -> Result<(), String> {
     require(
         hints
             .dest_addr()
-            .is_none_or(|address| address.len() == ADDRESS_SIZE),
-        || format!("dest_addr: plait's addresses have {ADDRESS_SIZE} bytes"),
+            .is_none_or(|address| [ADDRESS_SIZE, SHORT_ADDRESS_SIZE].contains(&address.len())),
+        || {
+            format!(
+                "dest_addr: plait's addresses have {ADDRESS_SIZE} or {SHORT_ADDRESS_SIZE} bytes"
+            )
+        },
     )?;
     // The largest size is FI_AV_AUTH_KEY.
     require(hints.domain().auth_key_size != usize::MAX, || {
