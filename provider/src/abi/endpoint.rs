@@ -131,7 +131,10 @@ unsafe extern "C" fn bind(fid: *mut sys::fid, other: *mut sys::fid, flags: u64) 
         let own = |other: &Parent| require(other.is(parent), Error(sys::FI_EDOMAIN));
         let mut locked = worker.lock()?;
         let endpoint = locked.endpoint()?;
-        require(!endpoint.is_enabled(), BAD_STATE)?;
+        // fi_endpoint(3) wants counters bound before fi_enable too, but other providers take them
+        // later, and Sandia OpenSHMEM relies on that.
+        let is_counter = downcast::<CounterObject>(other).is_some();
+        require(is_counter || !endpoint.is_enabled(), BAD_STATE)?;
         let (workers, slot) = if let Some(QueueObject { parent, queue, .. }) = downcast(other) {
             own(parent)?;
             (
