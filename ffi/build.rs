@@ -7,8 +7,9 @@ use std::path::PathBuf;
 use bindgen::callbacks::{IntKind, ParseCallbacks};
 use syn::{Fields, Item, ItemStruct, Type, parse_quote};
 
-/// Written by hand in `sys.rs`: casts, or wrapped in a deprecation pragma in 2.x.
+/// Written by hand in `sys.rs`: casts, newer than 1.17, or wrapped in a deprecation pragma in 2.x.
 const BY_HAND: &str = "FI_(ADDR_UNSPEC|ADDR_NOTAVAIL|KEY_NOTAVAIL|SHARED_CONTEXT|MR_UNSPEC|\
+                       OPT_CUDA_API_PERMITTED|\
                        MR_BASIC|MR_SCALABLE|LOCAL_MR|ORDER_NONE|ORDER_STRICT|ORDER_DATA|REG_MR)";
 
 /// Structs that a provider fills in, each with its last field in 1.17. Later fields are cut:
@@ -23,10 +24,11 @@ const LAST_FIELDS: [(&str, &str); 6] = [
 ];
 
 /// Nameless enums, each known by one member, and the type of the field that takes their values.
-const ENUM_TYPES: [(&str, &str); 6] = [
+const ENUM_TYPES: [(&str, &str); 7] = [
     ("FI_CLASS_UNSPEC", "usize"),
     ("FI_EOTHER", "i32"),
     ("FI_GETFIDFLAG", "i32"),
+    ("FI_HMEM_P2P_ENABLED", "i32"),
     ("FI_NAME_MAX", "usize"),
     ("FI_OPT_ENDPOINT", "i32"),
     ("FI_OPT_MIN_MULTI_RECV", "i32"),

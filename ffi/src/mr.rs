@@ -11,6 +11,13 @@ use crate::{Domain, Endpoint, Error, call, sys};
 /// Without FI_MR_PROV_KEY, every region of a domain needs a key of its own.
 static NEXT_KEY: AtomicU64 = AtomicU64::new(1);
 
+fn requested_key(domain: &Domain) -> u64 {
+    match domain.mr_mode & sys::FI_MR_PROV_KEY {
+        0 => NEXT_KEY.fetch_add(1, Ordering::Relaxed),
+        _ => 0,
+    }
+}
+
 /// A registered region. Under FI_MR_ENDPOINT it keeps its endpoint open.
 pub struct Mr {
     handle: Rc<Handle<sys::fid_mr>>,
@@ -43,11 +50,8 @@ impl Mr {
         access: u64,
         flags: u64,
     ) -> Result<Self, Error> {
-        let key = match domain.mr_mode & sys::FI_MR_PROV_KEY {
-            0 => NEXT_KEY.fetch_add(1, Ordering::Relaxed),
-            _ => 0,
-        };
         let (raw, fid, context) = (domain.as_raw(), domain.handle.fid(), ptr::null_mut());
+        let key = requested_key(domain);
         // SAFETY: the domain is open; the memory is the caller's promise.
         let handle = Handle::open(Some(domain.handle.clone()), |region| unsafe {
             call!(
@@ -55,6 +59,46 @@ impl Mr {
                 mr.reg(fid, buf.cast(), len, access, 0, key, flags, region, context)
             )
         })?;
+        Self::enable(handle, domain, endpoint)
+    }
+
+    /// For memory on the device of that interface and number.
+    ///
+    /// # Safety
+    /// As for [`Self::register`].
+    pub unsafe fn register_on_device(
+        domain: &Domain,
+        endpoint: &Endpoint,
+        memory: sys::iovec,
+        (iface, device): (sys::fi_hmem_iface, i32),
+        access: u64,
+        flags: u64,
+    ) -> Result<Self, Error> {
+        /// A provider may read the fields of a later version.
+        #[repr(C)]
+        struct Padded(sys::fi_mr_attr, [u64; 8]);
+
+        let mut padded = Padded(sys::fi_mr_attr::default(), [0; 8]);
+        let attr = &mut padded.0;
+        (attr.mr_iov, attr.iov_count, attr.access) = (&raw const memory, 1, access);
+        (attr.requested_key, attr.iface, attr.device.cuda) = (requested_key(domain), iface, device);
+        let (raw, fid, attr) = (
+            domain.as_raw(),
+            domain.handle.fid(),
+            (&raw const padded).cast(),
+        );
+        // SAFETY: the domain is open; the memory is the caller's promise.
+        let handle = Handle::open(Some(domain.handle.clone()), |region| unsafe {
+            call!(raw, mr.regattr(fid, attr, flags, region))
+        })?;
+        Self::enable(handle, domain, endpoint)
+    }
+
+    fn enable(
+        handle: Rc<Handle<sys::fid_mr>>,
+        domain: &Domain,
+        endpoint: &Endpoint,
+    ) -> Result<Self, Error> {
         if domain.mr_mode & sys::FI_MR_ENDPOINT != 0 {
             handle.bind(&endpoint.handle, 0)?;
             handle.enable()?;

@@ -20,6 +20,8 @@ pub const FI_MR_BASIC: i32 = 1;
 pub const FI_MR_SCALABLE: i32 = 2;
 pub const FI_LOCAL_MR: u64 = 1 << 55;
 pub const FI_REG_MR: u64 = 1 << 59;
+/// Known from libfabric 1.18 on.
+pub const FI_OPT_CUDA_API_PERMITTED: i32 = 10;
 pub const FI_ORDER_NONE: u64 = 0;
 pub const FI_ORDER_STRICT: u64 = 0x1ff;
 pub const FI_ORDER_DATA: u64 = 1 << 16;

@@ -1,10 +1,11 @@
 //! The plait provider. libfabric's objects (`abi`) stand on a `domain` and its `worker`s, one for
-//! each endpoint. A worker joins an engine to its rails (`rail`) and to shared memory (`shm`), and
-//! reports to queues and counters (`sink`).
+//! each endpoint. A worker joins an engine to its rails (`rail`), to shared memory (`shm`) and to
+//! GPUs (`device`), and reports to queues and counters (`sink`).
 
 mod abi;
 mod clock;
 mod crowding;
+mod device;
 mod domain;
 mod failure;
 mod handover;

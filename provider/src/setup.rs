@@ -28,9 +28,10 @@ pub fn settings() -> Option<Settings> {
 pub fn open_rails<T>(
     settings: &Settings,
     auth_key: Option<&[u8]>,
+    seat: &Seat,
     open: impl FnMut(&RailPlan) -> Result<T, Error>,
 ) -> Result<(Plan, Vec<T>), Error> {
-    let outcome = Discovery::new(settings, auth_key).open(&Seat::of_this_process(), open);
+    let outcome = Discovery::new(settings, auth_key).open(seat, open);
     let (plan, rails) = outcome.map_err(|error| match error {
         StartError::Setting(error) => {
             alert_once(settings.locate(error));

@@ -1,6 +1,8 @@
 //! The application's memory, as handles. The engine cuts them up; only its I/O follows them.
 
 pub const MAX_EXTENTS: usize = 4;
+/// Marks an address as one in device memory. No address of a process has this bit.
+pub const ON_DEVICE: u64 = 1 << 63;
 
 /// Contiguous bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -10,6 +12,11 @@ pub struct Extent {
 }
 
 impl Extent {
+    #[inline(always)]
+    pub fn is_on_device(&self) -> bool {
+        self.address & ON_DEVICE != 0
+    }
+
     /// Takes up to `len` bytes off the front.
     pub fn take(&mut self, len: usize) -> Self {
         let front = Self {
@@ -72,6 +79,13 @@ impl Buffer {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len == 0
+    }
+
+    /// Whether any of its extents is.
+    #[inline(always)]
+    pub fn is_on_device(&self) -> bool {
+        let any = self.extents.iter().fold(0, |any, it| any | it.address);
+        any & ON_DEVICE != 0
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use crate::device::CopyFailed;
 use crate::ids::{MultiReceiveId, PeerId};
 use crate::wire::frame::Envelope;
 
@@ -75,6 +76,14 @@ impl Completion {
             ..self
         }
     }
+
+    /// Its bytes have been stored, or that has failed.
+    #[inline(always)]
+    pub(crate) fn note_store(&mut self, outcome: Result<(), CopyFailed>) {
+        if outcome.is_err() {
+            (self.fault, self.len) = (Some(Fault::CopyFailed), 0);
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -87,6 +96,8 @@ pub enum Fault {
     NoMessage,
     /// The target refused the key, the range or the access.
     Denied,
+    /// A copy to or from device memory failed, at either end.
+    CopyFailed,
     Peer(Arc<PeerFailure>),
 }
 
@@ -116,6 +127,12 @@ pub enum Cause {
 /// What a peer did wrong.
 pub type Violation = &'static str;
 
+impl From<CopyFailed> for Refusal {
+    fn from(_: CopyFailed) -> Self {
+        Self::CopyFailed
+    }
+}
+
 /// Why a call was not accepted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Refusal {
@@ -124,4 +141,6 @@ pub enum Refusal {
     Peer(Arc<PeerFailure>),
     /// No message was claimed under that context.
     NotClaimed,
+    /// The device did not give the bytes. Nothing was sent.
+    CopyFailed,
 }

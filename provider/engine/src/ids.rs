@@ -98,6 +98,8 @@ impl PathToken {
 slotmap::new_key_type! {
     /// A piece of a user's buffer that a rail holds.
     pub struct ChunkId;
+    /// A copy that a device is making.
+    pub struct CopyId;
     pub struct TxOpId;
     pub struct RxOpId;
     pub struct MultiReceiveId;

@@ -3,6 +3,7 @@
 
 use crate::buffer::{Buffer, Extent};
 use crate::completion::Completion;
+use crate::device::Devices;
 use crate::ids::{ChunkId, Nanos, PathToken, RailId, SessionId};
 use crate::notice::Notice;
 use crate::wire::address::{Address, RailAddress};
@@ -126,7 +127,7 @@ pub trait Sinks {
     fn complete(&mut self, completion: &Completion) -> bool;
 }
 
-/// The application's memory.
+/// The application's memory. Only [`Self::region`] has to do with any on a device.
 pub trait Memory {
     /// Appends the buffer's bytes.
     fn load(&mut self, from: &Buffer, to: &mut Vec<u8>);
@@ -138,7 +139,7 @@ pub trait Memory {
     fn update(&mut self, element: &Buffer, change: &mut dyn FnMut(&mut [u8]));
 }
 
-/// The sending half of the rails.
+/// The sending half of the rails. Only a chunk may be on a device, and a rail may refuse that one.
 pub trait Rails {
     fn route(&mut self, rail: RailId, to: &RailAddress) -> Result<Route, RailRefusal>;
     /// If the kernel has no route there out of the rail's own interface: a line with the cure.
@@ -237,6 +238,6 @@ pub trait Rings {
     fn close_ring(&mut self, session: SessionId);
 }
 
-pub trait Io: Clock + Directory + Memory + Rails + Rings + Sinks {}
+pub trait Io: Clock + Devices + Directory + Memory + Rails + Rings + Sinks {}
 
-impl<T: Clock + Directory + Memory + Rails + Rings + Sinks> Io for T {}
+impl<T: Clock + Devices + Directory + Memory + Rails + Rings + Sinks> Io for T {}

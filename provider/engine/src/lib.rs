@@ -10,6 +10,7 @@ mod budget;
 mod buffer;
 mod completion;
 mod connection;
+mod device;
 mod engine;
 mod ids;
 mod io;
@@ -30,11 +31,13 @@ mod transfer;
 mod tuning;
 pub mod wire;
 
-pub use buffer::{Buffer, Extent, MAX_EXTENTS};
+pub use buffer::{Buffer, Extent, MAX_EXTENTS, ON_DEVICE};
 pub use completion::{Cause, Completion, Context, Fault, Operation, PeerFailure, Refusal};
+pub use device::{CopyFailed, Devices, Held, IpcHandle};
 pub use engine::Engine;
 pub use ids::{
-    ChunkId, Epoch, MICROS, MILLIS, NEVER, Nanos, PathToken, PeerId, RailId, SECONDS, SessionId,
+    ChunkId, CopyId, Epoch, MICROS, MILLIS, NEVER, Nanos, PathToken, PeerId, RailId, SECONDS,
+    SessionId,
 };
 pub use io::{
     Access, Action, ChunkMemory, Clock, Directory, Io, Lent, Memory, ProbeOutcome, Pull, RailError,

@@ -19,6 +19,8 @@ pub const MAX_PACKET: usize = MAX_BODY + crate::wire::packet::MAX_HEAD;
 /// The largest record of a shared-memory ring.
 pub const MAX_RECORD: usize = SHM_EAGER + FRAME_ALLOWANCE;
 pub const MAX_CHUNK: usize = 4 << 20;
+/// The largest chunk with an end in device memory.
+pub const STAGE_SIZE: usize = 512 << 10;
 
 /// Bytes of one lane that may be unacknowledged: the cap on replay copies and on reordering.
 pub const WINDOW: usize = 4 << 20;

@@ -76,6 +76,19 @@ pub const EARLY_CTS_BYTES: usize = 512;
 /// A large buffer is registered in spans of this size, so that its first bytes leave soon.
 pub const REGISTERED_SPAN: usize = 64 << 20;
 
+// Device memory.
+
+/// In each direction. With the I/O's own one they pin less than 64 MiB.
+pub const MOST_STAGES: usize = 62;
+/// After so long with no stage coming free, bytes are fetched.
+pub const STAGE_PATIENCE: Nanos = 200 * MILLIS;
+/// A staged message is cut into so many chunks, since nothing overlaps the first copies and the
+/// last. But a copy of less than the least is mostly the driver's call.
+pub const PIPELINE_STEPS: usize = 64;
+pub const LEAST_STAGED: usize = 128 << 10;
+/// What one copy moves of a fetch, so that not each piece waits for the device.
+pub const FETCH_BLOCK: usize = 256 << 10;
+
 // Reads by the NIC.
 
 /// A region is exposed in aligned spans of this size, each after so many reads by one peer.

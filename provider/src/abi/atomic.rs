@@ -8,7 +8,7 @@ use self::call::{Call, Elements, Kind, support};
 use super::endpoint::operate;
 use super::message::Form;
 use super::rma::Place;
-use super::{BAD_FLAGS, array, given, guarded};
+use super::{BAD_FLAGS, given, guarded};
 
 mod call;
 
@@ -33,7 +33,7 @@ unsafe extern "C" fn write(
     ep: *mut sys::fid_ep,
     buf: *const c_void,
     count: usize,
-    _: *mut c_void,
+    desc: *mut c_void,
     peer: sys::fi_addr_t,
     address: u64,
     key: u64,
@@ -45,7 +45,7 @@ unsafe extern "C" fn write(
     unsafe {
         operate(ep, |endpoint| {
             Call::new(
-                Elements::One(buf, count),
+                Elements::One(buf, count, desc),
                 Place { peer, address, key },
                 datatype,
                 op,
@@ -59,7 +59,7 @@ unsafe extern "C" fn write(
 unsafe extern "C" fn writev(
     ep: *mut sys::fid_ep,
     iov: *const sys::fi_ioc,
-    _: *mut *mut c_void,
+    descs: *mut *mut c_void,
     count: usize,
     peer: sys::fi_addr_t,
     address: u64,
@@ -72,7 +72,7 @@ unsafe extern "C" fn writev(
     unsafe {
         operate(ep, |endpoint| {
             Call::new(
-                Elements::Many(array(iov, count)?),
+                Elements::many(endpoint.locator, iov, descs, count)?,
                 Place { peer, address, key },
                 datatype,
                 op,
@@ -91,7 +91,7 @@ unsafe extern "C" fn writemsg(
     // SAFETY: the arguments are libfabric's.
     unsafe {
         operate(ep, |endpoint| {
-            Call::of_message(given(msg)?, flags)?.start(endpoint)
+            Call::of_message(endpoint.locator, given(msg)?, flags)?.start(endpoint)
         })
     }
 }
@@ -110,7 +110,7 @@ unsafe extern "C" fn inject(
     unsafe {
         operate(ep, |endpoint| {
             Call::new(
-                Elements::One(buf, count),
+                Elements::One(buf, count, std::ptr::null_mut()),
                 Place { peer, address, key },
                 datatype,
                 op,
@@ -125,9 +125,9 @@ unsafe extern "C" fn readwrite(
     ep: *mut sys::fid_ep,
     buf: *const c_void,
     count: usize,
-    _: *mut c_void,
+    desc: *mut c_void,
     result: *mut c_void,
-    _: *mut c_void,
+    result_desc: *mut c_void,
     peer: sys::fi_addr_t,
     address: u64,
     key: u64,
@@ -139,13 +139,13 @@ unsafe extern "C" fn readwrite(
     unsafe {
         operate(ep, |endpoint| {
             Call::new(
-                Elements::One(buf, count),
+                Elements::One(buf, count, desc),
                 Place { peer, address, key },
                 datatype,
                 op,
                 Form::Plain(context),
             )
-            .fetching(Elements::One(result, count))
+            .fetching(Elements::One(result, count, result_desc))
             .start(endpoint)
         })
     }
@@ -154,10 +154,10 @@ unsafe extern "C" fn readwrite(
 unsafe extern "C" fn readwritev(
     ep: *mut sys::fid_ep,
     iov: *const sys::fi_ioc,
-    _: *mut *mut c_void,
+    descs: *mut *mut c_void,
     count: usize,
     results: *mut sys::fi_ioc,
-    _: *mut *mut c_void,
+    result_descs: *mut *mut c_void,
     result_count: usize,
     peer: sys::fi_addr_t,
     address: u64,
@@ -170,13 +170,18 @@ unsafe extern "C" fn readwritev(
     unsafe {
         operate(ep, |endpoint| {
             Call::new(
-                Elements::operands(iov, count)?,
+                Elements::operands(endpoint.locator, iov, descs, count)?,
                 Place { peer, address, key },
                 datatype,
                 op,
                 Form::Plain(context),
             )
-            .fetching(Elements::Many(array(results, result_count)?))
+            .fetching(Elements::many(
+                endpoint.locator,
+                results,
+                result_descs,
+                result_count,
+            )?)
             .start(endpoint)
         })
     }
@@ -186,15 +191,20 @@ unsafe extern "C" fn readwritemsg(
     ep: *mut sys::fid_ep,
     msg: *const sys::fi_msg_atomic,
     results: *mut sys::fi_ioc,
-    _: *mut *mut c_void,
+    result_descs: *mut *mut c_void,
     result_count: usize,
     flags: u64,
 ) -> isize {
     // SAFETY: the arguments are libfabric's.
     unsafe {
         operate(ep, |endpoint| {
-            Call::of_message(given(msg)?, flags)?
-                .fetching(Elements::Many(array(results, result_count)?))
+            Call::of_message(endpoint.locator, given(msg)?, flags)?
+                .fetching(Elements::many(
+                    endpoint.locator,
+                    results,
+                    result_descs,
+                    result_count,
+                )?)
                 .start(endpoint)
         })
     }
@@ -204,11 +214,11 @@ unsafe extern "C" fn compwrite(
     ep: *mut sys::fid_ep,
     buf: *const c_void,
     count: usize,
-    _: *mut c_void,
+    desc: *mut c_void,
     compare: *const c_void,
-    _: *mut c_void,
+    compare_desc: *mut c_void,
     result: *mut c_void,
-    _: *mut c_void,
+    result_desc: *mut c_void,
     peer: sys::fi_addr_t,
     address: u64,
     key: u64,
@@ -220,14 +230,14 @@ unsafe extern "C" fn compwrite(
     unsafe {
         operate(ep, |endpoint| {
             Call::new(
-                Elements::One(buf, count),
+                Elements::One(buf, count, desc),
                 Place { peer, address, key },
                 datatype,
                 op,
                 Form::Plain(context),
             )
-            .fetching(Elements::One(result, count))
-            .comparing(Elements::One(compare, count))
+            .fetching(Elements::One(result, count, result_desc))
+            .comparing(Elements::One(compare, count, compare_desc))
             .start(endpoint)
         })
     }
@@ -236,13 +246,13 @@ unsafe extern "C" fn compwrite(
 unsafe extern "C" fn compwritev(
     ep: *mut sys::fid_ep,
     iov: *const sys::fi_ioc,
-    _: *mut *mut c_void,
+    descs: *mut *mut c_void,
     count: usize,
     compares: *const sys::fi_ioc,
-    _: *mut *mut c_void,
+    compare_descs: *mut *mut c_void,
     compare_count: usize,
     results: *mut sys::fi_ioc,
-    _: *mut *mut c_void,
+    result_descs: *mut *mut c_void,
     result_count: usize,
     peer: sys::fi_addr_t,
     address: u64,
@@ -255,14 +265,24 @@ unsafe extern "C" fn compwritev(
     unsafe {
         operate(ep, |endpoint| {
             Call::new(
-                Elements::Many(array(iov, count)?),
+                Elements::many(endpoint.locator, iov, descs, count)?,
                 Place { peer, address, key },
                 datatype,
                 op,
                 Form::Plain(context),
             )
-            .fetching(Elements::Many(array(results, result_count)?))
-            .comparing(Elements::Many(array(compares, compare_count)?))
+            .fetching(Elements::many(
+                endpoint.locator,
+                results,
+                result_descs,
+                result_count,
+            )?)
+            .comparing(Elements::many(
+                endpoint.locator,
+                compares,
+                compare_descs,
+                compare_count,
+            )?)
             .start(endpoint)
         })
     }
@@ -272,19 +292,29 @@ unsafe extern "C" fn compwritemsg(
     ep: *mut sys::fid_ep,
     msg: *const sys::fi_msg_atomic,
     compares: *const sys::fi_ioc,
-    _: *mut *mut c_void,
+    compare_descs: *mut *mut c_void,
     compare_count: usize,
     results: *mut sys::fi_ioc,
-    _: *mut *mut c_void,
+    result_descs: *mut *mut c_void,
     result_count: usize,
     flags: u64,
 ) -> isize {
     // SAFETY: the arguments are libfabric's.
     unsafe {
         operate(ep, |endpoint| {
-            Call::of_message(given(msg)?, flags)?
-                .fetching(Elements::Many(array(results, result_count)?))
-                .comparing(Elements::Many(array(compares, compare_count)?))
+            Call::of_message(endpoint.locator, given(msg)?, flags)?
+                .fetching(Elements::many(
+                    endpoint.locator,
+                    results,
+                    result_descs,
+                    result_count,
+                )?)
+                .comparing(Elements::many(
+                    endpoint.locator,
+                    compares,
+                    compare_descs,
+                    compare_count,
+                )?)
                 .start(endpoint)
         })
     }

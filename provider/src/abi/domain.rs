@@ -10,11 +10,14 @@ use super::fabric::Fabric;
 use super::object::{self, body, class, downcast, publish, table};
 use super::unsupported::none;
 use super::{BUSY, atomic, av, cntr, cq, endpoint, getinfo, given, guarded, mr, require};
+use crate::device::{self, Driver};
 use crate::domain::Domain;
 
 pub struct DomainObject {
     pub parent: Parent,
     pub mr_mode: i32,
+    /// With FI_HMEM.
+    pub driver: Option<&'static dyn Driver>,
     pub av_type: sys::fi_av_type,
     pub auth_key: Option<Vec<u8>>,
     /// The version that the application asked `fi_getinfo` for.
@@ -69,6 +72,7 @@ pub unsafe extern "C" fn open(
                     in_use: Arc::default(),
                 },
                 mr_mode: info.domain().mr_mode,
+                driver: device::driver_for(info.raw().caps),
                 av_type: info.domain().av_type,
                 auth_key: info.domain_auth_key().map(<[u8]>::to_vec),
                 api_version: (*fabric).api_version,

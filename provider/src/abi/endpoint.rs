@@ -1,4 +1,4 @@
-//! Endpoints: opening, binding, options, names and cancellation.
+//! Endpoints: opening, binding, names and cancellation.
 
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
@@ -13,7 +13,8 @@ use super::eq::EventQueue;
 use super::object::{self, body, class, downcast, publish, table};
 use super::unsupported::{COLLECTIVE, none};
 use super::{
-    BAD_FLAGS, atomic, copy_out, getinfo, given, guarded, msg, posting, require, rma, tagged,
+    BAD_FLAGS, atomic, copy_out, getinfo, given, guarded, msg, options, posting, require, rma,
+    tagged,
 };
 use crate::domain::Name;
 use crate::memory;
@@ -21,11 +22,10 @@ use crate::sink::{Counter, Queue};
 use crate::worker::{Bindings, Call, Counted, Endpoint, QueueBinding, Worker, Workers};
 
 const BAD_STATE: Error = Error(sys::FI_EOPBADSTATE);
-const NO_OPTION: Error = Error(sys::FI_ENOPROTOOPT);
 
 pub struct EndpointObject {
     parent: Parent,
-    worker: Arc<Worker>,
+    pub worker: Arc<Worker>,
     name: Name,
 }
 
@@ -34,8 +34,8 @@ class!(EndpointObject: fid_ep, FI_CLASS_EP, close, bind, control);
 static OPS: sys::fi_ops_ep = sys::fi_ops_ep {
     size: size_of::<sys::fi_ops_ep>(),
     cancel: Some(cancel),
-    getopt: Some(getopt),
-    setopt: Some(setopt),
+    getopt: Some(options::get),
+    setopt: Some(options::set),
     tx_ctx: none(),
     rx_ctx: none(),
     rx_size_left: none(),
@@ -243,49 +243,6 @@ unsafe extern "C" fn cancel(fid: *mut sys::fid, context: *mut c_void) -> isize {
     };
     // SAFETY: the object is an endpoint.
     unsafe { operate(fid.cast(), call) }
-}
-
-unsafe extern "C" fn getopt(
-    fid: *mut sys::fid,
-    level: c_int,
-    name: c_int,
-    value: *mut c_void,
-    len: *mut usize,
-) -> c_int {
-    // SAFETY: `value` has room for `*len` bytes.
-    guarded(|| unsafe {
-        require(
-            (level, name) == (sys::FI_OPT_ENDPOINT, sys::FI_OPT_MIN_MULTI_RECV),
-            NO_OPTION,
-        )?;
-        let (EndpointObject { worker, .. }, len) = (body(fid), len.as_mut().ok_or(Error::INVALID)?);
-        let bytes = worker.lock()?.endpoint()?.min_multi_recv.to_ne_bytes();
-        let copied = copy_out(&bytes, value, std::mem::replace(len, bytes.len()));
-        require(copied == bytes.len(), Error(sys::FI_ETOOSMALL))
-    })
-}
-
-unsafe extern "C" fn setopt(
-    fid: *mut sys::fid,
-    level: c_int,
-    name: c_int,
-    value: *const c_void,
-    len: usize,
-) -> c_int {
-    // SAFETY: `value` holds `len` bytes.
-    guarded(|| unsafe {
-        require(
-            (level, name) == (sys::FI_OPT_ENDPOINT, sys::FI_OPT_MIN_MULTI_RECV),
-            NO_OPTION,
-        )?;
-        require(
-            len == size_of::<usize>() && !value.is_null(),
-            Error::INVALID,
-        )?;
-        let EndpointObject { worker, .. } = body(fid);
-        worker.lock()?.endpoint()?.min_multi_recv = value.cast::<usize>().read_unaligned();
-        Ok(())
-    })
 }
 
 unsafe extern "C" fn getname(fid: *mut sys::fid, out: *mut c_void, len: *mut usize) -> c_int {

@@ -9,9 +9,10 @@ mod tests;
 use std::ffi::CStr;
 
 use plait_config::NAME;
+use plait_config::settings::DeviceMemory;
 use plait_ffi::{Error, Info, InfoRef, sys};
 
-use crate::limits;
+use crate::{device, limits, setup};
 
 /// In the range of provider-specific protocols.
 const PROTOCOL: u32 = 1 << 31 | u32::from_be_bytes(*b"\0plt");
@@ -77,10 +78,12 @@ pub fn offer(
 /// Checks the `fi_info` that `fi_domain` or `fi_endpoint` got, which the application may have
 /// changed since plait offered it.
 pub fn check(info: &InfoRef) -> Result<(), Error> {
-    hints::check(info, &everything()).map_err(|attribute| {
-        tracing::info!("cannot open with {attribute}");
-        Error::INVALID
-    })
+    hints::check(info, &everything())
+        .and_then(|()| check_devices(info.raw().caps))
+        .map_err(|attribute| {
+            tracing::info!("cannot open with {attribute}");
+            Error::INVALID
+        })
 }
 
 /// The capabilities of an endpoint that is opened with a checked `info`.
@@ -93,6 +96,7 @@ fn fit(version: u32, hints: &InfoRef) -> Result<Info, String> {
     let mut info = everything();
     hints::check(hints, &info)?;
     let granted = caps::grant(hints)?;
+    check_devices(granted.all)?;
     info.raw_mut().caps = granted.all;
 
     let (tx, asked) = (info.tx_mut(), hints.tx());
@@ -121,6 +125,19 @@ fn fit(version: u32, hints: &InfoRef) -> Result<Info, String> {
     Ok(info)
 }
 
+/// FI_HMEM needs a driver with a device.
+fn check_devices(caps: u64) -> Result<(), String> {
+    let is_off = || setup::settings().is_some_and(|it| it.device_memory == DeviceMemory::Off);
+    let driver = match caps & sys::FI_HMEM {
+        0 => return Ok(()),
+        _ if is_off() => Err("FI_PLAIT_DEVICE_MEMORY is off"),
+        _ => device::driver(),
+    };
+    driver
+        .map(drop)
+        .map_err(|why| format!("caps: plait lacks FI_HMEM: {why}"))
+}
+
 /// A hint of zero leaves the choice to the provider.
 fn hinted_or<T: Default + PartialEq>(hint: T, choice: T) -> T {
     if hint == T::default() { choice } else { hint }
@@ -128,17 +145,22 @@ fn hinted_or<T: Default + PartialEq>(hint: T, choice: T) -> T {
 
 /// plait needs no mode bit. It picks the keys when it may, since its own are quicker to look up,
 /// and a stale one never names a later region. With that it takes the promise that the pages
-/// stay, under which NICs may read them.
+/// stay, under which NICs may read them. With FI_HMEM it takes descriptors, to spare itself a query.
 fn mr_mode(version: u32, hint: i32, caps: u64) -> Result<i32, String> {
     let has_bits = version >= sys::version(1, 5);
+    let descriptors = if caps & sys::FI_HMEM != 0 {
+        hint & sys::FI_MR_HMEM
+    } else {
+        0
+    };
     match hint & !sys::FI_MR_LOCAL {
         legacy @ (sys::FI_MR_BASIC | sys::FI_MR_SCALABLE) => Ok(legacy),
         sys::FI_MR_UNSPEC if !has_bits => Ok(sys::FI_MR_SCALABLE),
         _ if !has_bits => Err(format!("domain_attr->mr_mode: {hint:#x} needs API 1.5")),
         _ if caps & caps::ONE_SIDED != 0 && hint & sys::FI_MR_PROV_KEY != 0 => {
-            Ok(hint & (sys::FI_MR_PROV_KEY | sys::FI_MR_ALLOCATED))
+            Ok(hint & (sys::FI_MR_PROV_KEY | sys::FI_MR_ALLOCATED) | descriptors)
         }
-        _ => Ok(0),
+        _ => Ok(descriptors),
     }
 }
 

@@ -6,6 +6,7 @@
 
 mod atomic;
 mod av;
+mod buffers;
 mod cntr;
 mod cq;
 mod domain;
@@ -18,6 +19,7 @@ mod message;
 mod mr;
 mod msg;
 mod object;
+mod options;
 mod rma;
 mod tagged;
 mod unsupported;
@@ -25,10 +27,9 @@ mod unsupported;
 use std::ffi::{c_char, c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use plait_engine::{Buffer, Extent};
 use plait_ffi::{Error, sys};
 
-use crate::{log, memory};
+use crate::log;
 
 const BAD_FLAGS: Error = Error(sys::FI_EBADFLAGS);
 const BUSY: Error = Error(sys::FI_EBUSY);
@@ -79,43 +80,6 @@ unsafe fn array<'a, T>(start: *const T, count: usize) -> Result<&'a [T], Error> 
         _ if start.is_null() => Err(Error::INVALID),
         // SAFETY: the caller's promise.
         _ => Ok(unsafe { std::slice::from_raw_parts(start, count) }),
-    }
-}
-
-#[inline]
-fn single(start: *const c_void, len: usize) -> Result<Buffer, Error> {
-    require(len == 0 || !start.is_null(), Error::INVALID)?;
-    require(len <= crate::limits::MAX_MSG_SIZE, Error(sys::FI_EMSGSIZE))?;
-    Ok(Buffer::single(memory::address_of(start), len))
-}
-
-#[inline]
-fn gathered(
-    parts: impl ExactSizeIterator<Item = (*mut c_void, usize)> + Clone,
-) -> Result<Buffer, Error> {
-    parts
-        .clone()
-        .try_for_each(|(start, len)| single(start, len).map(drop))?;
-    let buffer = Buffer::gather(parts.map(|(start, len)| Extent {
-        address: memory::address_of(start),
-        len,
-    }))
-    .ok_or(Error::INVALID)?;
-    require(
-        buffer.len() <= crate::limits::MAX_MSG_SIZE,
-        Error(sys::FI_EMSGSIZE),
-    )?;
-    Ok(buffer)
-}
-
-/// # Safety
-/// As for [`array`].
-#[inline]
-unsafe fn vectored(iov: *const sys::iovec, count: usize) -> Result<Buffer, Error> {
-    // SAFETY: the caller's promise.
-    match unsafe { array(iov, count) }? {
-        [only] => single(only.iov_base, only.iov_len),
-        parts => gathered(parts.iter().map(|part| (part.iov_base, part.iov_len))),
     }
 }
 

@@ -1,4 +1,5 @@
-//! Memory regions. Local buffers need none, so only those with remote access are kept.
+//! Memory regions. Only those with remote access are kept: all that a local buffer needs is its
+//! descriptor, and only if it is on a device.
 
 use std::ffi::{c_int, c_void};
 use std::ptr;
@@ -6,11 +7,13 @@ use std::ptr;
 use plait_engine::Buffer;
 use plait_ffi::{Error, sys};
 
+use super::buffers::vectored;
 use super::cntr::CounterObject;
 use super::domain::{DomainObject, Parent};
 use super::endpoint::EndpointObject;
 use super::object::{self, body, class, downcast, publish};
-use super::{BAD_FLAGS, given, guarded, require, single, vectored};
+use super::{BAD_FLAGS, array, given, guarded, require};
+use crate::device::{DEVICE_DESCRIPTOR, Driver, Locator, unmarked};
 use crate::domain::{Region, remote_access};
 use crate::setup;
 
@@ -29,8 +32,12 @@ pub static OPS: sys::fi_ops_mr = sys::fi_ops_mr {
     regattr: Some(regattr),
 };
 
+const FLAGS: u64 = sys::FI_RMA_EVENT | sys::FI_HMEM_DEVICE_ONLY | sys::FI_HMEM_HOST_ALLOC;
+
 struct Request {
-    memory: Result<Buffer, Error>,
+    iov: *const sys::iovec,
+    count: usize,
+    iface: sys::fi_hmem_iface,
     access: u64,
     offset: u64,
     key: u64,
@@ -38,8 +45,28 @@ struct Request {
     context: *mut c_void,
 }
 
+impl Request {
+    /// The driver says which parts are on a device, whatever the application has.
+    ///
+    /// # Safety
+    /// `iov` is null or has `count` entries.
+    unsafe fn memory(&self, driver: Option<&'static dyn Driver>) -> Result<Buffer, Error> {
+        // `iface` counts only with FI_HMEM.
+        let is_known = |it: &dyn Driver| [sys::FI_HMEM_SYSTEM, it.iface()].contains(&self.iface);
+        require(driver.is_none_or(is_known), Error::NOT_IMPLEMENTED)?;
+        let locator = driver.map_or(Locator::Host, Locator::ByQuery);
+        // SAFETY: the caller's promise.
+        match unsafe { array(self.iov, self.count) }? {
+            // A region may begin at address zero, to cover all host memory.
+            [all] if all.iov_base.is_null() => Ok(Buffer::single(0, all.iov_len)),
+            // SAFETY: the caller's promise.
+            _ => unsafe { vectored(locator, self.iov, ptr::null_mut(), self.count) },
+        }
+    }
+}
+
 /// # Safety
-/// `domain` is a domain, and `out` has room for a pointer.
+/// `domain` is a domain, the request is as [`Request::memory`] needs it, and `out` has room for a pointer.
 unsafe fn register(
     domain: *mut sys::fid,
     request: Request,
@@ -47,14 +74,26 @@ unsafe fn register(
 ) -> Result<(), Error> {
     // SAFETY: the caller's promise.
     let DomainObject {
-        parent, mr_mode, ..
+        parent,
+        mr_mode,
+        driver,
+        ..
     } = unsafe { body(domain) };
-    let (memory, access) = (request.memory?, remote_access(request.access));
-    require(request.flags & !sys::FI_RMA_EVENT == 0, BAD_FLAGS)?;
+    // SAFETY: the caller's promise.
+    let (memory, access) = (
+        unsafe { request.memory(*driver) }?,
+        remote_access(request.access),
+    );
+    require(request.flags & !FLAGS == 0, BAD_FLAGS)?;
+    if let Some(driver) = driver {
+        let on_device = memory.extents().iter().filter(|it| it.is_on_device());
+        let allocations = on_device.filter_map(|it| driver.allocation(unmarked(it.address)));
+        allocations.for_each(|allocation| driver.order_copies(&allocation));
+    }
     require(request.offset == 0, Error::INVALID)?;
     let has_mode = |bit| mr_mode & (bit | sys::FI_MR_BASIC) != 0;
     let base = if has_mode(sys::FI_MR_VIRT_ADDR) {
-        memory.address()
+        unmarked(memory.address())
     } else {
         0
     };
@@ -77,7 +116,10 @@ unsafe fn register(
         Ok((
             sys::fid_mr {
                 fid,
-                mem_desc: ptr::null_mut(),
+                mem_desc: match memory.is_on_device() {
+                    true => (&raw const DEVICE_DESCRIPTOR).cast_mut().cast(),
+                    false => ptr::null_mut(),
+                },
                 key: key.unwrap_or(request.key),
             },
             RegionObject {
@@ -101,27 +143,12 @@ unsafe extern "C" fn reg(
     out: *mut *mut sys::fid_mr,
     context: *mut c_void,
 ) -> c_int {
-    // A region may begin at address zero, to cover all memory.
-    let memory = if start.is_null() {
-        Ok(Buffer::single(0, len))
-    } else {
-        single(start, len)
+    let only = sys::iovec {
+        iov_base: start.cast_mut(),
+        iov_len: len,
     };
     // SAFETY: the arguments are libfabric's.
-    guarded(|| unsafe {
-        register(
-            domain,
-            Request {
-                memory,
-                access,
-                offset,
-                key,
-                flags,
-                context,
-            },
-            out,
-        )
-    })
+    unsafe { regv(domain, &only, 1, access, offset, key, flags, out, context) }
 }
 
 unsafe extern "C" fn regv(
@@ -135,36 +162,19 @@ unsafe extern "C" fn regv(
     out: *mut *mut sys::fid_mr,
     context: *mut c_void,
 ) -> c_int {
+    let iface = sys::FI_HMEM_SYSTEM;
+    let request = Request {
+        iov,
+        count,
+        iface,
+        access,
+        offset,
+        key,
+        flags,
+        context,
+    };
     // SAFETY: the arguments are libfabric's.
-    unsafe {
-        match iov.as_ref().filter(|_| count == 1) {
-            Some(only) => reg(
-                domain,
-                only.iov_base,
-                only.iov_len,
-                access,
-                offset,
-                key,
-                flags,
-                out,
-                context,
-            ),
-            None => guarded(|| {
-                register(
-                    domain,
-                    Request {
-                        memory: vectored(iov, count),
-                        access,
-                        offset,
-                        key,
-                        flags,
-                        context,
-                    },
-                    out,
-                )
-            }),
-        }
-    }
+    guarded(|| unsafe { register(domain, request, out) })
 }
 
 unsafe extern "C" fn regattr(
@@ -173,7 +183,7 @@ unsafe extern "C" fn regattr(
     flags: u64,
     out: *mut *mut sys::fid_mr,
 ) -> c_int {
-    // SAFETY: the arguments are libfabric's. Its `iface` counts only with FI_HMEM.
+    // SAFETY: the arguments are libfabric's.
     guarded(|| unsafe {
         let attr = given(attr)?;
         if attr.auth_key_size > 0 {
@@ -182,18 +192,17 @@ unsafe extern "C" fn regattr(
                  any peer that reaches the endpoint may use the region",
             );
         }
-        let returned = regv(
-            domain,
-            attr.mr_iov,
-            attr.iov_count,
-            attr.access,
-            attr.offset,
-            attr.requested_key,
+        let request = Request {
+            iov: attr.mr_iov,
+            count: attr.iov_count,
+            iface: attr.iface,
+            access: attr.access,
+            offset: attr.offset,
+            key: attr.requested_key,
             flags,
-            out,
-            attr.context,
-        );
-        Error::check(returned as isize).map(drop)
+            context: attr.context,
+        };
+        register(domain, request, out)
     })
 }
 

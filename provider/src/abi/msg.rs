@@ -1,13 +1,15 @@
 //! fi_msg(3).
 
 use std::ffi::c_void;
+use std::ptr::null_mut;
 
 use plait_engine::Envelope;
 use plait_ffi::sys;
 
+use super::buffers::{single, vectored};
 use super::endpoint::operate;
+use super::given;
 use super::message::{self, Form, Wanted, data_if};
-use super::{given, single, vectored};
 
 pub static OPS: sys::fi_ops_msg = sys::fi_ops_msg {
     size: size_of::<sys::fi_ops_msg>(),
@@ -34,7 +36,7 @@ unsafe extern "C" fn recv(
     ep: *mut sys::fid_ep,
     buf: *mut c_void,
     len: usize,
-    _: *mut c_void,
+    desc: *mut c_void,
     from: sys::fi_addr_t,
     context: *mut c_void,
 ) -> isize {
@@ -43,7 +45,7 @@ unsafe extern "C" fn recv(
         operate(ep, |endpoint| {
             message::receive(
                 endpoint,
-                &single(buf, len)?,
+                &single(endpoint.locator, buf, len, desc)?,
                 Wanted { from, tag: None },
                 context,
                 None,
@@ -55,7 +57,7 @@ unsafe extern "C" fn recv(
 unsafe extern "C" fn recvv(
     ep: *mut sys::fid_ep,
     iov: *const sys::iovec,
-    _: *mut *mut c_void,
+    descs: *mut *mut c_void,
     count: usize,
     from: sys::fi_addr_t,
     context: *mut c_void,
@@ -65,7 +67,7 @@ unsafe extern "C" fn recvv(
         operate(ep, |endpoint| {
             message::receive(
                 endpoint,
-                &vectored(iov, count)?,
+                &vectored(endpoint.locator, iov, descs, count)?,
                 Wanted { from, tag: None },
                 context,
                 None,
@@ -85,7 +87,7 @@ unsafe extern "C" fn recvmsg(ep: *mut sys::fid_ep, msg: *const sys::fi_msg, flag
             };
             message::receive(
                 endpoint,
-                &vectored(msg.msg_iov, msg.iov_count)?,
+                &vectored(endpoint.locator, msg.msg_iov, msg.desc, msg.iov_count)?,
                 wanted,
                 msg.context,
                 Some(flags),
@@ -98,7 +100,7 @@ unsafe extern "C" fn send(
     ep: *mut sys::fid_ep,
     buf: *const c_void,
     len: usize,
-    _: *mut c_void,
+    desc: *mut c_void,
     to: sys::fi_addr_t,
     context: *mut c_void,
 ) -> isize {
@@ -107,7 +109,7 @@ unsafe extern "C" fn send(
         operate(ep, |endpoint| {
             message::send(
                 endpoint,
-                &single(buf, len)?,
+                &single(endpoint.locator, buf, len, desc)?,
                 to,
                 envelope(None),
                 Form::Plain(context),
@@ -119,7 +121,7 @@ unsafe extern "C" fn send(
 unsafe extern "C" fn sendv(
     ep: *mut sys::fid_ep,
     iov: *const sys::iovec,
-    _: *mut *mut c_void,
+    descs: *mut *mut c_void,
     count: usize,
     to: sys::fi_addr_t,
     context: *mut c_void,
@@ -129,7 +131,7 @@ unsafe extern "C" fn sendv(
         operate(ep, |endpoint| {
             message::send(
                 endpoint,
-                &vectored(iov, count)?,
+                &vectored(endpoint.locator, iov, descs, count)?,
                 to,
                 envelope(None),
                 Form::Plain(context),
@@ -149,7 +151,7 @@ unsafe extern "C" fn sendmsg(ep: *mut sys::fid_ep, msg: *const sys::fi_msg, flag
             );
             message::send(
                 endpoint,
-                &vectored(msg.msg_iov, msg.iov_count)?,
+                &vectored(endpoint.locator, msg.msg_iov, msg.desc, msg.iov_count)?,
                 msg.addr,
                 envelope,
                 form,
@@ -169,7 +171,7 @@ unsafe extern "C" fn inject(
         operate(ep, |endpoint| {
             message::send(
                 endpoint,
-                &single(buf, len)?,
+                &single(endpoint.locator, buf, len, null_mut())?,
                 to,
                 envelope(None),
                 Form::Inject,
@@ -182,7 +184,7 @@ unsafe extern "C" fn senddata(
     ep: *mut sys::fid_ep,
     buf: *const c_void,
     len: usize,
-    _: *mut c_void,
+    desc: *mut c_void,
     data: u64,
     to: sys::fi_addr_t,
     context: *mut c_void,
@@ -192,7 +194,7 @@ unsafe extern "C" fn senddata(
         operate(ep, |endpoint| {
             message::send(
                 endpoint,
-                &single(buf, len)?,
+                &single(endpoint.locator, buf, len, desc)?,
                 to,
                 envelope(Some(data)),
                 Form::Plain(context),
@@ -213,7 +215,7 @@ unsafe extern "C" fn injectdata(
         operate(ep, |endpoint| {
             message::send(
                 endpoint,
-                &single(buf, len)?,
+                &single(endpoint.locator, buf, len, null_mut())?,
                 to,
                 envelope(Some(data)),
                 Form::Inject,

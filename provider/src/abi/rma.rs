@@ -1,13 +1,16 @@
 //! fi_rma(3). Every operation completes once its target has carried it out.
 
 use std::ffi::c_void;
+use std::ptr::null_mut;
 
 use plait_engine::{Buffer, OneSided, Target};
 use plait_ffi::{Error, sys};
 
+use super::buffers::{single, vectored};
 use super::endpoint::operate;
 use super::message::{Form, Transmit, data_if};
-use super::{given, require, single, vectored};
+use super::{given, require};
+use crate::device::Locator;
 use crate::worker::{Call, refusal_error};
 
 pub static OPS: sys::fi_ops_rma = sys::fi_ops_rma {
@@ -71,13 +74,18 @@ fn put(
 ///
 /// # Safety
 /// The message's arrays are as long as it says.
-unsafe fn unpack(msg: &sys::fi_msg_rma) -> Result<(Buffer, Place), Error> {
+unsafe fn unpack(locator: Locator, msg: &sys::fi_msg_rma) -> Result<(Buffer, Place), Error> {
     require(
         msg.rma_iov_count == crate::limits::RMA_IOV_LIMIT,
         Error::INVALID,
     )?;
     // SAFETY: the caller's promise.
-    let (buffer, range) = unsafe { (vectored(msg.msg_iov, msg.iov_count)?, given(msg.rma_iov)?) };
+    let (buffer, range) = unsafe {
+        (
+            vectored(locator, msg.msg_iov, msg.desc, msg.iov_count)?,
+            given(msg.rma_iov)?,
+        )
+    };
     require(buffer.len() <= range.len, Error::INVALID)?;
     Ok((
         buffer,
@@ -93,7 +101,7 @@ unsafe extern "C" fn read(
     ep: *mut sys::fid_ep,
     buf: *mut c_void,
     len: usize,
-    _: *mut c_void,
+    desc: *mut c_void,
     peer: sys::fi_addr_t,
     address: u64,
     key: u64,
@@ -104,7 +112,7 @@ unsafe extern "C" fn read(
         operate(ep, |endpoint| {
             get(
                 endpoint,
-                single(buf, len)?,
+                single(endpoint.locator, buf, len, desc)?,
                 Place { peer, address, key },
                 Form::Plain(context),
             )
@@ -115,7 +123,7 @@ unsafe extern "C" fn read(
 unsafe extern "C" fn readv(
     ep: *mut sys::fid_ep,
     iov: *const sys::iovec,
-    _: *mut *mut c_void,
+    descs: *mut *mut c_void,
     count: usize,
     peer: sys::fi_addr_t,
     address: u64,
@@ -127,7 +135,7 @@ unsafe extern "C" fn readv(
         operate(ep, |endpoint| {
             get(
                 endpoint,
-                vectored(iov, count)?,
+                vectored(endpoint.locator, iov, descs, count)?,
                 Place { peer, address, key },
                 Form::Plain(context),
             )
@@ -144,7 +152,7 @@ unsafe extern "C" fn readmsg(
     unsafe {
         operate(ep, |endpoint| {
             let msg = given(msg)?;
-            let (into, place) = unpack(msg)?;
+            let (into, place) = unpack(endpoint.locator, msg)?;
             get(endpoint, into, place, Form::Flagged(msg.context, flags))
         })
     }
@@ -154,7 +162,7 @@ unsafe extern "C" fn write(
     ep: *mut sys::fid_ep,
     buf: *const c_void,
     len: usize,
-    _: *mut c_void,
+    desc: *mut c_void,
     peer: sys::fi_addr_t,
     address: u64,
     key: u64,
@@ -165,7 +173,7 @@ unsafe extern "C" fn write(
         operate(ep, |endpoint| {
             put(
                 endpoint,
-                single(buf, len)?,
+                single(endpoint.locator, buf, len, desc)?,
                 Place { peer, address, key },
                 None,
                 Form::Plain(context),
@@ -177,7 +185,7 @@ unsafe extern "C" fn write(
 unsafe extern "C" fn writev(
     ep: *mut sys::fid_ep,
     iov: *const sys::iovec,
-    _: *mut *mut c_void,
+    descs: *mut *mut c_void,
     count: usize,
     peer: sys::fi_addr_t,
     address: u64,
@@ -189,7 +197,7 @@ unsafe extern "C" fn writev(
         operate(ep, |endpoint| {
             put(
                 endpoint,
-                vectored(iov, count)?,
+                vectored(endpoint.locator, iov, descs, count)?,
                 Place { peer, address, key },
                 None,
                 Form::Plain(context),
@@ -207,7 +215,7 @@ unsafe extern "C" fn writemsg(
     unsafe {
         operate(ep, |endpoint| {
             let msg = given(msg)?;
-            let (from, place) = unpack(msg)?;
+            let (from, place) = unpack(endpoint.locator, msg)?;
             put(
                 endpoint,
                 from,
@@ -232,7 +240,7 @@ unsafe extern "C" fn inject(
         operate(ep, |endpoint| {
             put(
                 endpoint,
-                single(buf, len)?,
+                single(endpoint.locator, buf, len, null_mut())?,
                 Place { peer, address, key },
                 None,
                 Form::Inject,
@@ -245,7 +253,7 @@ unsafe extern "C" fn writedata(
     ep: *mut sys::fid_ep,
     buf: *const c_void,
     len: usize,
-    _: *mut c_void,
+    desc: *mut c_void,
     data: u64,
     peer: sys::fi_addr_t,
     address: u64,
@@ -257,7 +265,7 @@ unsafe extern "C" fn writedata(
         operate(ep, |endpoint| {
             put(
                 endpoint,
-                single(buf, len)?,
+                single(endpoint.locator, buf, len, desc)?,
                 Place { peer, address, key },
                 Some(data),
                 Form::Plain(context),
@@ -280,7 +288,7 @@ unsafe extern "C" fn injectdata(
         operate(ep, |endpoint| {
             put(
                 endpoint,
-                single(buf, len)?,
+                single(endpoint.locator, buf, len, null_mut())?,
                 Place { peer, address, key },
                 Some(data),
                 Form::Inject,

@@ -1,13 +1,15 @@
 //! fi_tagged(3).
 
 use std::ffi::c_void;
+use std::ptr::null_mut;
 
 use plait_engine::Envelope;
 use plait_ffi::sys;
 
+use super::buffers::{single, vectored};
 use super::endpoint::operate;
+use super::given;
 use super::message::{self, Form, Wanted, data_if};
-use super::{given, single, vectored};
 
 pub static OPS: sys::fi_ops_tagged = sys::fi_ops_tagged {
     size: size_of::<sys::fi_ops_tagged>(),
@@ -34,7 +36,7 @@ unsafe extern "C" fn recv(
     ep: *mut sys::fid_ep,
     buf: *mut c_void,
     len: usize,
-    _: *mut c_void,
+    desc: *mut c_void,
     from: sys::fi_addr_t,
     tag: u64,
     ignore: u64,
@@ -45,7 +47,7 @@ unsafe extern "C" fn recv(
         operate(ep, |endpoint| {
             message::receive(
                 endpoint,
-                &single(buf, len)?,
+                &single(endpoint.locator, buf, len, desc)?,
                 Wanted {
                     from,
                     tag: Some((tag, ignore)),
@@ -60,7 +62,7 @@ unsafe extern "C" fn recv(
 unsafe extern "C" fn recvv(
     ep: *mut sys::fid_ep,
     iov: *const sys::iovec,
-    _: *mut *mut c_void,
+    descs: *mut *mut c_void,
     count: usize,
     from: sys::fi_addr_t,
     tag: u64,
@@ -72,7 +74,7 @@ unsafe extern "C" fn recvv(
         operate(ep, |endpoint| {
             message::receive(
                 endpoint,
-                &vectored(iov, count)?,
+                &vectored(endpoint.locator, iov, descs, count)?,
                 Wanted {
                     from,
                     tag: Some((tag, ignore)),
@@ -99,7 +101,7 @@ unsafe extern "C" fn recvmsg(
             };
             message::receive(
                 endpoint,
-                &vectored(msg.msg_iov, msg.iov_count)?,
+                &vectored(endpoint.locator, msg.msg_iov, msg.desc, msg.iov_count)?,
                 wanted,
                 msg.context,
                 Some(flags),
@@ -112,7 +114,7 @@ unsafe extern "C" fn send(
     ep: *mut sys::fid_ep,
     buf: *const c_void,
     len: usize,
-    _: *mut c_void,
+    desc: *mut c_void,
     to: sys::fi_addr_t,
     tag: u64,
     context: *mut c_void,
@@ -122,7 +124,7 @@ unsafe extern "C" fn send(
         operate(ep, |endpoint| {
             message::send(
                 endpoint,
-                &single(buf, len)?,
+                &single(endpoint.locator, buf, len, desc)?,
                 to,
                 envelope(tag, None),
                 Form::Plain(context),
@@ -134,7 +136,7 @@ unsafe extern "C" fn send(
 unsafe extern "C" fn sendv(
     ep: *mut sys::fid_ep,
     iov: *const sys::iovec,
-    _: *mut *mut c_void,
+    descs: *mut *mut c_void,
     count: usize,
     to: sys::fi_addr_t,
     tag: u64,
@@ -145,7 +147,7 @@ unsafe extern "C" fn sendv(
         operate(ep, |endpoint| {
             message::send(
                 endpoint,
-                &vectored(iov, count)?,
+                &vectored(endpoint.locator, iov, descs, count)?,
                 to,
                 envelope(tag, None),
                 Form::Plain(context),
@@ -169,7 +171,7 @@ unsafe extern "C" fn sendmsg(
             );
             message::send(
                 endpoint,
-                &vectored(msg.msg_iov, msg.iov_count)?,
+                &vectored(endpoint.locator, msg.msg_iov, msg.desc, msg.iov_count)?,
                 msg.addr,
                 envelope,
                 form,
@@ -190,7 +192,7 @@ unsafe extern "C" fn inject(
         operate(ep, |endpoint| {
             message::send(
                 endpoint,
-                &single(buf, len)?,
+                &single(endpoint.locator, buf, len, null_mut())?,
                 to,
                 envelope(tag, None),
                 Form::Inject,
@@ -203,7 +205,7 @@ unsafe extern "C" fn senddata(
     ep: *mut sys::fid_ep,
     buf: *const c_void,
     len: usize,
-    _: *mut c_void,
+    desc: *mut c_void,
     data: u64,
     to: sys::fi_addr_t,
     tag: u64,
@@ -214,7 +216,7 @@ unsafe extern "C" fn senddata(
         operate(ep, |endpoint| {
             message::send(
                 endpoint,
-                &single(buf, len)?,
+                &single(endpoint.locator, buf, len, desc)?,
                 to,
                 envelope(tag, Some(data)),
                 Form::Plain(context),
@@ -236,7 +238,7 @@ unsafe extern "C" fn injectdata(
         operate(ep, |endpoint| {
             message::send(
                 endpoint,
-                &single(buf, len)?,
+                &single(endpoint.locator, buf, len, null_mut())?,
                 to,
                 envelope(tag, Some(data)),
                 Form::Inject,

@@ -103,7 +103,8 @@ impl Regions {
         let start = (target.address - past_start).max(region.base);
         rest.take((start - region.base) as usize);
         let extent = rest.take(span - (start % span as u64) as usize);
-        (extent.len > 0 && target.address >= start).then_some((start, extent))
+        (extent.len > 0 && !extent.is_on_device() && target.address >= start)
+            .then_some((start, extent))
     }
 
     #[inline]

@@ -18,7 +18,7 @@ use plait_config::settings::Rdma;
 use plait_engine::{LocalRail, Nanos, Port, RailAddress, RailClass, RailError, RailRefusal};
 use plait_ffi::{Error, sys};
 
-pub use self::endpoint::{Purpose, RailEndpoint, Transfer};
+pub use self::endpoint::{OnDevice, Purpose, RailEndpoint, Transfer};
 pub use self::errors::{in_own_terms, rail_error, refusal};
 use self::opening::Opening;
 use crate::{log, process, setup};
@@ -38,6 +38,7 @@ pub struct Rail {
     pub label: String,
     pub profile: &'static Profile,
     home: RailAddress,
+    pub takes_device_memory: bool,
     /// It is polled every time until then.
     pub hot_until: Nanos,
 }
@@ -52,6 +53,7 @@ impl Rail {
     pub fn open(
         mut plan: RailPlan,
         rdma: Rdma,
+        wants_hmem: bool,
         tcp_port: Option<u16>,
     ) -> Result<(Self, LocalRail), Error> {
         let (label, profile, near) = (plan.label.clone(), plan.profile, plan.near);
@@ -62,6 +64,7 @@ impl Rail {
                 false => tracing::info!("{text}"),
             }
         });
+        let takes_device_memory = wants_hmem && profile.add_hmem(&mut plan.info);
         let mbit = plan
             .speed_mbit
             .filter(|&mbit| mbit > 0 && !profile.connect_probes);
@@ -93,6 +96,7 @@ impl Rail {
                 label,
                 profile,
                 home,
+                takes_device_memory,
                 hot_until: 0,
             },
             described,

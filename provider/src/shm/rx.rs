@@ -158,6 +158,12 @@ impl RxRings {
         possible.all(|ring| !ring.reader.has_record())
     }
 
+    /// Whether the session's peer has not given this end up, and so still lends its buffers.
+    pub fn is_open(&self, session: SessionId) -> bool {
+        let is_its = |ring: &&RxRing| ring.owner == Owner::Session(session);
+        (self.rings.iter().find(is_its)).is_some_and(|ring| ring.reader.cookie().0 != 0)
+    }
+
     /// True when the coming sleep must be short.
     pub fn announce_sleep(&self) -> bool {
         self.rings.iter().fold(false, |is_new, ring| {

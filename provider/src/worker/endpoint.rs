@@ -11,6 +11,7 @@ use super::record::Record;
 use super::reporting::{Bindings, QueueBinding};
 use super::transport::EndpointIo;
 use super::tx::Tx;
+use crate::device::{Copier, Locator};
 use crate::domain::{Addresses, Name, Regions};
 use crate::limits::MAX_COUNT;
 use crate::sink::Entries;
@@ -21,6 +22,7 @@ pub struct Endpoint {
     pub(super) core: ProgressLoop<EndpointIo>,
     pub(super) is_enabled: bool,
     pub caps: u64,
+    pub locator: Locator,
     pub transmit_flags: u64,
     pub receive_flags: u64,
     pub min_multi_recv: usize,
@@ -75,8 +77,8 @@ impl Endpoint {
         Ok(Self {
             core,
             is_enabled: false,
-
             caps,
+            locator: Locator::new(caps, info.domain().mr_mode),
             transmit_flags: info.tx().op_flags,
             receive_flags: info.rx().op_flags,
             min_multi_recv: DEFAULT_MIN_MULTI_RECV,
@@ -89,6 +91,11 @@ impl Endpoint {
 
     pub fn name(&self) -> Name {
         self.core.engine.address().encode()
+    }
+
+    /// `None` without FI_HMEM.
+    pub fn copier(&mut self) -> Option<&mut Copier> {
+        self.core.transport.tx.copier.as_deref_mut()
     }
 
     pub fn is_enabled(&self) -> bool {

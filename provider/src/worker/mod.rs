@@ -5,6 +5,7 @@
 //! lets go, where a mutex that wakes its waiters would cost a fifth of a small send. No thread holds two workers'
 //! locks, nor takes a domain's lock while it holds one.
 
+mod devices;
 mod endpoint;
 mod opening;
 mod polling;

@@ -3,8 +3,8 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-use plait_config::settings::Order;
-use plait_config::{Plan, Settings, launcher};
+use plait_config::settings::{DeviceMemory, Order};
+use plait_config::{Plan, Seat, Settings, launcher};
 use plait_engine::limits::MAX_EAGER;
 use plait_engine::{Address, Config, Engine, LocalRail, Nanos, ProgressLoop, RailId};
 use plait_ffi::{Error, InfoRef, sys};
@@ -12,6 +12,7 @@ use plait_ffi::{Error, InfoRef, sys};
 use super::record::Record;
 use super::transport::EndpointIo;
 use super::tx::Tx;
+use crate::device::{self, Copier};
 use crate::domain::{Regions, remote_access};
 use crate::rail::Rail;
 use crate::shm::TxRings;
@@ -25,7 +26,17 @@ pub fn open(
     regions: Arc<Regions>,
 ) -> Result<(ProgressLoop<EndpointIo>, Record), Error> {
     let settings = setup::settings().ok_or(Error::INVALID)?;
-    let (plan, opened) = open_rails(&settings, info.endpoint_auth_key().or(auth_key))?;
+    let driver = device::driver_for(caps);
+    let allows_direct = settings.device_memory == DeviceMemory::Auto;
+    let gpu = driver.and_then(|driver| driver.pci_address(driver.current_device()?));
+    let seat = Seat::of_this_process().beside_gpu(gpu.as_deref());
+    let auth_key = info.endpoint_auth_key().or(auth_key);
+    let (plan, opened) = open_rails(
+        &settings,
+        auth_key,
+        &seat,
+        driver.is_some() && allows_direct,
+    )?;
     let (rails, described): (Vec<_>, _) = opened.into_iter().unzip();
     let incarnation = RandomState::new().hash_one((std::process::id(), clock::now())) >> 16;
     let rings = TxRings::new(incarnation, plan.shm, &settings);
@@ -39,6 +50,7 @@ pub fn open(
     let tx = Tx {
         rings,
         rails,
+        copier: driver.map(|driver| Box::new(Copier::new(driver, allows_direct))),
         active_rails: 0,
         regions,
         remote_access: remote_access(caps),
@@ -57,13 +69,15 @@ pub fn open(
 fn open_rails(
     settings: &Settings,
     auth_key: Option<&[u8]>,
+    seat: &Seat,
+    wants_hmem: bool,
 ) -> Result<(Plan, Vec<(Rail, LocalRail)>), Error> {
     let mut tcp_port = None;
-    let (plan, mut opened) = setup::open_rails(settings, auth_key, |plan| {
+    let (plan, mut opened) = setup::open_rails(settings, auth_key, seat, |plan| {
         if plan.profile.descriptor_per_peer {
             process::raise_descriptor_limit();
         }
-        let (rail, described) = Rail::open(plan.clone(), settings.rdma, tcp_port)?;
+        let (rail, described) = Rail::open(plan.clone(), settings.rdma, wants_hmem, tcp_port)?;
         tcp_port = tcp_port.or(rail.tcp_port());
         Ok((rail, described))
     })?;
@@ -79,7 +93,12 @@ fn open_rails(
     }
     for (port, rail) in (0..).map(RailId).zip(planned) {
         for alias in &rail.aliases {
-            match Rail::open(rail.at_address_of(alias), settings.rdma, tcp_port) {
+            match Rail::open(
+                rail.at_address_of(alias),
+                settings.rdma,
+                wants_hmem,
+                tcp_port,
+            ) {
                 Ok((alias, mut described)) => {
                     described.port.alias_of = Some(port);
                     opened.push((alias, described));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use plait_engine::{Cause, Completion, Fault, Operation, PeerFailure, Refusal};
 use plait_ffi::{Error, sys};
 
+use crate::device::unmarked;
 use crate::sink::{Counter, Entries, Entry, Fields, Problem, Queue};
 
 /// What a counter can be bound for.
@@ -154,7 +155,7 @@ impl Bindings {
             context: if is_remote { 0 } else { context.token as usize },
             flags,
             len: completion.len,
-            address: completion.address as usize,
+            address: unmarked(completion.address) as usize,
             data: data.unwrap_or(0),
             tag: envelope.tag,
         };
@@ -181,6 +182,7 @@ fn problem(fault: &Fault) -> Box<Problem> {
         },
         Fault::Cancelled => plain(sys::FI_ECANCELED),
         Fault::NoMessage => plain(sys::FI_ENOMSG),
+        Fault::CopyFailed => plain(sys::FI_EIO),
         Fault::Denied => plain(sys::FI_EACCES),
         Fault::Peer(failure) => Problem {
             error: error_of(&failure),
@@ -204,6 +206,7 @@ pub fn refusal_error(refusal: Refusal) -> Error {
     match refusal {
         Refusal::Busy => Error::AGAIN,
         Refusal::Peer(failure) => error_of(&failure),
+        Refusal::CopyFailed => Error(sys::FI_EIO),
         Refusal::NotClaimed => Error::INVALID,
     }
 }

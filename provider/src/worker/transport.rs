@@ -53,7 +53,13 @@ impl Transport for EndpointIo {
     fn poll_rails(&mut self, engine: &mut Engine, pace: Pace, had_records: bool) -> bool {
         let (mut has_found, is_due_chores) =
             self.poller.poll(engine, &mut self.tx, pace, had_records);
+        if self.tx.has_copies() {
+            has_found |= self.poll_copies(engine);
+        }
         if is_due_chores {
+            if let Some(copier) = &mut self.tx.copier {
+                copier.close_idle_imports(engine.now());
+            }
             has_found |= self.rx_rings.accept(&self.tx.rings, engine.now());
             has_found |= self.poller.do_chores(engine, &mut self.tx);
             for (token, outcome) in self.probes.collect(engine.now()) {
@@ -70,7 +76,7 @@ impl Transport for EndpointIo {
 
     #[inline]
     fn may_poll_quickly(&self, now: Nanos) -> bool {
-        self.poller.may_poll_quickly(now)
+        self.poller.may_poll_quickly(now) && !self.tx.has_copies()
     }
 
     #[cold]

@@ -14,6 +14,7 @@ use plait_engine::{
 use plait_ffi::Error;
 
 use super::reporting::{Bindings, Counted};
+use crate::device::Copier;
 use crate::domain::{Addresses, Regions, allows};
 use crate::limits::MAX_COUNT;
 use crate::rail::{Rail, RailEndpoint, Transfer, refusal};
@@ -24,6 +25,8 @@ use crate::{clock, memory};
 pub struct Tx {
     pub(super) rings: TxRings,
     pub(super) rails: Vec<Rail>,
+    /// With FI_HMEM. It drops after the rails, which may hold its memory.
+    pub(super) copier: Option<Box<Copier>>,
     /// A bit for each rail that may have work under way.
     pub(super) active_rails: u32,
     pub(super) regions: Arc<Regions>,
@@ -173,11 +176,12 @@ impl Rails for Tx {
         grant: Option<Target>,
         chunk: ChunkId,
     ) -> Result<(), RailRefusal> {
+        let on_device = self.locate(route.rail, from)?;
         let endpoint = self.activate(route.rail).endpoint()?;
         let route = route.handle as usize;
         let transfer = grant.map_or(Transfer::Send { route }, |to| Transfer::Write { route, to });
         // SAFETY: the memory is the engine's, which completes nothing while a rail holds a chunk of it.
-        unsafe { endpoint.post_chunk(transfer, tag, from, chunk) }
+        unsafe { endpoint.post_chunk(transfer, tag, from, on_device, chunk) }
     }
 
     fn expect_chunk(
@@ -187,9 +191,10 @@ impl Rails for Tx {
         to: ChunkMemory,
         chunk: ChunkId,
     ) -> Result<(), RailRefusal> {
+        let on_device = self.locate(rail, to)?;
         let endpoint = self.activate(rail).endpoint()?;
         // SAFETY: as for a chunk that is sent.
-        unsafe { endpoint.post_chunk(Transfer::Receive, tag, to, chunk) }
+        unsafe { endpoint.post_chunk(Transfer::Receive, tag, to, on_device, chunk) }
     }
 
     fn cancel_chunk(&mut self, rail: RailId, chunk: ChunkId) {
@@ -205,9 +210,10 @@ impl Rails for Tx {
         to: ChunkMemory,
         chunk: ChunkId,
     ) -> Result<Target, RailRefusal> {
+        let on_device = self.locate(rail, to)?;
         let endpoint = self.activate(rail).endpoint()?;
         // SAFETY: as for a chunk that is sent.
-        unsafe { endpoint.grant_chunk(tag, to, chunk) }
+        unsafe { endpoint.grant_chunk(tag, to, on_device, chunk) }
     }
 
     /// A NIC's reads would go uncounted.

@@ -73,7 +73,8 @@ pub fn prepare_sleep(watch: Option<&Watch>, core: &mut ProgressLoop<EndpointIo>)
     let io = &mut core.transport;
     let mut can_sleep = watch.add(io.tx.rings.bootstrap_socket(), &mut io.rx_rings.watched_in)
         & !io.rx_rings.announce_sleep()
-        & io.probes.is_empty();
+        & io.probes.is_empty()
+        & !io.tx.has_copies();
     for rail in &mut io.tx.rails {
         sleep = rail
             .profile

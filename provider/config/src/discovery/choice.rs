@@ -73,8 +73,9 @@ impl Choice<'_> {
     fn own_link(&self, links: &[Link]) -> Result<Plan, BadList> {
         let plans = links.iter().map(|link| self.link(link));
         let mut plans = plans.collect::<Result<Vec<_>, _>>()?;
-        let nodes = Vec::from_iter(plans.iter().map(|plan| plan.rails.first()?.numa_node));
-        let mut plan = plans.remove(self.seat.choose(&nodes, 1)[0]);
+        let first_slot = |plan: &Plan| plan.rails.first().map(RailPlan::slot).unwrap_or_default();
+        let slots = Vec::from_iter(plans.iter().map(first_slot));
+        let mut plan = plans.remove(self.seat.choose(&slots, 1)[0]);
         for other in &mut plan.passed_over {
             let mut rails = plans.iter().flat_map(|plan| &plan.rails);
             if rails.any(|rail| rail.label == other.label) {

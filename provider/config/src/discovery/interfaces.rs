@@ -138,6 +138,7 @@ pub(super) struct RdmaDevice {
     pub netdevs: Vec<String>,
 }
 
+pub(super) const PCI_DEVICES: &str = "/sys/bus/pci/devices";
 const RDMA_DEVICES: &str = "/sys/class/infiniband";
 
 pub(super) fn rdma_devices() -> Vec<RdmaDevice> {
@@ -170,13 +171,13 @@ pub(super) fn port_number(device: &str, interface: Option<&Interface>) -> u32 {
 /// The NUMA node of a NIC, from its PCI address or else its name as an RDMA device.
 pub(super) fn device_numa_node(pci_address: Option<String>, name: &str) -> Option<u32> {
     numa_node_of(&match pci_address {
-        Some(address) => Path::new("/sys/bus/pci/devices").join(address),
+        Some(address) => Path::new(PCI_DEVICES).join(address),
         None => Path::new(RDMA_DEVICES).join(name).join("device"),
     })
 }
 
 /// A virtio NIC hangs one level below the PCI device that knows its node.
-fn numa_node_of(device: &Path) -> Option<u32> {
+pub(super) fn numa_node_of(device: &Path) -> Option<u32> {
     ["numa_node", "../numa_node"]
         .iter()
         .find_map(|file| read_number(&device.join(file)))

@@ -1,5 +1,5 @@
-//! Where a rank sits on its node, and which rails it takes under a cap: the nearest to its NUMA
-//! node, and among equally near ones a share that moves on from rank to rank. Ranks never confer.
+//! Where a rank sits on its node, and which rails it takes under a cap: the nearest to its GPU
+//! or its NUMA node, and among equally near ones a share that moves on from rank to rank. Ranks never confer.
 
 use std::fs;
 use std::path::Path;
@@ -7,7 +7,8 @@ use std::path::Path;
 use nix::sched::sched_getaffinity;
 use nix::unistd::Pid;
 
-use super::interfaces::entries;
+use super::gpu::Gpu;
+use super::interfaces::{PCI_DEVICES, entries};
 use crate::launcher;
 
 const NUMA_NODES: &str = "/sys/devices/system/node";
@@ -21,6 +22,14 @@ pub struct Seat {
     /// Each NUMA node that has processors, and how far it is from the rank's. Empty for a rank
     /// that is not bound within one node.
     pub(super) distances: Vec<(u32, u32)>,
+    pub(super) gpu: Gpu,
+}
+
+/// Where a NIC is plugged in.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Slot {
+    pub numa_node: Option<u32>,
+    pub pci_address: Option<String>,
 }
 
 impl Seat {
@@ -32,6 +41,27 @@ impl Seat {
             local_rank: place.map_or_else(std::process::id, |place| place.rank) as usize,
             ranks: place.map_or(1, |place| place.ranks as usize),
             distances: read_distances(Path::new(NUMA_NODES), may_run_on),
+            gpu: Gpu::default(),
+        }
+    }
+
+    /// For a rank whose buffers are on the GPU at that PCI address. That counts, and not its core.
+    pub fn beside_gpu(self, pci_address: Option<&str>) -> Self {
+        match pci_address.and_then(|address| Gpu::at(Path::new(PCI_DEVICES), address)) {
+            Some(gpu) => self.beside(gpu, Path::new(NUMA_NODES)),
+            None => self,
+        }
+    }
+
+    fn beside(self, gpu: Gpu, sysfs: &Path) -> Self {
+        let home = gpu
+            .numa_node
+            .and_then(|node| cpus(sysfs, node).first().copied());
+        let distances = home.map(|first| read_distances(sysfs, |cpu| cpu == first as usize));
+        Self {
+            distances: distances.unwrap_or(self.distances),
+            gpu,
+            ..self
         }
     }
 
@@ -49,32 +79,38 @@ impl Seat {
                 local_rank,
                 ranks,
                 distances: home.cloned().unwrap_or_default(),
+                gpu: Gpu::default(),
             }
         };
         (0..ranks).map(seat).collect()
     }
 
-    /// A rail on no known node counts as just beyond the rank's own, which is at 10.
-    pub(super) fn distance_to(&self, node: Option<u32>) -> u32 {
+    /// A rail on no known node counts as just beyond the rank's own, which is at 10. Each bridge that it
+    /// shares with the GPU brings it one nearer.
+    pub(super) fn distance_to(&self, slot: &Slot) -> u32 {
+        let address = slot.pci_address.as_deref();
+        let bridges = address.map_or(0, |it| self.gpu.bridges_shared_with(it));
         let known = self
             .distances
             .iter()
-            .find(|(other, _)| Some(*other) == node);
-        known.map_or(11, |(_, distance)| *distance)
+            .find(|(other, _)| Some(*other) == slot.numa_node);
+        known
+            .map_or(11, |(_, distance)| *distance)
+            .saturating_sub(bridges)
     }
 
-    /// For each rail, given by its NUMA node, whether none is nearer.
-    pub(super) fn near(&self, rails: &[Option<u32>]) -> Vec<bool> {
-        let least = rails.iter().map(|&node| self.distance_to(node)).min();
+    /// For each rail, whether none is nearer.
+    pub(super) fn near(&self, rails: &[Slot]) -> Vec<bool> {
+        let least = rails.iter().map(|slot| self.distance_to(slot)).min();
         rails
             .iter()
-            .map(|&node| Some(self.distance_to(node)) == least)
+            .map(|slot| Some(self.distance_to(slot)) == least)
             .collect()
     }
 
     /// The indices of at most `cap` rails, in rising order.
-    pub(super) fn choose(&self, rails: &[Option<u32>], cap: usize) -> Vec<usize> {
-        let distance = |rail: &usize| self.distance_to(rails[*rail]);
+    pub(super) fn choose(&self, rails: &[Slot], cap: usize) -> Vec<usize> {
+        let distance = |rail: &usize| self.distance_to(&rails[*rail]);
         let mut by_distance: Vec<_> = (0..rails.len()).collect();
         by_distance.sort_by_key(distance);
         let mut chosen = Vec::new();
@@ -155,12 +191,20 @@ mod tests {
             local_rank,
             ranks: local_rank + 1,
             distances,
+            gpu: Gpu::default(),
+        }
+    }
+
+    fn on(node: u32) -> Slot {
+        Slot {
+            numa_node: Some(node),
+            pci_address: None,
         }
     }
 
     fn ranks_on_each_rail(
         seats: impl Iterator<Item = Seat>,
-        rails: &[Option<u32>],
+        rails: &[Slot],
         cap: usize,
     ) -> Vec<usize> {
         let mut counts = vec![0; rails.len()];
@@ -172,7 +216,7 @@ mod tests {
 
     #[test]
     fn a_rank_takes_the_rails_of_its_own_node_and_then_the_next_nearest() {
-        let rails = [Some(0), Some(1), Some(2), Some(3)];
+        let rails = [0, 1, 2, 3].map(on);
         assert_eq!(seat(0, 3, 4).choose(&rails, 1), [3]);
         assert_eq!(seat(0, 3, 4).choose(&rails, 2), [2, 3]);
         assert_eq!(seat(0, 3, 4).choose(&rails, 9), [0, 1, 2, 3]);
@@ -181,7 +225,7 @@ mod tests {
 
     #[test]
     fn a_rank_whose_node_has_no_rail_takes_the_nearest_that_there_is() {
-        let rails = [Some(0), Some(2)];
+        let rails = [0, 2].map(on);
         assert_eq!(seat(0, 3, 4).choose(&rails, 1), [1]);
         assert_eq!(seat(0, 3, 4).near(&rails), [false, true]);
     }
@@ -189,7 +233,7 @@ mod tests {
     #[test]
     fn unbound_ranks_cover_all_rails_evenly() {
         for (count, cap) in [(4, 1), (4, 2), (4, 3), (5, 2), (16, 6)] {
-            let rails: Vec<_> = (0..count).map(|rail| Some(rail as u32 % 2)).collect();
+            let rails: Vec<_> = (0..count).map(|rail| on(rail as u32 % 2)).collect();
             let unbound = |local_rank| seat(local_rank, 0, 0);
             let seats = (0..count).map(unbound);
             assert_eq!(ranks_on_each_rail(seats, &rails, cap), vec![cap; count]);
@@ -201,7 +245,7 @@ mod tests {
     fn bound_ranks_cover_all_rails_evenly_whether_dealt_in_blocks_or_in_turn() {
         for (nodes, rails_a_node, cap) in [(2, 2, 1), (2, 4, 1), (2, 4, 2), (4, 2, 1), (2, 3, 2)] {
             let rails: Vec<_> = (0..nodes * rails_a_node)
-                .map(|rail| Some(rail % nodes))
+                .map(|rail| on(rail % nodes))
                 .collect();
             let ranks = 2 * nodes * rails_a_node;
             let in_blocks =
@@ -211,6 +255,40 @@ mod tests {
             assert_eq!(ranks_on_each_rail(in_blocks, &rails, cap), even);
             assert_eq!(ranks_on_each_rail(in_turn, &rails, cap), even);
         }
+    }
+
+    #[test]
+    fn a_rank_with_a_gpu_takes_the_rail_behind_its_switch_and_then_one_of_its_node() {
+        let sysfs = tempfile::tempdir().unwrap();
+        let (root, devices) = (sysfs.path(), sysfs.path().join("devices"));
+        for folder in ["node0/cpu0", "node1/cpu1", "devices"] {
+            fs::create_dir_all(root.join(folder)).unwrap();
+        }
+        let places = [
+            "pci0/far",
+            "pci1/port/switch/a/gpu",
+            "pci1/port/switch/b/close",
+            "pci1/other/local",
+        ];
+        for place in places.iter().flat_map(|place| Path::new(place).ancestors()) {
+            fs::create_dir_all(root.join(place)).unwrap();
+            if place.iter().count() > 1 {
+                let _ = std::os::unix::fs::symlink(
+                    root.join(place),
+                    devices.join(place.file_name().unwrap()),
+                );
+            }
+        }
+        fs::write(devices.join("gpu/numa_node"), "1\n").unwrap();
+        fs::write(root.join("node1/distance"), "21 10\n").unwrap();
+        let rails = [("far", 0), ("local", 1), ("close", 1)].map(|(name, node)| Slot {
+            pci_address: Some(name.into()),
+            ..on(node)
+        });
+        assert_eq!(seat(0, 0, 2).choose(&rails, 1), [0]);
+        let seat = seat(0, 0, 2).beside(Gpu::at(&devices, "gpu").unwrap(), root);
+        assert_eq!(seat.choose(&rails, 1), [2]);
+        assert_eq!(seat.choose(&rails, 2), [1, 2]);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 //! nothing, and it opens rails only through the function that its caller lends it.
 
 mod choice;
+mod gpu;
 mod interfaces;
 mod links;
 mod locality;

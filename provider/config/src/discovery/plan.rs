@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use plait_ffi::{Domain, Error, Fabric, Info, sockaddr, sys};
 
 use super::links::Reach;
+use super::locality::Slot;
 use super::sharing::{Nic, Subnet};
 use super::{interfaces, routes, tcp_variables};
 use crate::Profile;
@@ -51,7 +52,7 @@ pub struct RailPlan {
     /// The link's nominal speed.
     pub speed_mbit: Option<u64>,
     pub numa_node: Option<u32>,
-    /// No rail of the plan is nearer to this process's NUMA node.
+    /// No rail of the plan is nearer to this process's GPU, or else to its NUMA node.
     pub near: bool,
     pub mtu: Option<u32>,
     pub is_standby: bool,
@@ -254,7 +255,14 @@ impl RailPlan {
                 None => Subnet::Whole,
             },
             speed_mbit: self.speed_mbit,
+            slot: self.slot(),
+        }
+    }
+
+    pub(super) fn slot(&self) -> Slot {
+        Slot {
             numa_node: self.numa_node,
+            pci_address: self.pci_address.clone(),
         }
     }
 

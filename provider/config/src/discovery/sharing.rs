@@ -16,7 +16,7 @@ use std::cmp::Reverse;
 
 use ipnet::IpNet;
 
-use super::locality::Seat;
+use super::locality::{Seat, Slot};
 use crate::MAX_RAILS;
 
 /// One to carry on when the other fails.
@@ -40,7 +40,7 @@ pub(super) enum Subnet {
 pub(super) struct Nic {
     pub subnet: Subnet,
     pub speed_mbit: Option<u64>,
-    pub numa_node: Option<u32>,
+    pub slot: Slot,
 }
 
 /// The NICs of one kind on a node.
@@ -107,7 +107,9 @@ impl Nics {
     /// launcher deals ranks out in blocks. Within a block, a NIC goes to a rank that is also near
     /// if it deals them out in turn.
     fn duty(&self, seat: &Seat) -> Vec<usize> {
-        let (count, node) = (self.usable.len(), |nic: &usize| self.usable[*nic].numa_node);
+        let (count, node) = (self.usable.len(), |nic: &usize| {
+            self.usable[*nic].slot.numa_node
+        });
         let mut by_node = Vec::from_iter(0..count);
         by_node.sort_by_key(node);
         let nodes = Vec::from_iter(by_node.chunk_by(|a, b| node(a) == node(b)));
@@ -125,7 +127,7 @@ impl Nics {
     /// a rank begins with its duty, or else `step` further on than the rank before it.
     fn best_first(&self, nics: &[usize], seat: &Seat, duty: &[usize], step: usize) -> Vec<usize> {
         let merit = |nic: &usize| {
-            let distance = seat.distance_to(self.usable[*nic].numa_node);
+            let distance = seat.distance_to(&self.usable[*nic].slot);
             (self.is_slow(*nic), distance)
         };
         let mut order = nics.to_vec();

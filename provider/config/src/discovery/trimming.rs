@@ -20,12 +20,12 @@ pub(super) fn number_repeats(rails: &mut [RailPlan]) {
 }
 
 pub(super) fn keep_nearest(plan: &mut Plan, most: MaxRails, seat: &Seat) {
-    let nodes = |rails: &[RailPlan]| rails.iter().map(|rail| rail.numa_node).collect::<Vec<_>>();
+    let slots = |rails: &[RailPlan]| rails.iter().map(RailPlan::slot).collect::<Vec<_>>();
     if let MaxRails::Count(cap) = most {
         // Rails whose link is down stand last, and are drawn on only if the others are too few.
         let working = plan.rails.iter().filter(|rail| rail.link_up).count();
         let candidates = &plan.rails[..working.max(cap).min(plan.rails.len())];
-        let chosen = seat.choose(&nodes(candidates), cap);
+        let chosen = seat.choose(&slots(candidates), cap);
         for (index, rail) in std::mem::take(&mut plan.rails).into_iter().enumerate() {
             if chosen.contains(&index) {
                 plan.rails.push(rail);
@@ -37,7 +37,7 @@ pub(super) fn keep_nearest(plan: &mut Plan, most: MaxRails, seat: &Seat) {
             }
         }
     }
-    let near = seat.near(&nodes(&plan.rails));
+    let near = seat.near(&slots(&plan.rails));
     for (rail, near) in plan.rails.iter_mut().zip(near) {
         rail.near = near;
     }

@@ -1,6 +1,7 @@
 //! All that plait knows of other providers. Code elsewhere asks a rail's [`Profile`] how it
 //! behaves, and never tests a provider's name.
 
+mod hmem;
 pub(crate) mod kinds;
 mod rdma;
 mod variables;

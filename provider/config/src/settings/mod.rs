@@ -53,6 +53,15 @@ pub enum Rdma {
     Off,
 }
 
+/// How device memory travels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeviceMemory {
+    /// Directly where a NIC or a peer can map it.
+    Auto,
+    Staged,
+    Off,
+}
+
 /// How many rails a rank opens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MaxRails {
@@ -103,6 +112,7 @@ pub struct Settings {
     pub max_rails: MaxRails,
     pub single_copy: bool,
     pub rdma: Rdma,
+    pub device_memory: DeviceMemory,
     /// The site's file, which need not exist unless it was named.
     pub config: Option<PathBuf>,
     pub pipelined_copy: bool,
@@ -287,6 +297,7 @@ impl Settings {
             max_rails: MaxRails::Auto,
             single_copy: false,
             rdma: Rdma::Auto,
+            device_memory: DeviceMemory::Auto,
             config: None,
             pipelined_copy: false,
             values: Vec::new(),

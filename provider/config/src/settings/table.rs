@@ -5,7 +5,9 @@ use std::time::Duration;
 use plait_policies::POLICIES;
 
 use super::values::{common_switch, one_of, plain, resembles_switch, switch, time};
-use super::{FailureAction, MaxRails, Order, Rdma, Settings, StatsDirectory, StatsOutput};
+use super::{
+    DeviceMemory, FailureAction, MaxRails, Order, Rdma, Settings, StatsDirectory, StatsOutput,
+};
 
 /// Below this, ranks would do little but write files.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
@@ -207,6 +209,25 @@ pub const TABLE: &[Setting] = &[
                 Some(true) => Rdma::On,
                 Some(false) => Rdma::Off,
                 None => one_of(value, "choice", &[("auto", Rdma::Auto)])?,
+            };
+            Ok(())
+        },
+    },
+    Setting {
+        variable: "FI_PLAIT_DEVICE_MEMORY",
+        default: "auto",
+        help: "How GPU memory travels. With auto: directly where a NIC or a peer can map it. With \
+               staged: always through host memory. With off: FI_HMEM is not offered.",
+        choices: || "auto, staged, off".into(),
+        apply: |settings, value| {
+            let choices = [
+                ("auto", DeviceMemory::Auto),
+                ("staged", DeviceMemory::Staged),
+            ];
+            settings.device_memory = match switch(value) {
+                Some(true) => DeviceMemory::Auto,
+                Some(false) => DeviceMemory::Off,
+                None => one_of(value, "choice", &choices)?,
             };
             Ok(())
         },

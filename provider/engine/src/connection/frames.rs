@@ -4,8 +4,8 @@ use super::fetch;
 use super::lane::Lane;
 use super::link::Link;
 use super::one_sided::Request;
-use crate::buffer::Buffer;
 use crate::completion::{Fault, Violation};
+use crate::device::store;
 use crate::ids::RailId;
 use crate::io::Io;
 use crate::limits::MAX_CONTROL_BACKLOG;
@@ -40,7 +40,7 @@ pub fn carry_out(
             Request { op, target, data }.write(link, payload, env)
         }
         (Frame::WriteRts { op, target, data }, link) => {
-            Request { op, target, data }.pull_write(link, &extents()?, env)?
+            Request { op, target, data }.pull_write(link, payload, extents()?.len(), env)?
         }
         (Frame::Read { op, target, len }, link) => Request {
             op,
@@ -57,12 +57,21 @@ pub fn carry_out(
             },
             link,
         ) => Request { op, target, data }.apply(link, atomic, payload, env)?,
-        (Frame::Fin { op, denied }, link) => on_fin(link, op, denied, payload, env)?,
-        (Frame::ReadRts { op, source }, link) => on_read_rts(link, op, source, &extents()?, env)?,
+        (Frame::Fin { op, denied }, link) => {
+            on_fin(link, op, denied.then_some(Fault::Denied), payload, env)?
+        }
+        (Frame::Spoiled { op }, link) => on_fin(link, op, Some(Fault::CopyFailed), &[], env)?,
+        (Frame::ReadRts { op, source }, link) => {
+            let op = env.transfers.find_tx(link.session().id.peer, op)?;
+            let read = env.transfers.take_read(op, extents()?.len());
+            let (into, completion) = read.ok_or("an answer that fits no read")?;
+            link.begin_rx(source, payload, &into, completion, env);
+        }
         (Frame::Fetch { op, offset, len }, link) => {
             fetch::on_fetch(link, op, offset as usize, len as usize, env)?
         }
         (Frame::Piece, link) => fetch::on_piece(link, payload, env)?,
+        (Frame::Unreadable, link) => fetch::on_unreadable(link, env)?,
         // Were it to count as traffic, the two ends would ask and decline without ever slowing down.
         (Frame::Stay, link) => link
             .session_mut()
@@ -94,42 +103,25 @@ pub fn carry_out(
 fn on_fin(
     link: &Link,
     name: u64,
-    denied: bool,
+    mut fault: Option<Fault>,
     result: &[u8],
     env: &mut Env<impl Io>,
 ) -> Result<(), Violation> {
     let op = env.transfers.find_tx(link.session().id.peer, name)?;
-    if let Some(buffer) = env.transfers.result_buffer(op).filter(|_| !denied) {
+    if let Some(buffer) = env.transfers.result_buffer(op).filter(|_| fault.is_none()) {
         if result.len() != buffer.len() {
             return Err("a result of the wrong length");
         }
-        env.io.store(buffer, result);
+        fault = store(env.io, buffer, result)
+            .err()
+            .map(|_| Fault::CopyFailed);
     }
-    let (fault, due) = (
-        denied.then_some(Fault::Denied),
-        env.shared.now + SEND_COMPLETION_GRACE,
-    );
+    let due = env.shared.now + SEND_COMPLETION_GRACE;
     if !env
         .transfers
         .end_tx(op, fault, due, &mut env.shared.completions)
     {
         env.shared.timers.set_endpoint(EndpointTimer::Recall, due);
     }
-    Ok(())
-}
-
-fn on_read_rts(
-    link: &mut Link,
-    name: u64,
-    source: u64,
-    from: &Buffer,
-    env: &mut Env<impl Io>,
-) -> Result<(), Violation> {
-    let op = env.transfers.find_tx(link.session().id.peer, name)?;
-    let (into, completion) = env
-        .transfers
-        .take_read(op, from.len())
-        .ok_or("an answer that fits no read")?;
-    link.begin_rx(source, [from, &into], completion, env);
     Ok(())
 }

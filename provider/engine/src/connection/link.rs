@@ -10,16 +10,17 @@ use super::session::Session;
 use super::shm::ShmLink;
 use crate::buffer::Buffer;
 use crate::completion::{Cause, Completion, Fault, Operation, Refusal, Violation};
+use crate::device::host_copy;
 use crate::ids::{NEVER, Nanos};
 use crate::io::Io;
 use crate::limits::{HEADER_COST, INJECT_SIZE, SHM_EAGER, WINDOW};
 use crate::notice::FailedOp;
 use crate::request::{Level, Send};
 use crate::shared::{Env, Shared};
-use crate::transfer::{Fin, TxBuffer};
+use crate::transfer::{Fin, Source, TxBuffer};
 use crate::tuning::{LONGEST_CREDIT_REQUEST_PAUSE, SHM_BACKLOG};
 use crate::wire::address::Address;
-use crate::wire::frame::{Frame, encode_extents};
+use crate::wire::frame::{Frame, decode_extents, encode_extents, ipc_handle_in};
 
 pub(super) enum Link {
     Net(Box<NetLink>),
@@ -113,7 +114,11 @@ impl Link {
         env: &mut Env<impl Io>,
     ) -> Result<(), Refusal> {
         let len = send.buffer.len();
-        let is_eager = self.is_eager(len, env.shared);
+        let is_on_device = send.buffer.is_on_device();
+        let is_eager = match is_on_device {
+            true => len <= self.frame_limit(env.shared),
+            false => self.is_eager(len, env.shared),
+        };
         let (session, cost) = (self.session_mut(), HEADER_COST + len as u64);
         let has_credit = match len {
             ..=INJECT_SIZE => !session.tx_credit.is_overdrawn(),
@@ -132,12 +137,18 @@ impl Link {
         };
         if send.is_injected || has_credit && is_eager && send.level != Level::Matched {
             match self {
-                Self::Net(link) if link.wants_segments(len, env.shared) => {
+                Self::Net(link) if !is_on_device && link.wants_segments(len, env.shared) => {
                     link.put_segments(send, env)
                 }
                 _ => {
-                    let frame = Frame::Eager(send.envelope);
-                    self.put(Lane::Data, frame, &[], send.buffer, env);
+                    let (bytes, buffer) = host_copy(env.io, send.buffer)?;
+                    self.put(
+                        Lane::Data,
+                        Frame::Eager(send.envelope),
+                        &bytes,
+                        &buffer,
+                        env,
+                    );
                 }
             }
             match send.context {
@@ -170,29 +181,38 @@ impl Link {
             .begin_tx(session.id.peer, buffer, completion, env.shared.now)
     }
 
-    /// Pulls from the peer's operation `source`, as much as fits.
+    /// Pulls from the peer's operation `op`, which has listed those extents, as much as fits.
     pub fn begin_rx(
         &mut self,
-        source: u64,
-        buffers: [&Buffer; 2],
+        op: u64,
+        extents: &[u8],
+        to: &Buffer,
         completion: Completion,
         env: &mut Env<impl Io>,
     ) {
+        let buffer = decode_extents(extents).unwrap_or_default();
+        let handle = ipc_handle_in(extents).filter(|_| self.is_shm());
+        let import =
+            handle.and_then(|handle| env.io.import(handle, *buffer.extents().first()?, to));
         let session = self.session_mut();
         let completions = &mut env.shared.completions;
         let fin = env.transfers.begin_rx(
             session.id.peer,
-            source,
-            buffers,
+            Source { op, buffer, import },
+            to,
             completion,
             &mut session.wanted,
             completions,
         );
         session.need(env.shared);
         env.shared.ready.push(session.id.peer);
-        if let Some(Fin(op)) = fin {
-            self.put_fin(op, &[], env);
+        if let Some(fin) = fin {
+            self.finish(fin, env);
         }
+    }
+
+    pub fn finish(&mut self, Fin(frame): Fin, env: &mut Env<impl Io>) {
+        self.put(Lane::Control, frame, &[], &Buffer::EMPTY, env);
     }
 
     pub fn put_fin(&mut self, op: u64, result: &[u8], env: &mut Env<impl Io>) {
@@ -208,7 +228,20 @@ impl Link {
     /// Puts a frame whose payload lists the extents of a buffer that the peer is to pull.
     pub fn put_extents(&mut self, lane: Lane, frame: Frame, of: &Buffer, env: &mut Env<impl Io>) {
         let extents = encode_extents(of, self.is_shm());
-        self.put(lane, frame, &extents, &Buffer::default(), env);
+        let handle = match *of.extents() {
+            [only] if only.is_on_device() && self.is_shm() => env.io.export(only),
+            _ => None,
+        };
+        match handle {
+            Some(handle) => self.put(
+                lane,
+                frame,
+                &[&extents, &handle[..]].concat(),
+                &Buffer::EMPTY,
+                env,
+            ),
+            None => self.put(lane, frame, &extents, &Buffer::EMPTY, env),
+        }
     }
 
     #[inline]

@@ -7,6 +7,7 @@
 mod acks;
 mod assembly;
 mod census;
+mod copies;
 mod credit;
 mod failure;
 mod fetch;
@@ -217,8 +218,7 @@ impl Connection {
         if open.one_sided as usize >= MAX_ONE_SIDED {
             return Err(link.refuse(op, env.shared));
         }
-        one_sided::initiate(link, work, target, data, context, env);
-        Ok(())
+        Ok(one_sided::initiate(link, work, target, data, context, env)?)
     }
 
     /// A receive or a peek names the peer, and has found no message.
@@ -286,7 +286,8 @@ impl Connection {
     pub fn accept_rts(
         &mut self,
         source: u64,
-        buffers: [&Buffer; 2],
+        extents: &[u8],
+        to: &Buffer,
         completion: Completion,
         env: &mut Env<impl Io>,
     ) {
@@ -296,7 +297,7 @@ impl Connection {
             State::Connecting(link) | State::Open(link) | State::Closing(link)
                 if source != ORPHANED =>
             {
-                return link.begin_rx(source, buffers, completion, env);
+                return link.begin_rx(source, extents, to, completion, env);
             }
             _ => Failure::of_earlier_session(self.address()).report(op, env.shared),
         };

@@ -7,11 +7,12 @@ use super::link::Link;
 use crate::atomic::{Atomic, Op};
 use crate::buffer::Buffer;
 use crate::completion::{Completion, Context, Operation, Violation};
+use crate::device::{CopyFailed, host_copy, load, store};
 use crate::io::{Access, Io};
 use crate::limits::{HEADER_COST, MAX_ONE_SIDED, ORDERED_SIZE};
 use crate::request::OneSided;
 use crate::shared::Env;
-use crate::transfer::TxBuffer;
+use crate::transfer::{Fin, TxBuffer};
 use crate::wire::frame::{Envelope, Frame, Target};
 
 const READ: Access = Access {
@@ -39,7 +40,7 @@ pub fn initiate(
     data: Option<u64>,
     context: Context,
     env: &mut Env<impl Io>,
-) {
+) -> Result<(), CopyFailed> {
     let (len, nothing) = (work.span(), Buffer::default());
     let completion = Completion {
         len,
@@ -52,11 +53,12 @@ pub fn initiate(
     }
     match *work {
         OneSided::Write { from } if len <= ORDERED_SIZE || may_copy => {
+            let (bytes, from) = host_copy(env.io, &from)?;
             let op = link.begin_tx(TxBuffer::Result(nothing), completion, env);
             link.put(
                 Lane::Data,
                 Frame::Write { op, target, data },
-                &[],
+                &bytes,
                 &from,
                 env,
             );
@@ -73,10 +75,11 @@ pub fn initiate(
             env.shared.stats.reads += 1;
             if let Link::Net(link) = link
                 && is_alone
+                && !into.is_on_device()
                 && (1..=ORDERED_SIZE).contains(&len)
                 && link.read_by_nic(op, target, len, env)
             {
-                return;
+                return Ok(());
             }
             link.put(
                 Lane::Data,
@@ -97,14 +100,14 @@ pub fn initiate(
             results,
         } => {
             let results = if atomic.fetches { results } else { nothing };
-            let op = link.begin_tx(TxBuffer::Result(results), completion, env);
             let mut payload = env.shared.pool.take(atomic.payload_len());
             if atomic.op != Op::Read {
-                env.io.load(&operands, &mut payload);
+                load(env.io, &operands, &mut payload)?;
             }
             if atomic.op.compares() {
-                env.io.load(&compare, &mut payload);
+                load(env.io, &compare, &mut payload)?;
             }
+            let op = link.begin_tx(TxBuffer::Result(results), completion, env);
             link.put(
                 Lane::Data,
                 Frame::Atomic {
@@ -123,6 +126,7 @@ pub fn initiate(
     }
     let session = link.session_mut();
     session.one_sided_until = session.outbox(Lane::Data).end();
+    Ok(())
 }
 
 impl Request {
@@ -130,23 +134,26 @@ impl Request {
         if let Some((region, event)) =
             self.open(link, payload.len(), Operation::RemoteWrite, WRITE, env)
         {
-            env.io.store(&region, payload);
-            link.put_fin(self.op, &[], env);
-            env.shared.completions.push_back(event);
+            let outcome = store(env.io, &region, payload);
+            self.answer(
+                link,
+                outcome.map(|()| (&[][..], &Buffer::EMPTY)),
+                event,
+                env,
+            );
         }
     }
 
     pub(super) fn pull_write(
         self,
         link: &mut Link,
-        from: &Buffer,
+        extents: &[u8],
+        len: usize,
         env: &mut Env<impl Io>,
     ) -> Result<(), Violation> {
         check_served(link, env)?;
-        if let Some((region, event)) =
-            self.open(link, from.len(), Operation::RemoteWrite, WRITE, env)
-        {
-            link.begin_rx(self.op, [from, &region], event, env);
+        if let Some((region, event)) = self.open(link, len, Operation::RemoteWrite, WRITE, env) {
+            link.begin_rx(self.op, extents, &region, event, env);
         }
         Ok(())
     }
@@ -162,17 +169,9 @@ impl Request {
             return Ok(());
         };
         if len <= ORDERED_SIZE {
-            link.put(
-                Lane::Control,
-                Frame::Fin {
-                    op: self.op,
-                    denied: false,
-                },
-                &[],
-                &region,
-                env,
-            );
-            env.shared.completions.push_back(event);
+            let copy = host_copy(env.io, &region);
+            let result = copy.as_ref().map(|(bytes, buffer)| (&bytes[..], buffer));
+            self.answer(link, result.map_err(|failed| *failed), event, env);
         } else {
             let source = link.begin_tx(TxBuffer::Source(region), event, env);
             link.put_extents(
@@ -211,18 +210,57 @@ impl Request {
             return Ok(());
         };
         let (size, mut before) = (atomic.datatype.size(), env.shared.pool.take(atomic.span()));
-        for index in 0..atomic.count {
-            let element = region.slice(index * size, size).unwrap_or_default();
-            env.io.update(&element, &mut |bytes| {
-                before.truncate(index * size);
-                before.extend_from_slice(bytes);
-                atomic.apply(index, payload, bytes);
+        let mut outcome = Ok(());
+        if region.is_on_device() {
+            outcome = env.io.update_on_device(&region, &mut |all| {
+                before.extend_from_slice(all);
+                for (index, bytes) in all.chunks_exact_mut(size).enumerate() {
+                    atomic.apply(index, payload, bytes);
+                }
             });
+        } else {
+            for index in 0..atomic.count {
+                let element = region.slice(index * size, size).unwrap_or_default();
+                env.io.update(&element, &mut |bytes| {
+                    before.truncate(index * size);
+                    before.extend_from_slice(bytes);
+                    atomic.apply(index, payload, bytes);
+                });
+            }
         }
-        link.put_fin(self.op, if atomic.fetches { &before } else { &[] }, env);
+        let fetched = if atomic.fetches { &before[..] } else { &[] };
+        self.answer(
+            link,
+            outcome.map(|()| (fetched, &Buffer::EMPTY)),
+            event,
+            env,
+        );
         env.shared.pool.give(before);
-        env.shared.completions.push_back(event);
         Ok(())
+    }
+
+    /// Ends a request that was carried out at once, with what it has read.
+    #[inline]
+    fn answer(
+        self,
+        link: &mut Link,
+        result: Result<(&[u8], &Buffer), CopyFailed>,
+        mut event: Completion,
+        env: &mut Env<impl Io>,
+    ) {
+        let op = self.op;
+        match result {
+            Ok((bytes, buffer)) => link.put(
+                Lane::Control,
+                Frame::Fin { op, denied: false },
+                bytes,
+                buffer,
+                env,
+            ),
+            Err(CopyFailed) => link.finish(Fin(Frame::Spoiled { op }), env),
+        }
+        event.note_store(result.map(drop));
+        env.shared.completions.push_back(event);
     }
 
     /// The memory that it names, and the event that tells of its use. A request that may not

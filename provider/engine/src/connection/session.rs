@@ -392,7 +392,11 @@ impl Session {
         let is_promised = |frame: &Frame| {
             matches!(
                 frame,
-                Frame::Eager(_) | Frame::Write { .. } | Frame::Atomic { .. } | Frame::Fin { .. }
+                Frame::Eager(_)
+                    | Frame::Write { .. }
+                    | Frame::Atomic { .. }
+                    | Frame::Fin { .. }
+                    | Frame::Spoiled { .. }
             ) || frame.is_segment()
         };
         self.last_words = self

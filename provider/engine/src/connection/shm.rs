@@ -446,6 +446,18 @@ impl ShmLink {
     fn pull(&mut self, env: &mut Env<impl Io>) -> Flush {
         let mut budget = MAX_CHUNK;
         while budget > 0 && self.session.fetches.has_room() {
+            if self
+                .session
+                .wanted
+                .front()
+                .is_some_and(Range::involves_device)
+            {
+                match self.pull_with_device(env) {
+                    Ok(copied) => budget = budget.saturating_sub(copied),
+                    Err(flush) => return flush,
+                }
+                continue;
+            }
             let Some(range) = self.session.wanted.take(MAX_CHUNK) else {
                 return Flush::Done;
             };
@@ -459,22 +471,20 @@ impl ShmLink {
                 env.shared.stats.shared_memory.bytes_received += range.to.len as u64;
                 self.fill(range, env);
             } else {
-                let fetch = self.session.fetches.ask(range, env.transfers);
-                self.put(Lane::Control, fetch, &[], &Buffer::default(), env);
+                self.fetch(range, env);
             }
         }
         Flush::again_if(budget == 0 && self.session.wanted.bytes() > 0)
     }
 
+    pub(super) fn fetch(&mut self, range: Range, env: &mut Env<impl Io>) {
+        let fetch = self.session.fetches.ask(range, env.transfers);
+        self.put(Lane::Control, fetch, &[], &Buffer::EMPTY, env);
+    }
+
     fn fill(&mut self, range: Range, env: &mut Env<impl Io>) {
-        if let Some(Fin(op)) = env.transfers.fill(range, &mut env.shared.completions) {
-            self.put(
-                Lane::Control,
-                Frame::Fin { op, denied: false },
-                &[],
-                &Buffer::default(),
-                env,
-            );
+        if let Some(Fin(fin)) = env.transfers.fill(range, &mut env.shared.completions) {
+            self.put(Lane::Control, fin, &[], &Buffer::default(), env);
         }
     }
 }

@@ -6,6 +6,7 @@
 mod census;
 mod close;
 mod connections;
+mod copies;
 mod exposure;
 mod farewell;
 mod ingress;
@@ -151,6 +152,9 @@ impl Engine {
         if self.shared.now >= self.shared.timers.next() {
             self.run_timers(io);
         }
+        if self.wants_stages() {
+            self.hand_out_stages(io);
+        }
         self.flush(io);
     }
 
@@ -169,7 +173,7 @@ impl Engine {
 
     /// When [`Self::progress`] should run next, if nothing arrives.
     pub fn next_wake(&self) -> Nanos {
-        match self.is_flushed() {
+        match self.is_flushed() && !self.wants_stages() {
             true => self.shared.timers.next(),
             false => self.shared.timers.next().min(self.shared.now + RETRY),
         }

@@ -15,7 +15,7 @@ impl Engine {
         let connection = self.connections.get(session.peer)?;
         let op = self.transfers.find_tx(session.peer, op).ok();
         let op = op.filter(|_| connection.session() == Some(session))?;
-        self.transfers.source(op, offset, len)
+        (self.transfers.source(op, offset, len)).filter(|bytes| !bytes.is_on_device())
     }
 
     /// Puts an eager message straight into its ring. False leaves all as it was.

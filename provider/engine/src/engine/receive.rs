@@ -5,12 +5,13 @@
 use super::Engine;
 use crate::buffer::Buffer;
 use crate::completion::{Completion, Context, Fault, Operation, Refusal};
+use crate::device::store;
 use crate::io::Io;
 use crate::limits::HEADER_COST;
 use crate::matching::{Destination, MatchPattern, Message, UnexpectedMessage};
 use crate::notice::FailedOp;
 use crate::request::{Peek, Receive};
-use crate::wire::frame::{Envelope, decode_extents};
+use crate::wire::frame::Envelope;
 
 impl Engine {
     #[inline]
@@ -183,14 +184,13 @@ impl Engine {
         let (connection, mut env) = self.enter(io, message.peer);
         connection.consume(HEADER_COST + payload.len() as u64, env.shared);
         env.shared.stats.receives += 1;
-        let completion = to.completion(message);
+        let mut completion = to.completion(message);
         match message.rts {
             Some(source) => {
-                let from = decode_extents(payload).unwrap_or_default();
-                connection.accept_rts(source, [&from, &to.buffer], completion, &mut env);
+                connection.accept_rts(source, payload, &to.buffer, completion, &mut env)
             }
             None => {
-                env.io.store(&to.buffer, payload);
+                completion.note_store(store(env.io, &to.buffer, payload));
                 env.complete(completion);
             }
         }

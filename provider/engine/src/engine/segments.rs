@@ -4,6 +4,7 @@
 use super::Engine;
 use crate::completion::Violation;
 use crate::connection::{Assembly, Room};
+use crate::device::store;
 use crate::ids::PeerId;
 use crate::io::Io;
 use crate::limits::{HEADER_COST, MAX_SEGMENTED};
@@ -44,14 +45,16 @@ impl Engine {
             && let Some(to) =
                 (self.matcher).take_posted(&open.message, &mut self.shared.completions)
         {
-            io.store(&to.buffer, kept);
+            let mut completion = to.completion(&open.message);
+            completion.note_store(store(io, &to.buffer, kept));
             self.shared.pool.give(std::mem::take(kept));
-            open.room = Room::Posted(to.buffer, to.completion(&open.message));
+            open.room = Room::Posted(to.buffer, completion);
         }
         match &mut open.room {
-            Room::Posted(buffer, _) => {
+            Room::Posted(buffer, completion) => {
                 let left = buffer.len().saturating_sub(open.arrived);
-                io.store(&buffer.slice(open.arrived, left).unwrap_or_default(), bytes);
+                let rest = buffer.slice(open.arrived, left).unwrap_or_default();
+                completion.note_store(store(io, &rest, bytes));
             }
             Room::Kept(kept) => {
                 if kept.capacity() == 0 {

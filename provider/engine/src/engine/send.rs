@@ -35,7 +35,8 @@ impl Batch {
 impl Engine {
     #[inline(always)]
     pub fn send(&mut self, io: &mut impl Io, send: &Send) -> Result<(), Refusal> {
-        match self.send_on_node(io, send) || self.send_fast(io, send) {
+        let is_on_host = !send.buffer.is_on_device();
+        match is_on_host && (self.send_on_node(io, send) || self.send_fast(io, send)) {
             true => Ok(()),
             false => self.send_in_full(io, send),
         }

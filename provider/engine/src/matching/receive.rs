@@ -5,6 +5,7 @@ use crate::completion::Context;
 use crate::ids::{MILLIS, MultiReceiveId, Nanos};
 
 pub enum PostedReceive {
+    /// In host memory.
     Single {
         extent: Extent,
         token: u64,
@@ -30,7 +31,7 @@ impl PostedReceive {
     pub fn new(buffer: &Buffer, context: Context, now: Nanos) -> Self {
         let extent = match *buffer.extents() {
             [] => Extent::default(),
-            [extent] => extent,
+            [extent] if !extent.is_on_device() => extent,
             _ => {
                 return Self::Other(Box::new(Other {
                     buffer: *buffer,

@@ -7,6 +7,7 @@ use slotmap::SlotMap;
 
 use super::loans::Lease;
 use super::range::Range;
+use crate::device::Held;
 use crate::ids::{ChunkId, NEVER, Nanos, PathToken, RailId, RxOpId, TxOpId};
 
 /// The tag bits that every rail has.
@@ -18,6 +19,8 @@ pub struct Chunk {
     pub rail: RailId,
     pub tag: u64,
     pub(super) hold: Hold,
+    /// What the rail really holds, if the buffer is on a device.
+    pub(super) stage: Option<Held>,
 }
 
 pub(super) enum Hold {

@@ -4,6 +4,7 @@
 //! all. Neither end completes while a rail holds a piece of its buffer; `loans` sees to that.
 
 mod chunk;
+mod copies;
 mod loans;
 mod range;
 #[cfg(test)]
@@ -12,18 +13,24 @@ mod tests;
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
-use slotmap::{Key, KeyData};
+use slotmap::{Key, KeyData, SlotMap};
 
 use self::chunk::Hold;
 pub use self::chunk::{Chunk, Chunks, Recall, Remedy, TAG_MASK};
+use self::copies::DeviceCopy;
+pub use self::copies::{Cleared, Copied};
 use self::loans::Loans;
 pub use self::range::{Range, RangeQueue};
 use crate::buffer::Buffer;
 use crate::completion::{Completion, Completions, Fault, Operation, Violation};
-use crate::ids::{ChunkId, NEVER, Nanos, PathToken, PeerId, RailId, RxOpId, TxOpId};
+use crate::device::{Held, Stages};
+use crate::ids::{
+    ChunkId, CopyId, NEVER, Nanos, PathToken, PeerId, RailId, RxOpId, SessionId, TxOpId,
+};
 use crate::io::ChunkMemory;
 use crate::limits::MAX_CHUNK;
 use crate::notice::FailedOp;
+use crate::wire::frame::Frame;
 
 /// What the peer does with the buffer of a [`TxOp`].
 #[derive(Clone, Copy)]
@@ -55,12 +62,22 @@ struct RxOp {
     has_failed: bool,
     /// A rail has refused to register one of the two buffers.
     is_fetched: bool,
+    /// The peer's buffer, if it is on a device and mapped here.
+    import: Option<Held>,
 }
 
-/// The peer's name for an operation that is owed its FIN.
+/// A peer's operation, whose buffer this end may pull.
+pub struct Source {
+    /// The peer's name for it.
+    pub op: u64,
+    pub buffer: Buffer,
+    pub import: Option<Held>,
+}
+
+/// The frame that the peer is owed for an operation that is over.
 #[must_use]
 #[derive(Debug, PartialEq, Eq)]
-pub struct Fin(pub u64);
+pub struct Fin(pub Frame);
 
 /// A chunk that its rail has let go of.
 pub struct Returned {
@@ -71,6 +88,8 @@ pub struct Returned {
     /// For one that was to be received, unless its operation has failed.
     pub range: Option<Range>,
     pub is_incoming: bool,
+    /// It has arrived there, and its range is not filled yet.
+    pub stage: Option<Held>,
     pub fin: Option<Fin>,
 }
 
@@ -103,6 +122,9 @@ pub struct Transfers {
     tx: Loans<TxOpId, TxOp>,
     rx: Loans<RxOpId, RxOp>,
     chunks: Chunks,
+    copies: SlotMap<CopyId, (SessionId, DeviceCopy)>,
+    pub tx_stages: Stages,
+    pub rx_stages: Stages,
     /// Sending operations that are over while rails hold their chunks, and when to recall those. A
     /// write's completion often comes just behind the FIN, so the chunks are not looked for at once.
     lingering: VecDeque<(TxOpId, Nanos)>,
@@ -116,6 +138,9 @@ impl Transfers {
             tx: Loans::default(),
             rx: Loans::default(),
             chunks: Chunks::new(first_tag),
+            copies: SlotMap::default(),
+            tx_stages: Stages::default(),
+            rx_stages: Stages::default(),
             lingering: VecDeque::new(),
             work: FxHashMap::default(),
         }
@@ -256,26 +281,28 @@ impl Transfers {
         Some((buffer, op.completion))
     }
 
-    /// Pulls from the peer's operation `source` into `to`, as much as fits. What has to be asked
+    /// Pulls from `source` into `to`, as much as fits. What has to be asked
     /// for goes into `wanted`.
     pub fn begin_rx(
         &mut self,
         peer: PeerId,
-        source: u64,
-        [from, to]: [&Buffer; 2],
+        source: Source,
+        to: &Buffer,
         completion: Completion,
         wanted: &mut RangeQueue,
         completions: &mut Completions,
     ) -> Option<Fin> {
         self.count_in(peer, completion.operation);
+        let from = &source.buffer;
         let missing = from.len().min(to.len());
         let id = self.rx.insert(RxOp {
             peer,
-            source,
+            source: source.op,
             completion,
             missing,
             has_failed: false,
             is_fetched: false,
+            import: source.import,
         });
         Range::split(id, from, to, |range| wanted.push(range));
         self.settle_rx(id, completions)
@@ -362,6 +389,7 @@ impl Transfers {
         op: TxOpId,
         (path, rail): (PathToken, RailId),
         tag: u64,
+        stage: Option<Held>,
         post: impl FnOnce(ChunkId) -> Result<(), E>,
     ) -> Result<(), E> {
         let hold = Hold::Sending(self.tx.lend(op));
@@ -370,6 +398,7 @@ impl Transfers {
             rail,
             tag,
             hold,
+            stage,
         });
         post(id).inspect_err(|_| self.withdraw(id))
     }
@@ -379,6 +408,7 @@ impl Transfers {
         &mut self,
         range: Range,
         (path, rail): (PathToken, RailId),
+        stage: Option<Held>,
         post: impl FnOnce(ChunkId, u64) -> Result<(), E>,
     ) -> Result<(ChunkId, u64), E> {
         let tag = self.chunks.next_tag();
@@ -388,6 +418,7 @@ impl Transfers {
             rail,
             tag,
             hold,
+            stage,
         });
         post(id, tag).inspect_err(|_| self.withdraw(id))?;
         Ok((id, tag))
@@ -401,7 +432,11 @@ impl Transfers {
         completions: &mut Completions,
     ) -> Option<Returned> {
         let Chunk {
-            path, tag, hold, ..
+            path,
+            tag,
+            hold,
+            stage,
+            ..
         } = self.chunks.remove(id)?;
         let mut returned = Returned {
             id,
@@ -410,6 +445,7 @@ impl Transfers {
             has_arrived: moved.is_some(),
             range: None,
             is_incoming: false,
+            stage: None,
             fin: None,
         };
         match hold {
@@ -422,7 +458,8 @@ impl Transfers {
                 returned.is_incoming = true;
                 returned.has_arrived = moved == Some(range.to.len);
                 returned.range = (!self.rx[op].has_failed).then_some(range);
-                returned.fin = match returned.has_arrived {
+                returned.stage = stage.filter(|_| returned.has_arrived);
+                returned.fin = match returned.has_arrived && returned.stage.is_none() {
                     true => self.fill(range, completions),
                     false => self.settle_rx(op, completions),
                 };
@@ -453,8 +490,15 @@ impl Transfers {
         let is_over = self.rx[id].missing == 0 || self.rx[id].has_failed;
         let op = is_over.then(|| self.rx.take(id))??;
         self.count_out(op.peer, op.completion.operation);
+        let fin = match op.completion.fault {
+            Some(Fault::CopyFailed) => Frame::Spoiled { op: op.source },
+            _ => Frame::Fin {
+                op: op.source,
+                denied: false,
+            },
+        };
         completions.push_back(op.completion);
-        (!op.has_failed).then_some(Fin(op.source))
+        (!op.has_failed).then_some(Fin(fin))
     }
 
     fn count_in(&mut self, peer: PeerId, operation: Operation) {

@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 
-use crate::buffer::{Buffer, Extent};
+use crate::buffer::{Buffer, Extent, ON_DEVICE};
 use crate::ids::RxOpId;
 use crate::io::ChunkMemory;
-use crate::limits::MAX_CHUNK;
-use crate::tuning::REGISTERED_SPAN;
+use crate::limits::{MAX_CHUNK, STAGE_SIZE};
+use crate::tuning::{LEAST_STAGED, PIPELINE_STEPS, REGISTERED_SPAN};
 
 impl ChunkMemory {
     /// For a chunk that lies in `all`. Each span reaches a chunk's length into the next.
@@ -45,6 +45,21 @@ impl Range {
         self.offset += front.to.len;
         self.from = self.from.wrapping_add(front.to.len as u64);
         front
+    }
+
+    pub fn is_from_device(&self) -> bool {
+        self.from & ON_DEVICE != 0
+    }
+
+    pub fn involves_device(&self) -> bool {
+        self.is_from_device() || self.to.is_on_device()
+    }
+
+    pub fn largest_chunk(&self) -> usize {
+        match self.involves_device() {
+            true => (self.all.len / PIPELINE_STEPS).clamp(LEAST_STAGED, STAGE_SIZE),
+            false => MAX_CHUNK,
+        }
     }
 
     pub fn memory(&self) -> ChunkMemory {

@@ -29,8 +29,12 @@ fn lend_halves(transfers: &mut Transfers, completions: &mut Completions) -> [Chu
     let (buffer, mut wanted) = (Buffer::single(0, 100), RangeQueue::default());
     let fin = transfers.begin_rx(
         PEER,
-        9,
-        [&buffer; 2],
+        Source {
+            op: 9,
+            buffer,
+            import: None,
+        },
+        &buffer,
         completion(Operation::Receive),
         &mut wanted,
         completions,
@@ -38,7 +42,7 @@ fn lend_halves(transfers: &mut Transfers, completions: &mut Completions) -> [Chu
     assert_eq!(fin, None);
     [(); 2].map(|()| {
         transfers
-            .lend_range::<()>(wanted.take(50).unwrap(), CARRIER, |_, _| Ok(()))
+            .lend_range::<()>(wanted.take(50).unwrap(), CARRIER, None, |_, _| Ok(()))
             .unwrap()
             .0
     })
@@ -49,7 +53,7 @@ fn a_send_that_is_over_completes_only_once_the_rail_has_let_go_and_the_rail_is_r
     let (mut transfers, mut completions, mut chunk) = (Transfers::new(0), Completions::new(), None);
     let op = begin_send(&mut transfers);
     transfers
-        .lend_source::<()>(op, CARRIER, 0, |id| {
+        .lend_source::<()>(op, CARRIER, 0, None, |id| {
             chunk = Some(id);
             Ok(())
         })
@@ -75,7 +79,7 @@ fn a_chunk_that_the_rail_has_refused_holds_nothing() {
     let (mut transfers, mut completions) = (Transfers::new(0), Completions::new());
     let op = begin_send(&mut transfers);
     assert_eq!(
-        transfers.lend_source(op, CARRIER, 0, |_| Err("busy")),
+        transfers.lend_source(op, CARRIER, 0, None, |_| Err("busy")),
         Err("busy")
     );
     assert!(transfers.end_tx(op, None, 500, &mut completions));
@@ -98,7 +102,10 @@ fn a_short_chunk_is_wanted_again_and_the_fin_follows_the_last_byte() {
     assert!(!short.has_arrived && completions.is_empty());
     assert_eq!(
         transfers.fill(short.range.unwrap(), &mut completions),
-        Some(Fin(9))
+        Some(Fin(Frame::Fin {
+            op: 9,
+            denied: false
+        }))
     );
     assert_eq!(completions.len(), 1);
 }

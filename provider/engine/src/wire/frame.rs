@@ -5,7 +5,8 @@ use arrayvec::ArrayVec;
 
 use super::{Malformed, Reader};
 use crate::atomic::{Atomic, Datatype, Op};
-use crate::buffer::{Buffer, Extent, MAX_EXTENTS};
+use crate::buffer::{Buffer, Extent, MAX_EXTENTS, ON_DEVICE};
+use crate::device::IpcHandle;
 use crate::limits::HEADER_COST;
 
 bitflags::bitflags! {
@@ -143,6 +144,12 @@ pub enum Frame {
         op: u64,
         denied: bool,
     },
+    /// The operation is over, and has failed by a copy to or from device memory.
+    Spoiled {
+        op: u64,
+    },
+    /// The rest of the oldest `Fetch` cannot be read from its device.
+    Unreadable,
     /// Answers a large `Read`: pull it from `source`. The payload lists the extents.
     ReadRts {
         op: u64,
@@ -314,6 +321,8 @@ impl Frame {
                 head(27, NO_FLAGS, [0; 2], len, words)
             }
             Self::Conceal { key } => head(28, NO_FLAGS, [0; 2], len, [key]),
+            Self::Spoiled { op } => head(29, NO_FLAGS, [0; 2], len, [op]),
+            Self::Unreadable => head(30, NO_FLAGS, [0; 2], len, []),
             Self::Moved { rail } => head(22, NO_FLAGS, [rail, 0], len, []),
         }
     }
@@ -419,6 +428,8 @@ impl Frame {
                 on_rail: target(from)?,
             }),
             28 => Self::Conceal { key: from.word()? },
+            29 => Self::Spoiled { op: from.word()? },
+            30 => Self::Unreadable,
             _ => return Err(Malformed::Invalid("an unknown frame")),
         };
         let payload = reader.bytes((first >> 32) as usize)?;
@@ -500,11 +511,13 @@ pub fn decode_grant(bytes: &[u8]) -> Result<Option<Target>, Malformed> {
     }
 }
 
-/// Lists a buffer's extents. Only a peer on the same node is shown their addresses.
+/// Lists a buffer's extents. Only a peer on the same node is shown their addresses; any other learns
+/// only which are on a device.
 pub fn encode_extents(buffer: &Buffer, with_addresses: bool) -> ArrayVec<u8, { 16 * MAX_EXTENTS }> {
     let mut words = [[0; 8]; 2 * MAX_EXTENTS];
     for (pair, extent) in words.chunks_exact_mut(2).zip(buffer.extents()) {
-        pair[0] = if with_addresses { extent.address } else { 0 }.to_le_bytes();
+        let shown = if with_addresses { u64::MAX } else { ON_DEVICE };
+        pair[0] = (extent.address & shown).to_le_bytes();
         pair[1] = (extent.len as u64).to_le_bytes();
     }
     let bytes: [u8; 16 * MAX_EXTENTS] = zerocopy::transmute!(words);
@@ -513,11 +526,17 @@ pub fn encode_extents(buffer: &Buffer, with_addresses: bool) -> ArrayVec<u8, { 1
     bytes
 }
 
+/// Within a node, a handle may follow a lone extent on a device.
+#[inline]
+pub fn ipc_handle_in(extents: &[u8]) -> Option<&IpcHandle> {
+    extents.get(16..)?.try_into().ok()
+}
+
 #[inline]
 pub fn decode_extents(bytes: &[u8]) -> Result<Buffer, Malformed> {
     let invalid = Malformed::Invalid("a bad list of extents");
     let mut reader = Reader(bytes);
-    if bytes.len() == 16 {
+    if bytes.len() == 16 || ipc_handle_in(bytes).is_some() {
         let (address, len) = (reader.word()?, reader.word()?);
         let len = isize::try_from(len).map_err(|_| invalid)?;
         return Ok(Buffer::single(address, len as usize));

@@ -88,6 +88,8 @@ impl Directory for Plug {
     }
 }
 
+impl plait_engine::Devices for Plug {}
+
 impl Memory for Plug {
     fn load(&mut self, from: &Buffer, to: &mut Vec<u8>) {
         for extent in from.extents() {

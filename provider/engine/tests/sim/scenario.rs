@@ -7,7 +7,7 @@ use fastrand::Rng;
 use plait_engine::limits::{HEADER_RESERVE, INJECT_SIZE, MAX_BODY, MAX_PACKET, MAX_SHARE, WINDOW};
 use plait_engine::{Level, MICROS, MILLIS, Nanos, OnFailure, RailClass, SECONDS};
 
-use crate::world::{Cancels, Condition, Life, Place, Scar, Setup, Task, WINDOW_LEN, World};
+use crate::world::{Cancels, Condition, Device, Life, Place, Scar, Setup, Task, WINDOW_LEN, World};
 
 /// How long a job may go on after the last thing that is done to it.
 const RECOVERY: Nanos = 30 * SECONDS;
@@ -100,6 +100,12 @@ fn setup(seed: u64, rng: &mut Rng) -> Setup {
         pulls: rng.bool(),
         blind_node: (rng.u8(..8) == 0).then(|| rng.usize(..2)),
         extents: pick(rng, &[1, 4]),
+        device: (seed % 4 == 3).then(|| Device {
+            share: pick(rng, &[0.3, 1.0]),
+            bytes_per_ns: pick(rng, &[0.01, 1.0, 100.0]),
+            failing: pick(rng, &[0.0, 0.0, 0.1]),
+            mappable: pick(rng, &[0.0, 0.5, 1.0]),
+        }),
     }
 }
 

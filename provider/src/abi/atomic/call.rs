@@ -7,9 +7,11 @@ use plait_engine::limits::MAX_ATOMIC_BYTES;
 use plait_engine::{Buffer, OneSided};
 use plait_ffi::{Error, sys};
 
+use crate::abi::buffers::{Descriptor, Descriptors, gathered, single};
 use crate::abi::message::{Form, data_if};
 use crate::abi::rma::{self, Place};
-use crate::abi::{array, gathered, given, require, single};
+use crate::abi::{array, given, require};
+use crate::device::Locator;
 use crate::limits::RMA_IOV_LIMIT;
 use crate::worker;
 
@@ -39,35 +41,68 @@ pub fn support(kind: Kind, datatype: sys::fi_datatype, op: sys::fi_op) -> Result
 
 #[derive(Clone, Copy)]
 pub enum Elements<'a> {
-    One(*const c_void, usize),
-    Many(&'a [sys::fi_ioc]),
+    One(*const c_void, usize, Descriptor),
+    Many(&'a [sys::fi_ioc], Descriptors<'a>),
 }
 
 impl Elements<'_> {
+    /// # Safety
+    /// Each array is null or has `count` entries.
+    pub unsafe fn many(
+        locator: Locator,
+        parts: *const sys::fi_ioc,
+        descs: *mut Descriptor,
+        count: usize,
+    ) -> Result<Self, Error> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            Ok(Self::Many(
+                array(parts, count)?,
+                Descriptors::new(locator, descs, count),
+            ))
+        }
+    }
+
     /// A read has none, and may pass null with any count.
     ///
     /// # Safety
-    /// Unless `parts` is null, it has `count` entries.
-    pub unsafe fn operands(parts: *const sys::fi_ioc, count: usize) -> Result<Self, Error> {
+    /// As for [`Self::many`].
+    pub unsafe fn operands(
+        locator: Locator,
+        parts: *const sys::fi_ioc,
+        descs: *mut Descriptor,
+        count: usize,
+    ) -> Result<Self, Error> {
         // SAFETY: the caller's promise.
-        unsafe { array(parts, if parts.is_null() { 0 } else { count }) }.map(Self::Many)
+        unsafe {
+            Self::many(
+                locator,
+                parts,
+                descs,
+                if parts.is_null() { 0 } else { count },
+            )
+        }
     }
 
     fn count(self) -> usize {
         match self {
-            Self::One(_, count) => count,
-            Self::Many(parts) => parts
+            Self::One(_, count, _) => count,
+            Self::Many(parts, _) => parts
                 .iter()
                 .fold(0, |sum, part| sum.saturating_add(part.count)),
         }
     }
 
     /// The bytes of the first `atomic.count` elements.
-    fn buffer(self, atomic: &Atomic) -> Result<Buffer, Error> {
+    fn buffer(self, locator: Locator, atomic: &Atomic) -> Result<Buffer, Error> {
         let bytes = |count: usize| count.saturating_mul(atomic.datatype.size());
         let all = match self {
-            Self::One(start, count) => single(start, bytes(count)),
-            Self::Many(parts) => gathered(parts.iter().map(|part| (part.addr, bytes(part.count)))),
+            Self::One(start, count, desc) => single(locator, start, bytes(count), desc),
+            Self::Many(parts, descs) => gathered(
+                locator,
+                parts.iter().map(|part| (part.addr, bytes(part.count))),
+                descs,
+            ),
         };
         all?.slice(0, atomic.span()).ok_or(Error::INVALID)
     }
@@ -109,12 +144,16 @@ impl<'a> Call<'a> {
 
     /// # Safety
     /// The message's arrays are as long as it says.
-    pub unsafe fn of_message(msg: &'a sys::fi_msg_atomic, flags: u64) -> Result<Self, Error> {
+    pub unsafe fn of_message(
+        locator: Locator,
+        msg: &'a sys::fi_msg_atomic,
+        flags: u64,
+    ) -> Result<Self, Error> {
         require(msg.rma_iov_count == RMA_IOV_LIMIT, Error::INVALID)?;
         // SAFETY: the caller's promise.
         let (operands, range) = unsafe {
             (
-                Elements::operands(msg.msg_iov, msg.iov_count)?,
+                Elements::operands(locator, msg.msg_iov, msg.desc, msg.iov_count)?,
                 given(msg.rma_iov)?,
             )
         };
@@ -167,7 +206,9 @@ impl<'a> Call<'a> {
         require(atomic.count <= most.count, Error(sys::FI_EMSGSIZE))?;
         require(atomic.count <= self.room, Error::INVALID)?;
         let buffer = |elements: Option<Elements>| {
-            elements.map_or(Ok(Buffer::default()), |elements| elements.buffer(&atomic))
+            elements.map_or(Ok(Buffer::default()), |elements| {
+                elements.buffer(endpoint.locator, &atomic)
+            })
         };
         let work = OneSided::Atomic {
             atomic,

@@ -12,7 +12,7 @@ const ONE_SIDED_WAYS: u64 = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRIT
 pub const REACH: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM;
 const SECONDARY: u64 = FI_MULTI_RECV | FI_SOURCE | FI_RMA_EVENT | FI_FENCE | REACH;
 
-const TX: u64 = TWO_SIDED | ONE_SIDED | FI_SEND | FI_READ | FI_WRITE | FI_FENCE;
+const TX: u64 = TWO_SIDED | ONE_SIDED | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_HMEM;
 const RX: u64 = TWO_SIDED
     | ONE_SIDED
     | FI_RECV
@@ -21,7 +21,8 @@ const RX: u64 = TWO_SIDED
     | FI_DIRECTED_RECV
     | FI_MULTI_RECV
     | FI_SOURCE
-    | FI_RMA_EVENT;
+    | FI_RMA_EVENT
+    | FI_HMEM;
 pub const ALL: u64 = TX | RX | REACH;
 
 /// What may stand in `op_flags`.
@@ -45,7 +46,8 @@ pub struct Granted {
 pub fn grant(hints: &InfoRef) -> Result<Granted, String> {
     let (tx, rx) = (hints.tx().caps, hints.rx().caps);
     let all = match hints.raw().caps {
-        0 => ALL,
+        // Only those who name it pay for loading a driver.
+        0 => ALL & !FI_HMEM,
         asked => with_implied(asked | (tx | rx) & SECONDARY),
     };
     let side = |name: &str, asked: u64, possible: u64| match asked & !all {

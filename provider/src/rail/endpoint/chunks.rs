@@ -6,7 +6,8 @@ use std::rc::Rc;
 use plait_engine::{Buffer, ChunkId, ChunkMemory, RailRefusal, Target};
 use plait_ffi::{Error, Local, Mr, sys};
 
-use super::{Purpose, RailEndpoint};
+use super::{OnDevice, Purpose, RailEndpoint};
+use crate::device::unmarked;
 use crate::memory;
 use crate::rail::refusal;
 
@@ -41,7 +42,9 @@ impl Transfer {
 }
 
 fn unregistered(memory: ChunkMemory, error: Error) -> RailRefusal {
-    tracing::info!("cannot register {} bytes: {error}", memory.whole.len);
+    if !memory.whole.is_on_device() {
+        tracing::info!("cannot register {} bytes: {error}", memory.whole.len);
+    }
     RailRefusal::Unregistered
 }
 
@@ -53,14 +56,18 @@ impl RailEndpoint {
         transfer: Transfer,
         tag: u64,
         memory: ChunkMemory,
+        on_device: Option<OnDevice>,
         chunk: ChunkId,
     ) -> Result<(), RailRefusal> {
-        let (mut buf, len) = (memory::pointer(memory.extent.address), memory.extent.len);
+        let (mut buf, len) = (
+            memory::pointer(unmarked(memory.extent.address)),
+            memory.extent.len,
+        );
         let is_incoming = matches!(transfer, Transfer::Receive);
         let (mut desc, mut registered) = (ptr::null_mut(), None);
-        if self.site.domain.needs_local_mr() {
+        if self.site.domain.needs_local_mr() || on_device.is_some() {
             // SAFETY: the caller's promise.
-            let outcome = unsafe { self.register_chunk(memory, transfer.access()) };
+            let outcome = unsafe { self.register_chunk(memory, on_device, transfer.access()) };
             let Registered { region, copy } =
                 registered.insert(outcome.map_err(|error| unregistered(memory, error))?);
             (buf, desc) = (copy.as_mut().map_or(buf, Vec::as_mut_ptr), region.desc());
@@ -117,6 +124,7 @@ impl RailEndpoint {
         &mut self,
         tag: u64,
         memory: ChunkMemory,
+        on_device: Option<OnDevice>,
         chunk: ChunkId,
     ) -> Result<Target, RailRefusal> {
         if self.grants.contains_key(&(tag as u32)) {
@@ -124,8 +132,9 @@ impl RailEndpoint {
         }
         let ChunkMemory { extent, whole } = memory;
         // SAFETY: the caller's promise.
-        let region =
-            unsafe { (self.registry).acquire(&self.endpoint, memory, sys::FI_REMOTE_WRITE) };
+        let region = unsafe {
+            (self.registry).acquire(&self.endpoint, memory, on_device, sys::FI_REMOTE_WRITE)
+        };
         let region = region.map_err(|error| unregistered(memory, error))?;
         let (place, len) = (
             self.registry.place(&region, whole, extent.address),
@@ -194,13 +203,17 @@ impl RailEndpoint {
     unsafe fn register_chunk(
         &mut self,
         memory: ChunkMemory,
+        on_device: Option<OnDevice>,
         access: u64,
     ) -> Result<Registered, Error> {
         let (extent, mut copy) = (memory.extent, None);
         // SAFETY: the caller's promise.
-        let region = unsafe { self.registry.acquire(&self.endpoint, memory, access) };
+        let region = unsafe {
+            self.registry
+                .acquire(&self.endpoint, memory, on_device, access)
+        };
         let region = region.or_else(|error| {
-            if access == sys::FI_RECV {
+            if access == sys::FI_RECV || on_device.is_some() {
                 return Err(error);
             }
             // verbs asks for write access whatever the use, which read-only memory refuses.

@@ -113,6 +113,7 @@ mod tests {
                 transfer,
                 tag,
                 ChunkMemory { extent, whole },
+                None,
                 ChunkId::default(),
             )
         } {

@@ -32,6 +32,7 @@ use self::notices::Notice;
 use self::orphans::Orphans;
 use self::reads::Exposed;
 use self::receives::Receives;
+pub use self::registry::OnDevice;
 use self::registry::Registry;
 use self::routes::Routes;
 use super::names;

@@ -32,6 +32,7 @@ impl RailEndpoint {
                         extent: span,
                         whole: span,
                     },
+                    None,
                     sys::FI_REMOTE_READ,
                 )
             };

@@ -3,17 +3,19 @@
 //! verbs goes on taking writes to a region that is closed but cached. So a region that peers may
 //! touch bypasses its cache, and plait keeps that itself. A cached registration of the same memory
 //! is its witness: the provider watches the address space, and while it answers with the same key,
-//! the same pages are there.
+//! the same pages are there. Device memory needs none, since its driver names each allocation. It is
+//! kept for every provider: mapping it for a NIC takes milliseconds.
 
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::rc::{Rc, Weak};
 
-use plait_engine::{ChunkMemory, Extent, Target};
+use plait_engine::{ChunkMemory, Extent, Nanos, SECONDS, Target};
 use plait_ffi::{Domain, Endpoint, Error, Mr, private, sys};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::memory;
+use crate::device::{Ordinal, unmarked};
+use crate::{clock, memory};
 
 /// The regions that are kept with a witness, and the memory that they may pin.
 const MOST_KEPT: usize = 128;
@@ -22,11 +24,38 @@ const MOST_KEPT_BYTES: usize = 1 << 30;
 const PRIMED: usize = 32;
 const PRIMED_USES: u32 = 16;
 
+/// How long device memory is not tried after a refusal. Most nodes that refuse some refuse all.
+const REFUSAL_PAUSE: Nanos = SECONDS;
+
 type Name = (u64, usize, u64);
+
+/// Where a chunk is that is not in host memory.
+#[derive(Clone, Copy)]
+pub struct OnDevice {
+    pub iface: sys::fi_hmem_iface,
+    pub device: Ordinal,
+    pub allocation: u64,
+}
+
+/// Tells whether the same pages are at an address.
+enum Witness {
+    Cached(Mr),
+    Allocation(u64),
+}
+
+impl PartialEq for Witness {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Cached(own), Self::Cached(other)) => own.key() == other.key(),
+            (Self::Allocation(own), Self::Allocation(other)) => own == other,
+            _ => false,
+        }
+    }
+}
 
 struct Kept {
     name: Name,
-    witness: Mr,
+    witness: Witness,
     region: Rc<Mr>,
 }
 
@@ -39,6 +68,7 @@ pub struct Registry {
     /// The latest last.
     kept: VecDeque<Kept>,
     primed: [(Name, u32); PRIMED],
+    refuses_devices_until: Nanos,
 }
 
 impl Registry {
@@ -50,6 +80,7 @@ impl Registry {
             longest: 0,
             kept: VecDeque::new(),
             primed: Default::default(),
+            refuses_devices_until: 0,
         }
     }
 
@@ -59,9 +90,14 @@ impl Registry {
         &mut self,
         endpoint: &Endpoint,
         ChunkMemory { extent, whole }: ChunkMemory,
+        on_device: Option<OnDevice>,
         access: u64,
     ) -> Result<Rc<Mr>, Error> {
         let name = (whole.address, whole.len, access);
+        if let Some(on_device) = on_device {
+            // SAFETY: the caller's promise.
+            return unsafe { self.acquire_on_device(endpoint, name, on_device) };
+        }
         let is_remote = access & (sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE) != 0;
         if is_remote && self.bypasses_cache {
             // SAFETY: the caller's promise.
@@ -118,7 +154,11 @@ impl Registry {
         let is_virtual = self.domain.has_virtual_addresses();
         Target {
             key: region.key(),
-            address: address - if is_virtual { 0 } else { whole.address },
+            address: if is_virtual {
+                unmarked(address)
+            } else {
+                address - whole.address
+            },
         }
     }
 
@@ -130,13 +170,66 @@ impl Registry {
         name: Name,
     ) -> Result<Rc<Mr>, Error> {
         // SAFETY: the caller's promise.
-        let witness = unsafe { self.register(endpoint, name, 0) }?;
+        let witness = Witness::Cached(unsafe { self.register(endpoint, name, 0) }?);
+        // SAFETY: the caller's promise.
+        self.keep(name, witness, |it| unsafe {
+            it.register(endpoint, name, private::OFI_MR_NOCACHE)
+        })
+    }
+
+    /// # Safety
+    /// As for [`Self::acquire_witnessed`].
+    unsafe fn acquire_on_device(
+        &mut self,
+        endpoint: &Endpoint,
+        name: Name,
+        on_device: OnDevice,
+    ) -> Result<Rc<Mr>, Error> {
+        let OnDevice {
+            iface,
+            device,
+            allocation,
+        } = on_device;
+        self.keep(name, Witness::Allocation(allocation), |it| {
+            if clock::now() < it.refuses_devices_until {
+                return Err(Error(sys::FI_EOPNOTSUPP));
+            }
+            let memory = sys::iovec {
+                iov_base: memory::pointer(unmarked(name.0)).cast(),
+                iov_len: name.1,
+            };
+            let flags = if it.bypasses_cache {
+                private::OFI_MR_NOCACHE
+            } else {
+                0
+            };
+            // SAFETY: the caller's promise.
+            let region = unsafe {
+                Mr::register_on_device(&it.domain, endpoint, memory, (iface, device), name.2, flags)
+            };
+            region.inspect_err(|error| {
+                tracing::info!("cannot register device memory, which is staged for now: {error}");
+                it.refuses_devices_until = clock::now() + REFUSAL_PAUSE;
+                // They may be what fills the device's window on the bus.
+                it.kept
+                    .retain(|kept| matches!(kept.witness, Witness::Cached(_)));
+            })
+        })
+    }
+
+    /// A region that is kept and still good, or else a new one.
+    fn keep(
+        &mut self,
+        name: Name,
+        witness: Witness,
+        register: impl FnOnce(&mut Self) -> Result<Mr, Error>,
+    ) -> Result<Rc<Mr>, Error> {
         let holds = |(start, len, access): Name| {
             let may_be_inside = start == name.0 || self.domain.has_virtual_addresses();
             let past_start = name.0.checked_sub(start).filter(|_| may_be_inside);
             access == name.2 && past_start.is_some_and(|past| past as usize + name.1 <= len)
         };
-        let is_good = |kept: &Kept| kept.witness.key() == witness.key() && holds(kept.name);
+        let is_good = |kept: &Kept| kept.witness == witness && holds(kept.name);
         if let Some(kept) =
             (self.kept.iter().rposition(is_good)).and_then(|it| self.kept.remove(it))
         {
@@ -145,8 +238,7 @@ impl Registry {
             return Ok(region);
         }
         self.kept.retain(|kept| kept.name != name);
-        // SAFETY: the caller's promise.
-        let region = Rc::new(unsafe { self.register(endpoint, name, private::OFI_MR_NOCACHE) }?);
+        let region = Rc::new(register(self)?);
         let mut bytes = name.1 + self.kept.iter().map(|kept| kept.name.1).sum::<usize>();
         while (self.kept.len() >= MOST_KEPT || bytes > MOST_KEPT_BYTES)
             && let Some(oldest) = self.kept.pop_front()

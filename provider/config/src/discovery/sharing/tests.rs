@@ -30,6 +30,7 @@ fn seats(ranks: usize, nodes: usize, binding: Binding) -> Vec<Seat> {
             local_rank,
             ranks,
             distances: (0..nodes).filter_map(distance).collect(),
+            gpu: Default::default(),
         }
     };
     (0..ranks).map(seat).collect()
@@ -44,7 +45,10 @@ fn equal_nics(count: usize, nodes: usize) -> Nics {
     let nic = |number| Nic {
         subnet: Subnet::Whole,
         speed_mbit: Some(200_000),
-        numa_node: Some((number * nodes / count) as u32),
+        slot: Slot {
+            numa_node: Some((number * nodes / count) as u32),
+            pci_address: None,
+        },
     };
     Nics {
         usable: (0..count).map(nic).collect(),
@@ -107,7 +111,7 @@ fn bound_ranks_have_only_near_nics() {
         let nics = equal_nics(count, 2);
         for seat in seats(ranks, 2, binding) {
             let share = nics.share(&seat);
-            let is_near = |&nic: &usize| seat.distance_to(nics.usable[nic].numa_node) == 10;
+            let is_near = |&nic: &usize| seat.distance_to(&nics.usable[nic].slot) == 10;
             assert!(share.iter().all(is_near), "{seat:?}: {share:?}");
             assert_eq!(share.len(), 2.max(count / ranks));
         }
@@ -118,7 +122,7 @@ fn bound_ranks_have_only_near_nics() {
 fn few_ranks_have_a_full_share_of_near_nics_however_they_are_bound() {
     let nics = equal_nics(32, 2);
     for seat in seats(8, 2, Binding::InTurn) {
-        let is_near = |&nic: &usize| seat.distance_to(nics.usable[nic].numa_node) == 10;
+        let is_near = |&nic: &usize| seat.distance_to(&nics.usable[nic].slot) == 10;
         assert_eq!(nics.share(&seat).into_iter().filter(is_near).count(), 4);
     }
 }
@@ -187,7 +191,7 @@ fn random_cabling(rng: &mut Rng) -> Vec<Nic> {
     let nic = |_| Nic {
         subnet: subnet(rng.usize(..subnets)),
         speed_mbit: speeds[rng.usize(..speeds.len())],
-        numa_node: None,
+        slot: Slot::default(),
     };
     (0..count).map(nic).collect()
 }
@@ -198,7 +202,7 @@ fn random_node(cabling: &[Nic], rng: &mut Rng) -> (Nics, Vec<Seat>) {
     let mut usable = cabling.to_vec();
     rng.shuffle(&mut usable);
     for nic in &mut usable {
-        nic.numa_node = (rng.u8(..8) > 0).then(|| rng.u32(..nodes as u32));
+        nic.slot.numa_node = (rng.u8(..8) > 0).then(|| rng.u32(..nodes as u32));
     }
     let most_ranks = [4, 40, 200][rng.usize(..3)];
     let uneven = [
@@ -229,7 +233,7 @@ fn check_node(nics: &Nics, seats: &[Seat], shares: &[Vec<usize>], seed: u64) {
     assert!(endpoints <= most, "seed {seed}: {endpoints} endpoints");
     for (seat, share) in seats.iter().zip(shares) {
         assert!(share.len() >= count.min(2), "seed {seed}: no failover");
-        let merit = |nic: &Nic| (Reverse(nic.speed_mbit), seat.distance_to(nic.numa_node));
+        let merit = |nic: &Nic| (Reverse(nic.speed_mbit), seat.distance_to(&nic.slot));
         let own_best = share.iter().map(|&nic| merit(&nics.usable[nic])).min();
         if nics.hub().is_none() {
             let best = nics.usable.iter().map(merit).min();

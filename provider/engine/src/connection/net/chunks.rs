@@ -9,15 +9,22 @@ use crate::completion::Violation;
 use crate::connection::Flush;
 use crate::connection::lane::Lane;
 use crate::connection::liveness::Traffic;
-use crate::ids::{RailId, RxOpId};
+use crate::device::Held;
+use crate::ids::{ChunkId, RailId, RxOpId};
 use crate::io::{Io, RailError, RailRefusal};
-use crate::limits::{MAX_CHUNK, MAX_CTS};
+use crate::limits::{MAX_CHUNK, MAX_CTS, STAGE_SIZE};
 use crate::shared::{Env, Shared};
-use crate::transfer::{Chunk, Fin, Returned, TAG_MASK};
+use crate::transfer::{Chunk, Cleared, Fin, Range, Returned, TAG_MASK};
 use crate::tuning::{EARLY_CTS_BYTES, SLIVER, WORTH_SPREADING};
 use crate::wire::frame::{Cts, End, Frame, Target, encode_grant};
 
 const CACHE_LINE: usize = 64;
+
+enum Clearing {
+    Done,
+    /// The peer gets its turn when one is free.
+    AwaitsStage,
+}
 
 impl NetLink {
     /// A rail has ended a chunk, perhaps with an error.
@@ -59,8 +66,11 @@ impl NetLink {
             session.wanted.put_back(range);
             session.liveness.starve(Traffic::Chunks, now);
         }
-        if let Some(Fin(op)) = chunk.fin {
-            session.enqueue_control(Frame::Fin { op, denied: false }, &[], env);
+        if let Some(stage) = chunk.stage {
+            session.unstage(range, stage, env);
+        }
+        if let Some(Fin(fin)) = chunk.fin {
+            session.enqueue_control(fin, &[], env);
         }
     }
 
@@ -91,7 +101,11 @@ impl NetLink {
             out.speed.reported(f64::from(cts.bytes_per_ms) / 1e6, now);
         }
         out.chunks_until = now + out.speed.time_for(cts.backlog as usize);
-        out.cts_queue.push_back((cts, grant));
+        out.cts_queue.push_back(Cleared {
+            cts,
+            grant,
+            stage: None,
+        });
         env.shared.ready.push(self.session.id.peer);
         Ok(())
     }
@@ -140,7 +154,7 @@ impl NetLink {
                 self.session.enqueue_control(fetch, &[], env);
                 continue;
             }
-            let (op, mut load) = (oldest.op, Load::default());
+            let (op, largest, mut load) = (oldest.op, oldest.largest_chunk(), Load::default());
             load.least = 1;
             load.ready = self.session.wanted.bytes();
             if !std::mem::take(&mut is_surveyed) {
@@ -158,16 +172,22 @@ impl NetLink {
             let len = place
                 .len
                 .min(self.paths[place.path].window(Direction::In) / 2)
-                .min(MAX_CHUNK);
+                .min(largest);
             // To the nearest line, so that rounding does not move the cuts.
             let len = (len + CACHE_LINE / 2).max(CACHE_LINE) / CACHE_LINE * CACHE_LINE;
-            let takes_rest = oldest.to.len <= (len + SLIVER.min(len / 8)).min(MAX_CHUNK);
+            let most = if oldest.involves_device() {
+                STAGE_SIZE
+            } else {
+                MAX_CHUNK
+            };
+            let takes_rest = oldest.to.len <= (len + SLIVER.min(len / 8)).min(most);
             match self.clear(
                 place.path,
                 if takes_rest { oldest.to.len } else { len },
                 env,
             ) {
-                Ok(()) => {
+                Ok(Clearing::AwaitsStage) => break,
+                Ok(Clearing::Done) => {
                     self.placed[Direction::In as usize] += 1;
                     let unsent = self.session.outbox(Lane::Control).unsent();
                     if env.shared.settings.is_on_nics && unsent >= EARLY_CTS_BYTES {
@@ -197,7 +217,8 @@ impl NetLink {
         index: usize,
         env: &mut Env<impl Io>,
     ) -> Result<Flush, Violation> {
-        while let Some((cts, grant)) = self.paths[index].out.cts_queue.pop_front() {
+        while let Some(cleared) = self.paths[index].out.cts_queue.pop_front() {
+            let Cleared { cts, grant, .. } = cleared;
             // While it waited for a busy rail, the peer may have got the bytes on another.
             let Ok(op) = env.transfers.find_tx(self.session.id.peer, cts.op) else {
                 continue;
@@ -206,6 +227,7 @@ impl NetLink {
                 .transfers
                 .chunk_source(op, cts.offset as usize, cts.len as usize)
                 .ok_or("a CTS outside its message")?;
+            let from = (cleared.stage.as_ref()).map_or(from, |stage| stage.chunk(from.extent.len));
             if grant.is_some() && !env.shared.network[self.paths[index].local].has_rdma {
                 self.session
                     .enqueue_control(Frame::GrantDeclined { tag: cts.tag }, &[], env);
@@ -216,21 +238,26 @@ impl NetLink {
                     env.io
                         .send_chunk(route, cts.tag & TAG_MASK, from, grant, chunk)
                 };
-                env.transfers
-                    .lend_source(op, self.carrier(index), cts.tag, post)
+                env.transfers.lend_source(
+                    op,
+                    self.carrier(index),
+                    cts.tag,
+                    cleared.stage.clone(),
+                    post,
+                )
             });
             match outcome {
                 Ok(()) => {
                     env.shared.stats.rails[self.paths[index].local.index()].bytes_sent += cts.len
                 }
                 Err(RailRefusal::Busy) => {
-                    self.paths[index].out.cts_queue.push_front((cts, grant));
+                    self.paths[index].out.cts_queue.push_front(cleared);
                     return Ok(Flush::Again);
                 }
-                Err(RailRefusal::Unregistered) => {
-                    self.session
-                        .enqueue_control(Frame::Unregistered { tag: cts.tag }, &[], env)
+                Err(RailRefusal::Unregistered) if from.extent.is_on_device() => {
+                    self.await_stage(index, cleared, env)
                 }
+                Err(RailRefusal::Unregistered) => self.ask_to_fetch(cts.tag, env),
                 Err(RailRefusal::Failed(error)) => {
                     self.session
                         .enqueue_control(Frame::Lost { tag: cts.tag }, &[], env);
@@ -261,20 +288,24 @@ impl NetLink {
         index: usize,
         len: usize,
         env: &mut Env<impl Io>,
-    ) -> Result<(), RailRefusal> {
+    ) -> Result<Clearing, RailRefusal> {
         let Some(range) = self.session.wanted.take(len) else {
-            return Ok(());
+            return Ok(Clearing::Done);
         };
-        let (carrier, now) = (self.carrier(index), env.shared.now);
-        let (rail, to, mut grant) = (carrier.1, range.memory(), None);
-        let grants =
-            env.shared.network[rail].has_rdma && !self.paths[index].inbound.declines_grants;
-        let post = |chunk, tag| match grants {
-            true => (env.io.grant_chunk(rail, tag, to, chunk)).map(|place| grant = Some(place)),
-            false => env.io.expect_chunk(rail, tag, to, chunk),
-        };
-        let lent = env.transfers.lend_range(range, carrier, post);
-        let (chunk, tag) = lent.inspect_err(|_| self.session.wanted.put_back(range))?;
+        let (peer, now) = (self.session.id.peer, env.shared.now);
+        let mut lent = self.post_range(index, range, None, env);
+        if lent == Err(RailRefusal::Unregistered) && range.to.is_on_device() {
+            let add = || env.io.add_stage(range.to.address);
+            lent = match env.transfers.rx_stages.take(peer, now, add) {
+                Ok(stage) => self.post_range(index, range, Some(stage), env),
+                Err(RailRefusal::Busy) => {
+                    self.session.wanted.put_back(range);
+                    return Ok(Clearing::AwaitsStage);
+                }
+                Err(refusal) => Err(refusal),
+            };
+        }
+        let (chunk, tag, grant) = lent.inspect_err(|_| self.session.wanted.put_back(range))?;
         let (to, from) = self.ends(index, env.shared);
         let path = &mut self.paths[index];
         path.expect(chunk, range.to.len, now);
@@ -298,11 +329,32 @@ impl NetLink {
         self.session.enqueue_control(Frame::Cts(cts), grant, env);
         self.note_demand(range.to.len, env.shared);
         self.watch_paths_by(now + self.rtt.earliest_timeout(), env.shared);
-        Ok(())
+        Ok(Clearing::Done)
+    }
+
+    /// Returns the chunk, its tag and its grant.
+    #[inline]
+    fn post_range(
+        &self,
+        index: usize,
+        range: Range,
+        stage: Option<Held>,
+        env: &mut Env<impl Io>,
+    ) -> Result<(ChunkId, u64, Option<Target>), RailRefusal> {
+        let (carrier @ (_, rail), mut grant) = (self.carrier(index), None);
+        let to = (stage.as_ref()).map_or(range.memory(), |stage| stage.chunk(range.to.len));
+        let grants =
+            env.shared.network[rail].has_rdma && !self.paths[index].inbound.declines_grants;
+        let post = |chunk, tag| match grants {
+            true => (env.io.grant_chunk(rail, tag, to, chunk)).map(|place| grant = Some(place)),
+            false => env.io.expect_chunk(rail, tag, to, chunk),
+        };
+        let (chunk, tag) = env.transfers.lend_range(range, carrier, stage, post)?;
+        Ok((chunk, tag, grant))
     }
 
     /// This end of a path, and the peer's.
-    fn ends(&self, index: usize, shared: &Shared) -> (End, End) {
+    pub(super) fn ends(&self, index: usize, shared: &Shared) -> (End, End) {
         let (local, remote) = (self.paths[index].local, self.paths[index].remote);
         (
             End::new(local.0, shared.network[local].entry.generation),

@@ -2,7 +2,7 @@
 //!
 //! Its files are layers, and each calls only those before it: `reach` opens paths, `failover`
 //! takes them out, `emit` sends one packet, `ping` one question; on those stand `transmit`,
-//! `segments`, `chunks` and `reads` for the traffic, `doubt` and `probing` for the faults, and
+//! `segments`, `chunks`, `staging` and `reads` for the traffic, `doubt` and `probing` for the faults, and
 //! `ingress` for what arrives.
 
 mod census;
@@ -23,9 +23,12 @@ mod reads;
 mod report;
 mod rtt_probes;
 mod segments;
+mod staging;
 mod standby;
 mod transmit;
 mod view;
+
+use std::collections::VecDeque;
 
 pub use self::fast_path::Fast;
 use self::fast_path::{BatchPart, CachedPath};
@@ -45,6 +48,7 @@ use crate::io::{Io, Rails};
 use crate::rtt::PeerRtt;
 use crate::shared::{Env, Shared};
 use crate::timer::Timer;
+use crate::transfer::Cleared;
 use crate::tuning::BUSY_RAIL_FACTOR;
 use crate::wire::hello::RailEntry;
 
@@ -60,6 +64,8 @@ pub struct NetLink {
     losses: [LossDetector; 2],
     presence: Presence,
     reads: Option<Box<NicReads>>,
+    /// Chunks that wait for a stage, each with its path.
+    unstaged: VecDeque<(usize, Cleared)>,
     /// Whether this end is past its first hello, and its first answer to one. Those are no probes.
     has_pinged: bool,
     has_ponged: bool,
@@ -90,6 +96,7 @@ impl NetLink {
             losses: Default::default(),
             presence: Presence::default(),
             reads: None,
+            unstaged: VecDeque::new(),
             has_pinged: false,
             has_ponged: false,
             answered_at: None,

@@ -31,6 +31,9 @@ impl NetLink {
                 flush |= self.send_cleared(index, env)?;
             }
         }
+        if !self.unstaged.is_empty() {
+            self.stage_cleared(env);
+        }
         if self.session.greeting.is_none() {
             return Ok(flush);
         }

@@ -181,6 +181,8 @@ impl Directory for Collector {
     }
 }
 
+impl crate::Devices for Collector {}
+
 impl Memory for Collector {
     fn load(&mut self, from: &Buffer, _: &mut Vec<u8>) {
         assert!(from.is_empty());

@@ -3,6 +3,7 @@
 mod bad_bytes;
 mod close;
 mod deadline;
+mod devices;
 mod failover;
 mod flow_control;
 mod loss;

@@ -68,6 +68,14 @@ fn checked(network: &mut Network, ChunkMemory { extent, whole }: ChunkMemory) ->
     extent
 }
 
+fn on_host(buffer: &Buffer) -> &Buffer {
+    assert!(
+        !buffer.is_on_device(),
+        "the processor touches device memory"
+    );
+    buffer
+}
+
 fn describe(bytes: &[u8]) -> String {
     let Ok(packet) = Packet::decode(bytes) else {
         return describe_frames(bytes);
@@ -156,11 +164,11 @@ impl Directory for SimIo {
 
 impl Memory for SimIo {
     fn load(&mut self, from: &Buffer, to: &mut Vec<u8>) {
-        self.network.borrow_mut().memory.load(from, to);
+        self.network.borrow_mut().memory.load(on_host(from), to);
     }
 
     fn store(&mut self, to: &Buffer, from: &[u8]) {
-        self.network.borrow_mut().memory.store(to, from);
+        self.network.borrow_mut().memory.store(on_host(to), from);
     }
 
     fn region(&mut self, target: Target, len: usize, _: Access) -> Option<Buffer> {
@@ -174,7 +182,7 @@ impl Memory for SimIo {
         if network.chance(0.2) {
             change(&mut vec![0x55; element.len()]);
         }
-        let mut bytes = network.memory.read(element);
+        let mut bytes = network.memory.read(on_host(element));
         change(&mut bytes);
         network.memory.store(element, &bytes);
     }
@@ -215,7 +223,7 @@ impl Rails for SimIo {
         let network = &mut *self.network.borrow_mut();
         let (from, to) = self.admit(network, route)?;
         let mut bytes = [head, body].concat();
-        network.memory.load(buffer, &mut bytes);
+        network.memory.load(on_host(buffer), &mut bytes);
         assert!(bytes.len() <= network.setup.packet_limit);
         network.trace(self.node, || format!("to {to:?}: {}", describe(&bytes)));
         if let Some(tap) = &mut network.tap {
@@ -257,7 +265,7 @@ impl Rails for SimIo {
         let network = &mut *self.network.borrow_mut();
         let extent = checked(network, memory);
         let (from, to) = self.admit(network, route)?;
-        if network.chance(network.setup.unregistered) {
+        if network.refuses(extent) {
             return Err(RailRefusal::Unregistered);
         }
         assert!(extent.len <= MAX_CHUNK && tag < 1 << 47);
@@ -287,7 +295,7 @@ impl Rails for SimIo {
         if network.chance(network.setup.busy) {
             return Err(RailRefusal::Busy);
         }
-        if network.chance(network.setup.unregistered) {
+        if network.refuses(to) {
             return Err(RailRefusal::Unregistered);
         }
         let rails = network.stations[self.node].rails.iter();
@@ -332,7 +340,7 @@ impl Rails for SimIo {
         let region = (*network.stations[self.node]
             .regions
             .get(target.key as usize)?)?;
-        let &[span] = region.extents() else {
+        let (&[span], false) = (region.extents(), region.is_on_device()) else {
             return None;
         };
         let key = network.rng.u64(..);
@@ -400,7 +408,7 @@ impl Rings for SimIo {
             return false;
         }
         let mut record = [head, bytes].concat();
-        network.memory.load(buffer, &mut record);
+        network.memory.load(on_host(buffer), &mut record);
         network.trace(self.node, || format!("ring to {to}: {}", describe(&record)));
         (network.now, self.node, to, &record).hash(&mut network.digest);
         let ring = network.ring(to, number);
@@ -429,7 +437,10 @@ impl Rings for SimIo {
         if !network.setup.pulls || is_revoked || network.stations[writer].life != Life::Running {
             return Pull::Unavailable;
         }
-        let bytes = network.memory.read(&Buffer::single(address, to.len));
+        let bytes = network
+            .memory
+            .read(on_host(&Buffer::single(address, to.len)));
+        on_host(&Buffer::single(to.address, to.len));
         network.memory.bytes(to).copy_from_slice(&bytes);
         Pull::Copied
     }

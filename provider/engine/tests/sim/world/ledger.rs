@@ -244,6 +244,9 @@ impl Ledger {
         match &completion.fault {
             _ if self.is_lenient => {}
             Some(Fault::Peer(failure)) => self.fail(ticket, failure.clone()),
+            Some(Fault::CopyFailed) => {
+                assert!(network.stations.iter().any(|it| it.device.is_broken))
+            }
             fault => self.check_result(network, ticket, fault),
         }
         self.entries[ticket.0].completions.push(completion);
@@ -283,7 +286,7 @@ impl Ledger {
         assert!(send.taken_by.is_none(), "message {number} arrives twice");
         assert!(takes(receive, send), "{ticket:?} takes message {number}");
         assert_eq!(peer, Some(send.node));
-        if !matches!(got.fault, Some(Fault::Peer(_))) {
+        if !matches!(got.fault, Some(Fault::Peer(_) | Fault::CopyFailed)) {
             let offset = (got.address - receive.buffer.address()) as usize;
             let len = send.buffer.len().min(receive.buffer.len() - offset);
             let overflow = send.buffer.len() - len;

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use plait_engine::{Buffer, Extent};
+use plait_engine::{Buffer, Extent, ON_DEVICE};
 
 const PERIOD: usize = (1 << 20) - 3;
 const UNWRITTEN: u8 = 0xee;
@@ -32,20 +32,34 @@ struct Allocation {
 }
 
 /// An address is an allocation's number in the upper half, and an offset in the lower.
-#[derive(Default)]
-pub struct Memory(Vec<Allocation>);
+pub struct Memory {
+    allocations: Vec<Allocation>,
+    device_share: f32,
+    rng: fastrand::Rng,
+}
 
 impl Memory {
+    pub fn new(device_share: f32, seed: u64) -> Self {
+        Self {
+            allocations: Vec::new(),
+            device_share,
+            rng: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    pub fn allocate_stage(&mut self, len: usize) -> Extent {
+        self.add(vec![0; len])
+    }
+
     /// Each extent is an allocation of its own, so that running over its end is caught.
     pub fn allocate(&mut self, len: usize, extents: usize) -> Buffer {
         let extents = (0..extents).map(|index| {
             let len = len * (index + 1) / extents - len * index / extents;
-            self.0.push(Allocation {
-                bytes: Some(vec![UNWRITTEN; len]),
-                holds: 0,
-            });
-            let address = (self.0.len() as u64) << 32;
-            Extent { address, len }
+            let mut extent = self.add(vec![UNWRITTEN; len]);
+            if self.rng.f32() < self.device_share {
+                extent.address |= ON_DEVICE;
+            }
+            extent
         });
         Buffer::gather(extents).unwrap()
     }
@@ -68,7 +82,10 @@ impl Memory {
     }
 
     pub fn holds(&self) -> usize {
-        self.0.iter().map(|allocation| allocation.holds).sum()
+        self.allocations
+            .iter()
+            .map(|allocation| allocation.holds)
+            .sum()
     }
 
     pub fn bytes(&mut self, extent: Extent) -> &mut [u8] {
@@ -117,7 +134,14 @@ impl Memory {
             })
     }
 
+    fn add(&mut self, bytes: Vec<u8>) -> Extent {
+        let (len, bytes) = (bytes.len(), Some(bytes));
+        self.allocations.push(Allocation { bytes, holds: 0 });
+        let address = (self.allocations.len() as u64) << 32;
+        Extent { address, len }
+    }
+
     fn allocation(&mut self, extent: Extent) -> &mut Allocation {
-        &mut self.0[(extent.address >> 32) as usize - 1]
+        &mut self.allocations[((extent.address & !ON_DEVICE) >> 32) as usize - 1]
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! All chance comes from one seed, and nothing reads a real clock, so every run can be repeated.
 
+mod devices;
 mod host;
 mod ledger;
 mod log;
@@ -18,6 +19,7 @@ use std::rc::Rc;
 
 use plait_engine::*;
 
+pub use self::devices::{Device, DeviceState};
 use self::host::{SimIo, address_of};
 use self::ledger::Ledger;
 use self::network::{Arrival, Network, Port, Station, Wire};
@@ -94,6 +96,7 @@ pub struct Setup {
     pub blind_node: Option<usize>,
     /// Buffers have up to that many extents.
     pub extents: usize,
+    pub device: Option<Device>,
 }
 
 impl Default for Setup {
@@ -131,6 +134,7 @@ impl Default for Setup {
             pulls: true,
             blind_node: None,
             extents: 1,
+            device: None,
         }
     }
 }
@@ -477,6 +481,12 @@ impl World {
     }
 
     /// The writes and the reads that NICs have carried out, and those refused for their key.
+    pub fn device(&mut self, node: usize) -> RefMut<'_, DeviceState> {
+        RefMut::map(self.network.borrow_mut(), |it| {
+            &mut it.stations[node].device
+        })
+    }
+
     pub fn rdma_counts(&self) -> RdmaCounts {
         self.network().rdma
     }

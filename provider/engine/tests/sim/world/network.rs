@@ -10,6 +10,7 @@ use plait_engine::{
 };
 use rustc_hash::{FxHashMap, FxHasher};
 
+use super::devices::{DeviceState, LateCopy};
 use super::memory::Memory;
 use super::scheduler::Scheduler;
 use super::{Scar, Setup};
@@ -114,6 +115,7 @@ pub enum Arrival {
     PathError(usize, PathToken, RailError),
     RailError(usize),
     Gap(usize),
+    Copy(LateCopy),
     Probe(PathToken, ProbeOutcome),
     SendProbe(PathToken, Route, ProbeOutcome),
     Reopened(RailId),
@@ -186,6 +188,7 @@ pub enum Life {
 
 /// The part of a node that lies outside its engine.
 pub struct Station {
+    pub device: DeviceState,
     pub life: Life,
     /// Runs ahead of the network's within a turn, as calls take time.
     pub clock: Nanos,
@@ -252,6 +255,7 @@ impl Network {
     pub fn new(setup: Setup) -> Self {
         let now = 1000 * plait_engine::SECONDS;
         let station = |node| Station {
+            device: DeviceState::default(),
             life: Life::Running,
             clock: now,
             rails: (0..setup.rails_of(node)).map(|_| Rail::default()).collect(),
@@ -264,7 +268,7 @@ impl Network {
         Self {
             now,
             rng: Rng::with_seed(setup.seed),
-            memory: Memory::default(),
+            memory: Memory::new(setup.device.map_or(0.0, |it| it.share), setup.seed),
             stations: (0..setup.nodes).map(station).collect(),
             tap: None,
             is_traced: std::env::var_os("PLAIT_SIM_TRACE").is_some(),
@@ -430,7 +434,7 @@ impl Network {
             | Arrival::Gap(rail)
             | Arrival::RailError(rail) => *rail != index,
             Arrival::SendProbe(_, route, _) => route.rail.index() != index,
-            Arrival::Probe(..) | Arrival::Reopened(_) => true,
+            Arrival::Probe(..) | Arrival::Reopened(_) | Arrival::Copy(_) => true,
         });
     }
 

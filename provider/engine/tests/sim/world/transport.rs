@@ -64,6 +64,7 @@ impl Transport for SimIo {
                 Arrival::RailError(rail) => {
                     engine.on_rail_error(RailId(rail as u8), &error(5, "I/O error"))
                 }
+                Arrival::Copy(copy) => self.end_copy(engine, copy),
                 Arrival::Gap(rail) => engine.on_gap(RailId(rail as u8)),
                 Arrival::Probe(token, outcome) => engine.on_connect_probe(self, token, outcome),
                 Arrival::SendProbe(token, route, outcome) => {

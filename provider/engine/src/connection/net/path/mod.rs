@@ -15,8 +15,8 @@ use self::window::{QUEUE_TIME, Window};
 use crate::ids::{ChunkId, Nanos, RailId};
 use crate::io::Route;
 use crate::limits::MAX_BODY;
+use crate::transfer::Cleared;
 use crate::tuning::{ACK_BYTES, UNREPORTED_TIME};
-use crate::wire::frame::{Cts, Target};
 use crate::wire::packet::Report;
 
 /// Fewer bytes than this say more about latency than about speed.
@@ -39,8 +39,8 @@ pub struct Outbound {
     asked_since: Nanos,
     /// When the chunks that the peer has cleared should be through.
     pub chunks_until: Nanos,
-    /// CTS frames that the rail had no room for, each with its grant.
-    pub cts_queue: VecDeque<(Cts, Option<Target>)>,
+    /// CTS frames that the rail had no room for.
+    pub cts_queue: VecDeque<Cleared>,
 }
 
 /// Packets and chunks that this end receives.
