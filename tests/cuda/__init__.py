@@ -7,7 +7,7 @@ import json
 from functools import cache
 from pathlib import Path
 
-from bed import compile_c
+from bed import Stack, compile_c
 
 # conda-forge's Open MPI leaves CUDA off unless it is asked.
 OPEN_MPI_ENV = {"OMPI_MCA_opal_cuda_support": "1"}
@@ -30,8 +30,9 @@ def link_flags() -> list[str]:
     return [str(library()), f"-Wl,-rpath,{library().parent}"]
 
 
-def driver_env(*libraries: str, **settings: object) -> dict[str, str]:
-    """Lets dlopen find the driver, ahead of these folders; `devices=2` adds STANDIN_DEVICES=2."""
+def driver_env(stack: Stack | None = None, **settings: object) -> dict[str, str]:
+    """Lets dlopen find the driver, and a stack's libfabric; `devices=2` adds STANDIN_DEVICES=2."""
+    libraries = stack.libfabric_env.values() if stack else ()
     return {
         "LD_LIBRARY_PATH": ":".join([str(library().parent), *libraries]),
         **{f"STANDIN_{name.upper()}": str(value) for name, value in settings.items()},

@@ -11,7 +11,7 @@
 #define SLEEP_SLACK 200e-6
 
 struct settings settings;
-struct standin_counters counters;
+struct counters counters;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static double setting(const char *name, double otherwise) {
@@ -42,17 +42,21 @@ __attribute__((destructor)) static void write_counters(void) {
     FILE *file = fopen(path, "w");
     if (!file)
         fault("cannot write %s", path);
-    struct standin_counters last = standin_read_counters();
+    LOCKED;
     fprintf(file, "{\"rank\": %d", (int)setting("OMPI_COMM_WORLD_RANK", 0));
-#define AS_JSON(name) fprintf(file, ", \"" #name "\": %llu", (unsigned long long)last.name);
-    STANDIN_COUNTERS(AS_JSON)
+#define AS_JSON(name) fprintf(file, ", \"" #name "\": %llu", (unsigned long long)counters.name);
+    EACH_COUNTER(AS_JSON)
     fprintf(file, "}\n");
     fclose(file);
 }
 
-struct standin_counters standin_read_counters(void) {
+uint64_t standin_counter(const char *wanted) {
     LOCKED;
-    return counters;
+#define IF_WANTED(name)                                                                            \
+    if (strcmp(wanted, #name) == 0)                                                                \
+        return counters.name;
+    EACH_COUNTER(IF_WANTED)
+    fault("there is no counter called %s", wanted);
 }
 
 void fault(const char *format, ...) {

@@ -21,6 +21,33 @@ enum { MAX_DEVICES = 16, PAGE = 4096 };
 
 /* process.c */
 
+/* Only cuMemcpyAsync counts as a copy, so that a test's own cuMemcpy does not. */
+#define EACH_COUNTER(X)                                                                            \
+    X(pinned_bytes)                                                                                \
+    X(peak_pinned_bytes)                                                                           \
+    X(copies)                                                                                      \
+    X(failed_copies)                                                                               \
+    X(bytes_to_device)                                                                             \
+    X(bytes_to_host)                                                                               \
+    X(bytes_device_to_device)                                                                      \
+    X(bytes_host_to_host)                                                                          \
+    X(unpinned_copies)                                                                             \
+    X(unpinned_bytes)                                                                              \
+    X(ipc_bytes)                                                                                   \
+    X(ipc_opens)                                                                                   \
+    X(ipc_closes)                                                                                  \
+    X(ipc_refusals)                                                                                \
+    X(pointer_queries)                                                                             \
+    X(open_streams)                                                                                \
+    X(open_events)                                                                                 \
+    X(primary_context_holds)
+
+struct counters {
+#define AS_FIELD(name) uint64_t name;
+    EACH_COUNTER(AS_FIELD)
+#undef AS_FIELD
+};
+
 struct settings {
     int devices;
     const char *bus_ids;
@@ -29,7 +56,7 @@ struct settings {
     size_t max_pinned_bytes;
 };
 extern struct settings settings;
-extern struct standin_counters counters;
+extern struct counters counters;
 
 __attribute__((noreturn, format(printf, 1, 2))) void fault(const char *format, ...);
 void *zeroed(size_t size);
