@@ -24,7 +24,7 @@ struct test_case {
 };
 
 const char *provider = "plait";
-static struct test_case cases[256];
+static struct test_case cases[512];
 static size_t case_count;
 static const char *running = "start";
 static char activity[160];
