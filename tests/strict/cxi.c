@@ -38,6 +38,12 @@ static bool describe(struct fi_info *info, const struct fi_info *hints) {
     return accepts_key(info->domain_attr);
 }
 
+/* cxip_getinfo takes FI_HMEM away only from hints that do not ask. It demands no FI_MR_HMEM. */
+static bool offers_hmem(uint32_t api_version) {
+    (void)api_version;
+    return true;
+}
+
 /* cxip_nic_get_rgroup_vni: all three variables, with this NIC among the devices; or else a service
  * that the node has for everybody. */
 static int default_vni(const char *nic) {
@@ -205,6 +211,7 @@ const struct personality CXI = {
     .write_address = write_address,
     .read_address = read_address,
     .describe = describe,
+    .offers_hmem = offers_hmem,
     .open_domain = choose_vni,
     .open_endpoint = choose_pid,
     .map = map,

@@ -45,6 +45,7 @@ int open_domain(struct fid_fabric *fabric, struct fi_info *info, struct fid_doma
     RULE(!(required_mr_mode(info->caps) & ~attr->mr_mode & ~FI_MR_LOCAL),
          "a domain keeps the mr_mode that it was given");
     RULE(!attr->auth_key || attr->auth_key_size == AUTH_KEY_SIZE, "an auth_key has 8 bytes");
+    find_driver();
     struct domain *domain = zeroed(sizeof *domain);
     domain->outer = (struct fid_domain){{FI_CLASS_DOMAIN, context, &fid_ops}, &ops, &region_ops};
     pthread_mutex_init(&domain->lock, NULL);

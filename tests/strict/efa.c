@@ -92,6 +92,11 @@ static bool uses_device_rdma(uint32_t api_version) {
     return is_on;
 }
 
+/* efa_user_info_should_support_hmem */
+static bool offers_hmem(uint32_t api_version) {
+    return has_driver() && (api_version >= FI_VERSION(1, 18) || uses_device_rdma(api_version));
+}
+
 /* efa_base_ep_create_qp: the device chooses the QPN, and efa_generate_rdm_connid the qkey. */
 static int open_queue_pair(struct endpoint *endpoint, const struct fi_info *info) {
     (void)info;
@@ -191,12 +196,15 @@ const struct personality EFA = {
     .eager_limit = 65536,
     .tag_bits = 64,
     .rma_mr_mode = BASIC_MAP,
+    /* efa_user_info_alter_rdm */
+    .hmem_mr_mode = FI_MR_HMEM,
     .cq_data_size = 4,
     .takes_local_mr = true,
     .numbers_endpoints = true,
     .write_address = write_address,
     .read_address = read_address,
     .describe = describe,
+    .offers_hmem = offers_hmem,
     .open_domain = open_cache,
     .open_cq = check_wait,
     .open_endpoint = open_queue_pair,

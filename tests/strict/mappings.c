@@ -50,12 +50,17 @@ static void notice_unmapping(struct domain *domain) {
     }
 }
 
+/* cuda_mm_valid: device memory that was freed and allocated again has another buffer id. */
+static bool was_freed_on_device(const struct mapping *mapping) {
+    return mapping->buffer_id && buffer_id_of(mapping->range) != mapping->buffer_id;
+}
+
 bool is_stale(struct domain *domain, const struct mapping *mapping, struct range range) {
     notice_unmapping(domain);
     for (size_t i = 0; i < mapping->hole_count; i++)
         if (overlap(mapping->holes[i], range))
             return true;
-    return false;
+    return was_freed_on_device(mapping);
 }
 
 struct mapping *new_mapping(struct domain *domain, struct range range, uint64_t access) {
@@ -63,8 +68,12 @@ struct mapping *new_mapping(struct domain *domain, struct range range, uint64_t 
     struct mapping *mapping = zeroed(sizeof *mapping);
     /* No two are alike, and a key seldom means anything to another process. */
     uint32_t key = (++keys + ((uint32_t)getpid() << 20)) * UINT32_C(0x9e3779b1);
-    *mapping = (struct mapping){
-        .range = range, .access = access, .key = key, .uses = 1, .made_at = monitor(range)};
+    *mapping = (struct mapping){.range = range,
+                                .access = access,
+                                .key = key,
+                                .uses = 1,
+                                .made_at = monitor(range),
+                                .buffer_id = buffer_id_of(range)};
     TAILQ_INSERT_HEAD(&domain->mappings, mapping, link);
     return mapping;
 }
@@ -94,6 +103,10 @@ struct mapping *map_cached(struct domain *domain, struct range range) {
     notice_unmapping(domain);
     for (struct mapping *next = TAILQ_FIRST(&domain->mappings), *it; (it = next);) {
         next = TAILQ_NEXT(it, link);
+        if (it->is_cached && overlap(it->range, range) && was_freed_on_device(it)) {
+            uncache(domain, it);
+            continue;
+        }
         if (it->is_cached && contains(it->range, range)) {
             TAILQ_REMOVE(&domain->mappings, it, link);
             TAILQ_INSERT_HEAD(&domain->mappings, it, link);

@@ -15,15 +15,18 @@ bool demands_registration(void) {
 
 int required_mr_mode(uint64_t caps) {
     return personality->mr_mode | (caps & FI_RMA ? personality->rma_mr_mode : 0) |
+           (caps & FI_HMEM ? personality->hmem_mr_mode : 0) |
            (demands_registration() ? FI_MR_LOCAL : 0);
 }
 
-/* ofi_get_caps: RMA is there only if it is asked for, and in all directions if none is named. */
+/* ofi_get_caps: RMA and FI_HMEM are there only if they are asked for, and RMA in all directions if
+ * none is named. */
 static uint64_t caps_for(const struct fi_info *hints) {
     uint64_t wanted = hints ? hints->caps : FI_RMA;
+    uint64_t caps = CAPS | (wanted & FI_HMEM);
     if (!personality->cq_data_size || !(wanted & FI_RMA))
-        return CAPS;
-    return CAPS | FI_RMA | (wanted & RMA_DIRECTIONS ?: RMA_DIRECTIONS);
+        return caps;
+    return caps | FI_RMA | (wanted & RMA_DIRECTIONS ?: RMA_DIRECTIONS);
 }
 
 static void name_domain(const struct nic *nic, char name[MAX_NAME]) {
@@ -131,11 +134,16 @@ static struct fi_info *describe(const struct nic *nic, const char *name,
     return info;
 }
 
+static bool offers_hmem(uint32_t api_version) {
+    return personality->offers_hmem && !setting("STRICT_NO_HMEM", 0) &&
+           personality->offers_hmem(api_version);
+}
+
 static int get_info(uint32_t version, const char *node, const char *service, uint64_t flags,
                     const struct fi_info *hints, struct fi_info **found) {
-    (void)version, (void)flags;
+    (void)flags;
     *found = NULL;
-    if (node || service)
+    if (node || service || (hints && hints->caps & FI_HMEM && !offers_hmem(version)))
         return -FI_ENODATA;
     struct nic nics[MAX_NICS];
     struct fi_info **last = found;

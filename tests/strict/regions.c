@@ -61,23 +61,37 @@ static bool is_over_quota(void) {
     return quota >= 0 && atomic_fetch_add(&registered, 1) >= quota;
 }
 
-static int register_region(struct fid *fid, const void *start, size_t length, uint64_t access,
-                           uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **opened,
-                           void *context) {
-    (void)key;
+static bool takes_flags(uint64_t flags, enum fi_hmem_iface iface) {
+    return !(flags & ~(personality == &VERBS ? NO_CACHE : 0) &
+             ~(iface == FI_HMEM_SYSTEM ? 0 : FI_HMEM_DEVICE_ONLY));
+}
+
+static int register_by_attributes(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
+                                  struct fid_mr **opened) {
     static struct fi_ops ops = {
         .size = sizeof ops, .close = close_region, .bind = bind_region, .control = control_region};
     struct domain *domain = (struct domain *)fid;
-    RULE(!offset && (!flags || (flags == NO_CACHE && personality == &VERBS)),
-         "a region has no offset, and no flag but OFI_MR_NOCACHE on verbs");
+    uint64_t access = attr->access;
+    RULE(attr->iov_count == 1, "a region has one piece");
+    RULE(!attr->offset && takes_flags(flags, attr->iface),
+         "a region has no offset, and no flag but OFI_MR_NOCACHE on verbs and FI_HMEM_DEVICE_ONLY");
     RULE(!(access & REMOTE_ACCESS & ~domain->info->caps), "no remote access without FI_RMA");
-    if (refuses(length) || is_over_quota())
+    struct range range = range_at(attr->mr_iov->iov_base, attr->mr_iov->iov_len);
+    int error = check_device_region(domain, range, attr->iface);
+    if (error) {
+        lock(domain);
+        domain->counters.refused_device_regions++;
+        unlock(domain);
+        return error;
+    }
+    if (refuses(attr->mr_iov->iov_len) || is_over_quota())
         return -FI_ENOMEM;
     struct region *region = zeroed(sizeof *region);
-    *region = (struct region){.outer = {{FI_CLASS_MR, context, &ops}, region, FI_KEY_NOTAVAIL},
-                              .domain = domain,
-                              .range = range_at(start, length),
-                              .access = access};
+    *region =
+        (struct region){.outer = {{FI_CLASS_MR, attr->context, &ops}, region, FI_KEY_NOTAVAIL},
+                        .domain = domain,
+                        .range = range,
+                        .access = access};
     lock(domain);
     domain->children++;
     region->mapping = personality->map ? personality->map(domain, region->range, access, flags)
@@ -92,15 +106,20 @@ static int register_region(struct fid *fid, const void *start, size_t length, ui
 static int register_pieces(struct fid *domain, const struct iovec *pieces, size_t count,
                            uint64_t access, uint64_t offset, uint64_t key, uint64_t flags,
                            struct fid_mr **opened, void *context) {
-    RULE(count == 1, "a region has one piece");
-    return register_region(domain, pieces->iov_base, pieces->iov_len, access, offset, key, flags,
-                           opened, context);
+    struct fi_mr_attr attr = {.mr_iov = pieces,
+                              .iov_count = count,
+                              .access = access,
+                              .offset = offset,
+                              .requested_key = key,
+                              .context = context};
+    return register_by_attributes(domain, &attr, flags, opened);
 }
 
-static int register_by_attributes(struct fid *domain, const struct fi_mr_attr *attr, uint64_t flags,
-                                  struct fid_mr **opened) {
-    return register_pieces(domain, attr->mr_iov, attr->iov_count, attr->access, attr->offset,
-                           attr->requested_key, flags, opened, attr->context);
+static int register_region(struct fid *domain, const void *start, size_t length, uint64_t access,
+                           uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **opened,
+                           void *context) {
+    return register_pieces(domain, &(struct iovec){(void *)start, length}, 1, access, offset, key,
+                           flags, opened, context);
 }
 
 struct fi_ops_mr region_ops = {sizeof region_ops, register_region, register_pieces,

@@ -69,6 +69,18 @@ bool sees_unmapping(void);
 uint64_t monitor(struct range range);
 bool next_unmapped(uint64_t *place, struct range *range);
 
+/* device.c */
+
+struct domain;
+void find_driver(void);
+bool has_driver(void);
+bool is_on_device(const void *address);
+/* Where the NIC finds these bytes. NULL for device memory that is not allocated. */
+char *reachable(struct range range);
+/* 0 for host memory, and for device memory that is not allocated. */
+uint64_t buffer_id_of(struct range range);
+int check_device_region(const struct domain *domain, struct range range, enum fi_hmem_iface iface);
+
 /* nics.c */
 
 struct nic {
@@ -167,7 +179,7 @@ struct counters {
     uint64_t sends, sends_over_eager_limit, receives, send_errors, removals, connections;
     uint64_t held_behind_gap, sends_to_closing, events, pinned_bytes, device_rdma, shm;
     uint64_t writes, written_bytes, reads, remote_writes, remote_reads, denied, stale_accesses;
-    uint64_t stalls;
+    uint64_t stalls, device_bytes_out, device_bytes_in;
 };
 
 struct endpoint {
@@ -206,7 +218,7 @@ struct mapping {
     TAILQ_ENTRY(mapping) link;
     struct range range, *holes; /* a hole has been unmapped since */
     size_t hole_count;
-    uint64_t key, access, made_at;
+    uint64_t key, access, made_at, buffer_id;
     const struct endpoint *endpoint; /* the one that it serves, under FI_MR_ENDPOINT */
     unsigned uses;
     bool is_cached;
@@ -228,6 +240,7 @@ struct domain {
     uint64_t unmappings_seen;
     struct domain_counters {
         uint64_t registrations, watched_registrations, cache_hits, cache_misses;
+        uint64_t refused_device_regions;
     } counters;
     /* cxi */
     bool lacks_writedata, caches_keys;
@@ -277,6 +290,7 @@ struct personality {
     size_t address_size, inject_size, max_message, tx_depth, rx_depth, eager_limit;
     unsigned tag_bits;
     int mr_mode, rma_mr_mode; /* the second is demanded with FI_RMA */
+    int hmem_mr_mode;         /* demanded with FI_HMEM */
     size_t cq_data_size;      /* 0 if it has no RMA */
     bool takes_local_mr, takes_keys, numbers_endpoints, hides_failed_injects;
     uint64_t more_order; /* besides FI_ORDER_SAS */
@@ -286,6 +300,8 @@ struct personality {
     struct location (*read_address)(const void *address);
     /* False leaves the NIC out of fi_getinfo's answer. */
     bool (*describe)(struct fi_info *info, const struct fi_info *hints);
+    /* Whether hints that ask for FI_HMEM get it. */
+    bool (*offers_hmem)(uint32_t api_version);
     int (*open_domain)(struct domain *domain);
     int (*open_cq)(const struct domain *domain, const struct fi_cq_attr *attr);
     int (*open_endpoint)(struct endpoint *endpoint, const struct fi_info *info);

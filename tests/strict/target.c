@@ -19,8 +19,12 @@ static bool translate(struct endpoint *endpoint, const struct header *header, ch
     struct range range = range_at(start, header->length);
     if (!contains(mapping->range, range))
         return false;
-    *bytes = is_stale(domain, mapping, range) ? NULL : start;
+    *bytes = is_stale(domain, mapping, range) ? NULL : reachable(range);
     endpoint->counters.stale_accesses += !*bytes;
+    if (*bytes && mapping->buffer_id && header->kind & FI_READ)
+        endpoint->counters.device_bytes_out += header->length;
+    else if (*bytes && mapping->buffer_id)
+        endpoint->counters.device_bytes_in += segment_length(header);
     return true;
 }
 

@@ -104,7 +104,10 @@ static ssize_t post_as(struct fid_ep *outer, struct operation wanted, struct fi_
     RULE(!(flags & ~(ALLOWED_FLAGS | UNREPORTED)), "only the flags that were offered are used");
     RULE(piece.iov_len <= (flags & FI_INJECT ? personality->inject_size : personality->max_message),
          "a message is within inject_size or max_msg_size");
-    if (!(flags & FI_INJECT))
+    /* rxm_iov_desc_to_hmem_iface_dev: memory without a descriptor is taken for the host's. */
+    bool on_device = piece.iov_len && is_on_device(piece.iov_base);
+    RULE(region || !on_device, "device memory comes with its descriptor");
+    if (on_device || !(flags & FI_INJECT))
         check_region(endpoint, region, piece,
                      wanted.kind & (FI_SEND | FI_RECV | FI_READ | FI_WRITE));
     if (feigns_being_busy())
@@ -112,10 +115,14 @@ static ssize_t post_as(struct fid_ep *outer, struct operation wanted, struct fi_
     wanted.tag = call.tag;
     wanted.ignore = call.ignore;
     wanted.context = call.context;
-    wanted.buffer = piece.iov_base;
+    wanted.buffer = on_device ? reachable(range_at(piece.iov_base, piece.iov_len)) : piece.iov_base;
     wanted.length = piece.iov_len;
     lock(endpoint->domain);
     int verdict = start(endpoint, wanted, call.addr, region != NULL, flags);
+    if (on_device && verdict == 0 && wanted.kind & (FI_SEND | FI_WRITE))
+        endpoint->counters.device_bytes_out += piece.iov_len;
+    else if (on_device && verdict == 0)
+        endpoint->counters.device_bytes_in += piece.iov_len;
     unlock(endpoint->domain);
     return verdict;
 }

@@ -54,6 +54,12 @@ static bool describe(struct fi_info *info, const struct fi_info *hints) {
     return is_here;
 }
 
+/* vrb_hmem_supported asks only the kernel, and rxm_info_to_rxm passes the answer on. */
+static bool offers_hmem(uint32_t api_version) {
+    (void)api_version;
+    return !is_true(getenv("FI_HMEM_DISABLE_P2P"));
+}
+
 /* vrb_mr_reg_iface */
 static int open_cache(struct domain *domain) {
     domain->has_cache = setting("FI_MR_CACHE_MAX_COUNT", 1) > 0;
@@ -170,6 +176,7 @@ const struct personality VERBS = {
     .eager_limit = BUFFER_SIZE,
     .tag_bits = 64,
     .rma_mr_mode = BASIC_MAP,
+    .hmem_mr_mode = FI_MR_HMEM,
     .cq_data_size = 4,
     .more_order = FI_ORDER_SAW,
     .takes_local_mr = true,
@@ -178,6 +185,7 @@ const struct personality VERBS = {
     .write_address = write_address,
     .read_address = read_address,
     .describe = describe,
+    .offers_hmem = offers_hmem,
     .open_domain = open_cache,
     .open_endpoint = open_listener,
     .map = map,
