@@ -26,7 +26,16 @@ SOURCES = Path(__file__).parent / "c"
 CORES = sorted(os.sched_getaffinity(0))
 _WORKS = [
     SOURCES / f"{name}.c"
-    for name in ("main", "stream", "latency", "one_sided", "matching", "together", "payload")
+    for name in (
+        "main",
+        "stream",
+        "latency",
+        "one_sided",
+        "matching",
+        "together",
+        "device",
+        "payload",
+    )
 ]
 _START_SECONDS = 15
 _LIFE_SECONDS = 3600

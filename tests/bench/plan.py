@@ -11,7 +11,7 @@ from bed.programs import HOSTS
 from model import Model
 
 from . import clients, faults, jobs, works
-from .stacks import BARE, LNX, MODELLED, POLICIES
+from .stacks import BARE, LNX, MODELLED, POLICIES, STAND_INS
 from .trial import KIB, MIB, Measure
 
 
@@ -32,6 +32,7 @@ class BedPlan:
     works: Sequence[Work]
     ranks: Sequence[int] = (1, 1)
     trunks: Sequence[Trunk] = ()
+    needs_cuda_support: bool = False  # in the MPI
 
 
 def size_name(size: int) -> str:
@@ -319,6 +320,25 @@ BEDS = (
         "nine idle rails, beside one",
         rails(9),
         [Work("rail-memory", jobs.rail_memory, ("plait",), once=True)],
+    ),
+    BedPlan(
+        "device",
+        "a stand-in driver, not a GPU, that copies as fast as four rails of 1000 Mbit/s",
+        rails([1000] * 4),
+        [
+            Work("host-16m", works.one_message("latency", 16 * MIB), STAND_INS),
+            Work("device-16m", works.one_message("device", 16 * MIB), STAND_INS),
+            _latency(STAND_INS),
+        ],
+        needs_cuda_support=True,
+    ),
+    BedPlan(
+        "device-node",
+        "host memory between two ranks on one node, beside the stand-in driver",
+        rails([1000] * 4),
+        [_latency(STAND_INS)],
+        ranks=(2, 0),
+        needs_cuda_support=True,
     ),
     *map(_modelled, MODELS),
 )

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from bed import Bed, Unavailable
+from bed import OMPI4, Bed, Unavailable
 from bed import Stack as Mpi
 
 from .job import Failure, Setup, StartFailure
@@ -80,6 +80,9 @@ class _BedRun:
 def run(plans: Sequence[BedPlan], options: Options, results: Results) -> None:
     """Adds to `results` as it goes, so that an interrupted run keeps what it has."""
     for plan in plans:
+        if plan.needs_cuda_support and options.mpi == OMPI4:
+            print(f"{plan.name}: left out, as it needs Open MPI 5", file=sys.stderr)
+            continue
         start = time.monotonic()
         with Bed(plan.wiring, trunks=plan.trunks) as bed:
             bed_run = _BedRun(plan, bed, options, results)

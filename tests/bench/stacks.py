@@ -6,6 +6,7 @@ from typing import Literal
 
 from bed import OMPI4, Node, Unavailable, over_libfabric, over_plait
 from bed import Stack as Mpi
+from cuda import OPEN_MPI_ENV, driver_env
 from model import bare_env, plait_over_model_env
 
 Variables = Callable[[Mpi, Node], Mapping[str, str]]
@@ -92,6 +93,16 @@ def _mrail(_: Mpi, node: Node) -> dict[str, str]:
     }
 
 
+def _with_stand_in(**settings: object) -> Variables:
+    """The driver's copies are as fast as the rails' sum."""
+
+    def variables(mpi: Mpi, node: Node) -> dict[str, str]:
+        driver = driver_env(mbit=round(sum(nic.mbit or 0 for nic in node.nics.values())))
+        return {**over_plait(**settings)(mpi, node), **OPEN_MPI_ENV, **driver}
+
+    return variables
+
+
 POLICIES = ("plait", "plait-round-robin", "plait-sticky", "plait-hashed")
 BARE = ("tcp-r0", "tcp-r1", "tcp-r2", "tcp-r3")
 # No one setting is a peer's best at every size, so each has several.
@@ -99,6 +110,7 @@ LNX = ("lnx-per-msg", "lnx-per-peer")
 OB1 = ("ob1", "ob1-told", "ob1-told-send", "ob1-told-eager")
 UCX = ("ucx", "ucx-default")
 MODELLED = ("plait-model", "model-nic")
+STAND_INS = ("plait-cuda", "plait-cuda-off")
 PEERS = (*LNX, *OB1, *UCX, "mrail")
 FAMILIES = {"plait": ("plait",), "one rail": BARE, "LNX": LNX, "ob1": OB1, "UCX": UCX}
 
@@ -115,6 +127,12 @@ STACKS = {
             for r in ("r0", "r1")
         ),
         Stack("plait-clean", "plait without the lossy rail", over_plait(rails="shm+tcp:r0,r2")),
+        Stack("plait-cuda", "plait with FI_HMEM, on the stand-in driver", _with_stand_in()),
+        Stack(
+            "plait-cuda-off",
+            "plait without FI_HMEM, on the stand-in driver: Open MPI stages device memory",
+            _with_stand_in(device_memory="off"),
+        ),
         Stack("plait-direct", "plait through libfabric, without MPI", over_plait(), "libfabric"),
         *(
             Stack(f"tcp-{r}", f"libfabric's tcp provider on {r} alone", _bare(r), rail=r)

@@ -36,7 +36,7 @@ from .plan import (
     size_name,
 )
 from .results import Results
-from .stacks import BARE, MODELLED, PEERS, POLICIES, STACKS
+from .stacks import BARE, MODELLED, PEERS, POLICIES, STACKS, STAND_INS
 
 _RELATIONS = {"≥": operator.ge, "≤": operator.le, "<": operator.lt}
 _DIRECT = "plait-direct"
@@ -204,6 +204,22 @@ def _modelled() -> Iterator[Target]:
         yield target(name, f"any size, {model}", step, "× a larger message's time", "≤", 1.25, 1.1)
 
 
+def _device_memory() -> Iterator[Target]:
+    on, off = STAND_INS
+    work = "stand-in driver: one 16 MiB device message"
+    device = median("device", "device-16m", on, "ms")
+    of_host = device / median("device", "host-16m", on, "ms")
+    yield Target("device-16m", work, of_host, "× a host message", "≤", 1.25, 1.05)
+    of_staging = device / median("device", "device-16m", off, "ms")
+    yield Target("device-staging", work, of_staging, "× Open MPI's staging", "≤", None, 0.5)
+    for bed, where in [("device", "between nodes"), ("device-node", "within a node")]:
+        work, cost = (
+            f"stand-in driver: 8 B of host memory {where}",
+            paired(bed, "latency-8", [off], "us", on),
+        )
+        yield Target(f"{bed}-host", work, cost, "× without FI_HMEM", "≤", 1.05, 1.01)
+
+
 def _scale() -> Iterator[Target]:
     for queue in ("posted", "unexpected"):
         name, work = f"match-{queue}", f"a match among 10,000 {queue}"
@@ -284,6 +300,7 @@ _GROUPS = (
     _within_a_node,
     _together,
     _modelled,
+    _device_memory,
     _scale,
     _faults,
     _scenarios,

@@ -28,6 +28,11 @@ def ping_pong(size: int) -> Measure:
     return lambda trial: trial.run("latency", size, 4, 0.04)
 
 
+def one_message(work: str, size: int) -> Measure:
+    """Half a round trip, by the work "latency" in host memory or "device" in the stand-in's."""
+    return lambda trial: {"ms": trial.run(work, size, 1, 0.2)["us"] / 1e3}
+
+
 def collective(name: str, size: int) -> Measure:
     return lambda trial: trial.run(name, size, 1 if size >= MIB else 16, 0.04)
 

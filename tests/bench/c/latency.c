@@ -9,14 +9,14 @@ static const double COMPUTE_LIMIT = 0.02;
 
 static void send_numbered(struct work *work, uint64_t number) {
     payload_stamp(work->arena, work->size, number);
-    link_send(work->arena, work->size, 1 - work->rank, 0);
+    link_send(work->arena_for_link, work->size, 1 - work->rank, 0);
 }
 
 static void receive_numbered(struct work *work, uint64_t number) {
-    char *data = work->arena + (work->size / 128 + 1) * 128;
-    link_start_receive(0, data, work->size, 1 - work->rank, 0);
+    size_t offset = (work->size / 128 + 1) * 128;
+    link_start_receive(0, work->arena_for_link + offset, work->size, 1 - work->rank, 0);
     link_wait(0);
-    payload_check(data, work->size, number, &work->faults);
+    payload_check(work->arena + offset, work->size, number, &work->faults);
 }
 
 /* Half a round trip: the median over batches of `count` trips. */

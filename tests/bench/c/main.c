@@ -18,11 +18,13 @@ static const struct {
     const char *name;
     void (*run)(struct work *);
 } WORKS[] = {
-    {"stream", work_stream},         {"alternate", work_alternate}, {"timeline", work_timeline},
-    {"gather", work_gather},         {"latency", work_latency},     {"burst", work_burst},
-    {"write", work_write},           {"read", work_read},           {"posted", work_posted},
-    {"unexpected", work_unexpected}, {"allreduce", work_allreduce}, {"alltoall", work_alltoall},
-    {"overlap", work_overlap},
+    {"stream", work_stream},       {"alternate", work_alternate},
+    {"timeline", work_timeline},   {"gather", work_gather},
+    {"latency", work_latency},     {"burst", work_burst},
+    {"write", work_write},         {"read", work_read},
+    {"posted", work_posted},       {"unexpected", work_unexpected},
+    {"allreduce", work_allreduce}, {"alltoall", work_alltoall},
+    {"overlap", work_overlap},     {"device", work_device_latency},
 };
 
 void barrier(const struct work *work) {
@@ -94,6 +96,8 @@ int main(int argc, char **argv) {
         DIE("usage: %s FOLDER (started by `python3 -m bench`)", argv[0]);
     struct work job = {.board = map_board(argv[1]),
                        .arena = map(ARENA_SIZE, MAP_PRIVATE | MAP_ANONYMOUS, -1)};
+    job.arena_for_link = job.arena;
+    open_device();
     link_open(argv[1], job.arena, ARENA_SIZE, &job.rank, &job.ranks);
 
     int driver = dial(argv[1]);

@@ -24,6 +24,7 @@ struct work {
     int rank, ranks;
     struct board *board;
     char *arena;
+    char *arena_for_link; /* the same bytes, at another address if they are a device's */
     /* From the driver's command. */
     size_t size;    /* bytes in a message */
     size_t count;   /* messages in flight, in a burst or in a queue */
@@ -36,11 +37,15 @@ struct work {
 /* Waits for all ranks, and keeps the link going meanwhile. */
 void barrier(const struct work *work);
 
+/* Comes before the link is opened. */
+void open_device(void);
+
 void work_stream(struct work *work);
 void work_alternate(struct work *work);
 void work_timeline(struct work *work);
 void work_gather(struct work *work);
 void work_latency(struct work *work);
+void work_device_latency(struct work *work);
 void work_burst(struct work *work);
 void work_write(struct work *work);
 void work_read(struct work *work);
