@@ -3,6 +3,7 @@
 
 mod braid;
 mod choice;
+mod gpu;
 mod interfaces;
 mod links;
 mod locality;
