@@ -72,6 +72,22 @@ CASE(connections_that_say_nothing_useful_are_harmless) {
     converse(port);
 }
 
+/* The tcp provider forgets such a socket, which would then stay open for ever. */
+CASE(a_connection_that_says_nothing_ends_with_the_endpoint) {
+    require_a_closed_network();
+    struct port *port = OPEN_ALONE(0);
+    struct sockaddr_in rail = own_listeners().at[0];
+    int connection = socket(AF_INET, SOCK_STREAM, 0);
+    OK(connect(connection, (struct sockaddr *)&rail, sizeof rail));
+    progress_for(QUIET_MS);
+    close_endpoint(port);
+    struct timeval patience = {.tv_sec = 5};
+    OK(setsockopt(connection, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience));
+    char byte;
+    EQUAL(recv(connection, &byte, 1, 0), 0);
+    close(connection);
+}
+
 CASE(foreign_and_oversized_packets_are_refused) {
     require_a_closed_network();
     struct port *port = OPEN(0);

@@ -228,7 +228,8 @@ impl RailEndpoint {
             watched_in: 0,
         };
         if profile.leaks_accepted_sockets {
-            opened.orphans = sockaddr::decode(&opened.name()?).map(Orphans::of);
+            let listener = sockaddr::decode(&opened.name()?);
+            opened.orphans = listener.map(|at| Orphans::of(at, opened.wait_queue().fds()));
         }
         opened.repost()?;
         // With these, a registration that is refused later only slows the rail down.
