@@ -157,7 +157,9 @@ impl Worker {
         if endpoint.core.engine.holds_batch() {
             self.signals.hold_batch(&self.activity);
         }
-        if outcome == Err(Error::AGAIN) || endpoint.core.is_overdue() {
+        if outcome == Err(Error::AGAIN) {
+            locked.end_refused_call();
+        } else if endpoint.core.is_overdue() {
             self.progress_for_sender(endpoint);
         }
         outcome
@@ -291,10 +293,12 @@ impl Worker {
         }
     }
 
+    /// True when there was progress.
     #[inline(never)]
-    fn progress_for_sender(&self, endpoint: &mut Endpoint) {
-        endpoint.progress(Pace::Polling);
+    fn progress_for_sender(&self, endpoint: &mut Endpoint) -> bool {
+        let was_busy = endpoint.progress(Pace::Polling);
         self.activity.count_poll(endpoint.core.engine.now());
+        was_busy
     }
 }
 
@@ -378,6 +382,15 @@ impl Locked<'_> {
             activity.count_poll(endpoint.core.engine.now());
             was_busy
         })
+    }
+
+    /// A program may repeat a call that gave `-FI_EAGAIN` and make no other, so the call counts as a
+    /// poll: whoever must answer it may be waiting for this core.
+    #[inline(never)]
+    fn end_refused_call(mut self) {
+        let worker = self.worker;
+        let has_found = (self.enabled()).is_some_and(|it| worker.progress_for_sender(it));
+        self.end_poll(Drive::Polling, has_found);
     }
 
     /// Ends a poll, which may be one of many in a loop.

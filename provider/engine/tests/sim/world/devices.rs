@@ -39,7 +39,8 @@ impl Network {
     /// Whether a rail refuses that chunk.
     pub fn refuses(&mut self, chunk: Extent) -> bool {
         let device = self.setup.device.filter(|_| chunk.is_on_device());
-        device.is_some_and(|it| self.chance(1.0 - it.mappable)) || self.chance(self.setup.unregistered)
+        device.is_some_and(|it| self.chance(1.0 - it.mappable))
+            || self.chance(self.setup.unregistered)
     }
 
     fn awaited_copy(&mut self, node: usize) -> Result<&mut Self, CopyFailed> {
