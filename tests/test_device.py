@@ -44,10 +44,13 @@ def device_bytes(result):
 
 
 def check_that_plait_copied(folder, endpoints=1):
+    """Open MPI's own copies show by their pageable end. It makes them for small puts and gets."""
     ranks = read_driver_counters(folder)
     assert len(ranks) == 2
     for rank in ranks:
-        assert rank["unpinned_bytes"] == 0, rank
+        from_a_peer_to_the_host = rank["ipc_bytes"] - rank["bytes_device_to_device"]
+        small_accesses = 32 << 10 if endpoints > 1 else 0
+        assert rank["unpinned_bytes"] <= from_a_peer_to_the_host + small_accesses, rank
         assert rank["peak_pinned_bytes"] <= endpoints * PINNED_LIMIT, rank
     return ranks
 

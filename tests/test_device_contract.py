@@ -9,7 +9,7 @@ from clients import passed, run_ranks
 from cuda import driver_env, read_driver_counters
 
 LONG = pytest.mark.long
-TOPICS = ("device", "device_rma", "device_faults", "device_setup")
+TOPICS = ("device", "device_rma", "device_faults", "device_setup", "device_sharing")
 LARGE_MESSAGES = "device.large_messages_arrive_whole"
 # How two ranks reach each other: their nodes, plait's settings and the driver's.
 PATHS = {
@@ -59,6 +59,17 @@ def test_the_contract_holds_for_device_memory(run, path, stack, topic):
 @pytest.mark.parametrize("stack", [OMPI4, OMPI5], ids=str)
 def test_the_driver_is_loaded_only_for_hints_that_ask(run, stack):
     run("rails", "device_setup.the_driver_is_loaded_only_for_hints_that_ask", stack=stack)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "on_a_node_with_a_gpu_the_application_starts_the_driver",
+        "messages_flow_while_an_idle_mapping_waits_for_a_kernel",
+    ],
+)
+def test_the_driver_stays_the_applications(run, case):
+    run("ipc", f"device_sharing.{case}")
 
 
 @pytest.mark.parametrize(

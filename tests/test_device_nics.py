@@ -78,8 +78,13 @@ def test_large_messages_go_from_device_to_device_by_both_nics(run, tmp_path, per
 
 @pytest.mark.parametrize(
     "why",
-    [{"refuse_device": 1}, {"no_hmem": 1}, {"env": {"FI_PLAIT_DEVICE_MEMORY": "staged"}}],
-    ids=["refused", "not-offered", "staged"],
+    [
+        {"refuse_device": 1},
+        {"no_hmem": 1},
+        {"env": {"FI_PLAIT_DEVICE_MEMORY": "staged"}},
+        {"env": {"FI_HMEM_DISABLE_P2P": "1"}},
+    ],
+    ids=["refused", "not-offered", "staged", "no-p2p"],
 )
 @matrix(("verbs", OMPI5))
 def test_large_messages_are_staged_where_the_nic_may_not_have_them(

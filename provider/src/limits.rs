@@ -20,3 +20,5 @@ pub const MAX_ERR_DATA: usize = 512;
 pub const QUEUE_SIZE: usize = 4096;
 /// The most that hints may ask for of what only memory bounds: queue entries, regions, objects.
 pub const MAX_COUNT: usize = 1 << 20;
+/// Device memory that was freed stays taken while a NIC or a peer has it mapped.
+pub const DEVICE_MAPPING_IDLE_TIME: plait_engine::Nanos = 2 * plait_engine::SECONDS;

@@ -8,7 +8,12 @@
 /* Which call reports that a copy has failed. */
 enum standin_poison { POISON_NONE, POISON_AT_CALL, POISON_AT_COMPLETION };
 
+enum standin_activity { RESTING, COMPUTING, CAPTURING };
+
 #pragma GCC visibility push(default)
+
+/* What the application does with its device from now on. */
+void standin_act(enum standin_activity next);
 
 /* standin.h has the names. */
 uint64_t standin_counter(const char *name);

@@ -39,6 +39,32 @@ CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
     return CUDA_SUCCESS;
 }
 
+/* It frees the context's memory, streams and events, whoever retains it. */
+CUresult cuDevicePrimaryCtxReset_v2(CUdevice device) {
+    LOCKED;
+    TRY(check_device(device));
+    struct context *context = &primaries[device];
+    for (struct range *range = LIST_FIRST(&ranges), *next; range; range = next) {
+        next = LIST_NEXT(range, link);
+        if (range->context != context)
+            continue;
+        if (on_device(range))
+            unmap_device_file(range);
+        else
+            remove_range(range);
+    }
+    context->resets++;
+    context->default_stream = NULL;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetId(CUcontext context, unsigned long long *id) {
+    LOCKED;
+    TRY(check_initialized());
+    *id = (uintptr_t)context + ((unsigned long long)context->resets << 48);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active) {
     LOCKED;
     TRY(check_device(device));

@@ -112,6 +112,7 @@ CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *address, CUipcMemHandle opaque, unsi
 
 CUresult cuIpcCloseMemHandle(CUdeviceptr address) {
     LOCKED;
+    wait_for_kernels();
     TRY(check_context());
     struct range *range = range_at(address);
     if (!range || range->kind != IMPORTED || range->start != address)

@@ -37,6 +37,7 @@ enum { MAX_DEVICES = 16, PAGE = 4096 };
     X(ipc_opens)                                                                                   \
     X(ipc_closes)                                                                                  \
     X(ipc_refusals)                                                                                \
+    X(waits_for_kernels)                                                                           \
     X(pointer_queries)                                                                             \
     X(open_streams)                                                                                \
     X(open_events)                                                                                 \
@@ -86,6 +87,7 @@ CUresult check_device(CUdevice device);
 struct context {
     CUdevice device;
     unsigned holds;
+    unsigned resets;
     struct stream *default_stream;
 };
 
@@ -157,6 +159,12 @@ struct copy {
 
 /* Moves the bytes, unless they are poisoned. */
 CUresult perform_copy(const struct copy *copy);
+
+/* kernels.c */
+
+/* For a call that would spoil a graph that any thread captures. */
+void check_no_capture(const char *call);
+void wait_for_kernels(void);
 
 /* streams.c */
 

@@ -17,6 +17,7 @@ struct work {
 /* Never freed, so that a stale handle gives an error. */
 struct stream {
     struct context *context;
+    unsigned resets;
     bool blocking, destroyed;
     double idle_at;
     CUresult failure;
@@ -26,6 +27,7 @@ struct stream {
 
 struct event {
     struct context *context;
+    unsigned resets;
     struct stream *stream;
     struct work *recording; /* NULL once it has happened */
     double due;
@@ -40,6 +42,7 @@ static SLIST_HEAD(, stream) streams;
 static struct stream *add_stream(bool blocking) {
     struct stream *stream = zeroed(sizeof *stream);
     stream->context = current_context();
+    stream->resets = stream->context->resets;
     stream->blocking = blocking;
     STAILQ_INIT(&stream->queue);
     SLIST_INSERT_HEAD(&streams, stream, link);
@@ -53,6 +56,8 @@ CUresult resolve_stream(CUstream *stream) {
         context->default_stream = add_stream(true);
     if (!*stream)
         *stream = context->default_stream;
+    if ((*stream)->resets != (*stream)->context->resets)
+        fault("a stream is used that a reset has freed");
     if (!(*stream)->context->holds)
         return CUDA_ERROR_CONTEXT_IS_DESTROYED;
     return (*stream)->destroyed ? CUDA_ERROR_INVALID_HANDLE : CUDA_SUCCESS;
@@ -167,6 +172,7 @@ CUresult cuStreamQuery(CUstream stream) {
 
 CUresult cuStreamSynchronize(CUstream stream) {
     LOCKED;
+    check_no_capture(__func__);
     TRY(resolve_stream(&stream));
     finish_until(stream, stream->idle_at);
     return take_failure(stream);
@@ -178,6 +184,7 @@ CUresult cuEventCreate(CUevent *event, unsigned flags) {
     TRY(check_context());
     *event = zeroed(sizeof **event);
     (*event)->context = current_context();
+    (*event)->resets = current_context()->resets;
     counters.open_events++;
     return CUDA_SUCCESS;
 }
@@ -186,6 +193,8 @@ static CUresult check_event(const struct event *event) {
     TRY(check_initialized());
     if (!event)
         return CUDA_ERROR_INVALID_HANDLE;
+    if (event->resets != event->context->resets)
+        fault("an event is used that a reset has freed");
     return event->context->holds ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
 }
 
@@ -221,6 +230,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
 /* The one call on an event that needs no current context. */
 CUresult cuEventQuery(CUevent event) {
     LOCKED;
+    check_no_capture(__func__);
     TRY(check_event(event));
     if (now() < event->due)
         return CUDA_ERROR_NOT_READY;

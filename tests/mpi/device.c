@@ -77,6 +77,10 @@ static MPI_Request begin(struct buffer buffer, long number) {
     if (world_rank() == 0) {
         fill(visible(buffer), buffer.size, stamp(0, 1, number));
         MPI_Isend(buffer.bytes, buffer.size, MPI_BYTE, 1, TAG, MPI_COMM_WORLD, &request);
+    } else if (number % 3 == 2) {
+        MPI_Message probed;
+        MPI_Mprobe(0, TAG, MPI_COMM_WORLD, &probed, MPI_STATUS_IGNORE);
+        MPI_Imrecv(buffer.bytes, buffer.size, MPI_BYTE, &probed, &request);
     } else {
         MPI_Irecv(buffer.bytes, buffer.size, MPI_BYTE, 0, TAG, MPI_COMM_WORLD, &request);
     }

@@ -95,7 +95,13 @@ pub trait Devices {
         None
     }
     /// Maps a peer's extent, for copies into `to`.
-    fn import(&mut self, _handle: &IpcHandle, _from: Extent, _to: &Buffer) -> Option<Held> {
+    fn import(
+        &mut self,
+        _lender: SessionId,
+        _handle: &IpcHandle,
+        _from: Extent,
+        _to: &Buffer,
+    ) -> Option<Held> {
         None
     }
 }

@@ -85,11 +85,6 @@ unsafe fn register(
         remote_access(request.access),
     );
     require(request.flags & !FLAGS == 0, BAD_FLAGS)?;
-    if let Some(driver) = driver {
-        let on_device = memory.extents().iter().filter(|it| it.is_on_device());
-        let allocations = on_device.filter_map(|it| driver.allocation(unmarked(it.address)));
-        allocations.for_each(|allocation| driver.order_copies(&allocation));
-    }
     require(request.offset == 0, Error::INVALID)?;
     let has_mode = |bit| mr_mode & (bit | sys::FI_MR_BASIC) != 0;
     let base = if has_mode(sys::FI_MR_VIRT_ADDR) {

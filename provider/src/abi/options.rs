@@ -52,7 +52,7 @@ fn read(endpoint: &mut Endpoint, name: c_int) -> Result<Vec<u8>, Error> {
     match name {
         sys::FI_OPT_MIN_MULTI_RECV => Ok(endpoint.min_multi_recv.to_ne_bytes().into()),
         sys::FI_OPT_FI_HMEM_P2P => {
-            let mode = match endpoint.copier().ok_or(NO_OPTION)?.allows_direct {
+            let mode = match endpoint.copier().ok_or(NO_OPTION)?.allows_direct() {
                 true => sys::FI_HMEM_P2P_ENABLED,
                 false => sys::FI_HMEM_P2P_DISABLED,
             };
@@ -69,8 +69,8 @@ fn write(endpoint: &mut Endpoint, name: c_int, value: &[u8]) -> Result<(), Error
         sys::FI_OPT_FI_HMEM_P2P => {
             let copier = endpoint.copier().ok_or(NO_OPTION)?;
             match c_int::from_ne_bytes(sized(value)?) {
-                sys::FI_HMEM_P2P_ENABLED | sys::FI_HMEM_P2P_PREFERRED => {}
-                sys::FI_HMEM_P2P_DISABLED => copier.allows_direct = false,
+                sys::FI_HMEM_P2P_ENABLED | sys::FI_HMEM_P2P_PREFERRED => copier.wish_direct(true),
+                sys::FI_HMEM_P2P_DISABLED => copier.wish_direct(false),
                 sys::FI_HMEM_P2P_REQUIRED => return Err(NOT_SUPPORTED),
                 _ => return Err(Error::INVALID),
             }

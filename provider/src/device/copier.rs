@@ -37,7 +37,8 @@ pub struct Copier {
     /// For the copies that are waited for.
     scratch: Option<Pinned>,
     /// NICs and peers may map device memory.
-    pub allows_direct: bool,
+    allows_direct: bool,
+    is_direct_set_on: bool,
     has_told_of_failure: bool,
 }
 
@@ -50,6 +51,7 @@ impl Copier {
             stages: Vec::new(),
             scratch: None,
             allows_direct,
+            is_direct_set_on: allows_direct,
             has_told_of_failure: false,
         }
     }
@@ -58,14 +60,26 @@ impl Copier {
         self.driver
     }
 
+    pub fn allows_direct(&self) -> bool {
+        self.allows_direct
+    }
+
+    /// The application's wish counts only within the user's setting.
+    pub fn wish_direct(&mut self, is_wished: bool) {
+        self.allows_direct = is_wished && self.is_direct_set_on;
+    }
+
     pub fn is_busy(&self) -> bool {
         self.queues.iter().any(|queue| !queue.begun.is_empty())
     }
 
-    /// Its allocation, if a NIC or a peer may map that.
-    pub fn mappable(&self, address: u64) -> Option<Allocation> {
-        let allocation = self.driver.allocation(unmarked(address));
-        allocation.filter(|it| self.allows_direct && !it.is_managed)
+    /// The one allocation that it lies in, if a NIC or a peer may map that.
+    pub fn mappable(&self, extent: Extent) -> Option<Allocation> {
+        let first = unmarked(extent.address);
+        let allocation = self.driver.allocation(first)?;
+        let last = (self.driver).allocation(first + extent.len.saturating_sub(1) as u64)?;
+        (self.allows_direct && !allocation.is_managed && allocation.id == last.id)
+            .then_some(allocation)
     }
 
     /// # Safety
@@ -167,18 +181,28 @@ impl Copier {
     }
 
     pub fn export(&mut self, extent: Extent) -> Option<IpcHandle> {
-        let allocation = self.mappable(extent.address)?;
+        let allocation = self.mappable(extent)?;
         self.ipc.export(&allocation)
     }
 
     /// Into host memory it takes a device that is in use anyway, or none.
-    pub fn import(&mut self, handle: &IpcHandle, from: Extent, to: &Buffer) -> Option<Held> {
+    pub fn import(
+        &mut self,
+        handle: &IpcHandle,
+        from: Extent,
+        to: &Buffer,
+        is_own: bool,
+    ) -> Option<Held> {
         let device = match to.extents().iter().find(|extent| extent.is_on_device()) {
             Some(extent) => self.device_of(extent.address).ok(),
             None => self.queues.first().map(|queue| queue.key.0),
         };
         let device = device.filter(|_| self.allows_direct && !to.is_empty())?;
-        self.ipc.import(device, handle, from, clock::now())
+        match is_own {
+            // A process cannot open its own handles.
+            true => from.is_on_device().then(|| Held::new(from)),
+            false => self.ipc.import(device, handle, from, clock::now()),
+        }
     }
 
     pub fn close_idle_imports(&mut self, now: Nanos) {
@@ -218,6 +242,8 @@ impl Copier {
     }
 
     fn queue(&mut self, key: (Ordinal, Way)) -> Result<&mut Queue, DriverError> {
+        let is_spent = |it: &Queue| it.key == key && it.begun.is_empty() && it.stream.is_lost();
+        self.queues.retain(|queue| !is_spent(queue));
         let index = self.queues.iter().position(|queue| queue.key == key);
         let index = index.unwrap_or(self.queues.len());
         if index == self.queues.len() {

@@ -1,22 +1,28 @@
-//! NVIDIA's driver API. All work is done in each device's primary context, which the runtime uses
-//! too, and which cannot be destroyed while plait retains it.
+//! NVIDIA's driver API. All work is done in each device's primary context, which the runtime uses too.
 
 use std::collections::VecDeque;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::path::Path;
 use std::ptr;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use libloading::Library;
 use plait_engine::Extent;
 use plait_ffi::sys;
 
-use super::{Allocation, Driver, DriverError, ExportedHandle, Ordinal, Stream};
+use super::{Allocation, Driver, DriverError, ExportedHandle, Generation, Ordinal, Stream};
 
 type Status = c_int;
 /// A context, a stream or an event.
 type Handle = usize;
 
+const MOST_DEVICES: usize = 64;
+/// The kernel's driver makes it when the node has a GPU.
+const CONTROL_FILE: &str = "/dev/nvidiactl";
+
 const NOT_READY: Status = 600;
+const CAPTURE_MODE_RELAXED: c_uint = 2;
 const MEMORY_TYPE_DEVICE: c_uint = 2;
 const STREAM_NON_BLOCKING: c_uint = 1;
 const EVENT_DISABLE_TIMING: c_uint = 2;
@@ -38,10 +44,11 @@ enum Attribute {
 struct IpcMemHandle(ExportedHandle);
 
 macro_rules! functions {
-    ($($name:ident($($argument:ty),*);)*) => {
+    ($($name:ident($($argument:ty),*);)* #[optional] $($newer:ident($($its:ty),*);)*) => {
         #[allow(non_snake_case)]
         struct Api {
             $($name: unsafe extern "C" fn($($argument),*) -> Status,)*
+            $($newer: Option<unsafe extern "C" fn($($its),*) -> Status>,)*
             _library: Library,
         }
 
@@ -52,6 +59,7 @@ macro_rules! functions {
                     let library = Library::new("libcuda.so.1")?;
                     Ok(Self {
                         $($name: *library.get(stringify!($name).as_bytes())?,)*
+                        $($newer: library.get(stringify!($newer).as_bytes()).ok().map(|it| *it),)*
                         _library: library,
                     })
                 }
@@ -85,28 +93,36 @@ functions! {
     cuIpcGetMemHandle(&mut IpcMemHandle, u64);
     cuIpcOpenMemHandle_v2(&mut u64, IpcMemHandle, c_uint);
     cuIpcCloseMemHandle(u64);
+    #[optional]
+    cuThreadExchangeStreamCaptureMode(&mut c_uint);
+    cuCtxGetId(Handle, &mut u64);
 }
 
 pub struct Cuda {
     api: Api,
     /// By ordinal. A context costs its device hundreds of megabytes, so each waits for its first use.
-    contexts: Vec<OnceLock<Handle>>,
+    contexts: [OnceLock<Handle>; MOST_DEVICES],
+    /// Some allocations whose copies have been ordered, each at its id's place.
+    ordered: [AtomicU64; 64],
 }
 
 impl Cuda {
+    /// Where there is a GPU, the application starts the driver. Starting it fixes
+    /// `CUDA_VISIBLE_DEVICES` and bars forked children, and Open MPI asks for FI_HMEM in every job.
     pub fn load() -> Result<Self, DriverError> {
         let api = Api::load().map_err(|error| error.to_string())?;
-        let mut count = 0;
-        // SAFETY: neither takes a pointer but its own result.
-        unsafe {
-            api.check((api.cuInit)(0))?;
-            api.check((api.cuDeviceGetCount)(&mut count))?;
+        if !Path::new(CONTROL_FILE).exists() {
+            // SAFETY: it takes no pointer.
+            api.check(unsafe { (api.cuInit)(0) })?;
+            if api.device_count() == 0 {
+                return Err("CUDA has no device".into());
+            }
         }
-        let contexts = Vec::from_iter((0..count).map(|_| OnceLock::new()));
-        match contexts.is_empty() {
-            true => Err("CUDA has no device".into()),
-            false => Ok(Self { api, contexts }),
-        }
+        Ok(Self {
+            api,
+            contexts: [const { OnceLock::new() }; _],
+            ordered: [const { AtomicU64::new(u64::MAX) }; _],
+        })
     }
 
     fn device(&self, ordinal: Ordinal) -> Result<c_int, DriverError> {
@@ -137,7 +153,11 @@ impl Cuda {
         let (api, context) = (&self.api, self.context(device)?);
         // SAFETY: the context is retained.
         api.check(unsafe { (api.cuCtxPushCurrent_v2)(context) })?;
+        // Otherwise no thread may ask for a copy's end while another captures a graph.
+        let mut mode = CAPTURE_MODE_RELAXED;
+        api.exchange_capture_mode(&mut mode);
         let status = call(api);
+        api.exchange_capture_mode(&mut mode);
         // SAFETY: it was just pushed.
         unsafe { (api.cuCtxPopCurrent_v2)(&mut 0) };
         api.check(status)
@@ -145,6 +165,21 @@ impl Cuda {
 }
 
 impl Api {
+    /// 0 until the driver has been started.
+    fn device_count(&self) -> c_int {
+        let mut count = 0;
+        // SAFETY: it takes no pointer but its own result.
+        unsafe { (self.cuDeviceGetCount)(&mut count) };
+        count
+    }
+
+    fn exchange_capture_mode(&self, mode: &mut c_uint) {
+        if let Some(exchange) = self.cuThreadExchangeStreamCaptureMode {
+            // SAFETY: it takes no pointer but its own result.
+            unsafe { exchange(mode) };
+        }
+    }
+
     fn check(&self, status: Status) -> Result<(), DriverError> {
         if status == 0 {
             return Ok(());
@@ -202,11 +237,20 @@ impl Driver for Cuda {
         let mut current = 0;
         // SAFETY: it takes no pointer but its own result.
         let is_chosen = unsafe { (self.api.cuCtxGetDevice)(&mut current) } == 0;
-        let mut all = 0..self.contexts.len() as Ordinal;
+        let mut all = 0..self.api.device_count();
+        // A node's only GPU says nothing of a rank that may never use it.
+        let is_assigned = || all.len() == 1 && std::env::var_os("CUDA_VISIBLE_DEVICES").is_some();
         match is_chosen {
             true => all.find(|&ordinal| self.device(ordinal) == Ok(current)),
-            false => (all.len() == 1).then_some(0),
+            false => is_assigned().then_some(0),
         }
+    }
+
+    fn generation(&self, device: Ordinal) -> Option<Generation> {
+        let (context, mut id) = (self.context(device).ok()?, 0);
+        // SAFETY: a primary context's handle outlives a reset.
+        let status = (self.api.cuCtxGetId).map_or(0, |get| unsafe { get(context, &mut id) });
+        (status == 0).then_some(id)
     }
 
     fn pci_address(&self, device: Ordinal) -> Option<String> {
@@ -221,6 +265,10 @@ impl Driver for Cuda {
 
     /// Memory that is mapped by hand refuses this.
     fn order_copies(&self, allocation: &Allocation) {
+        let place = &self.ordered[allocation.id as usize % self.ordered.len()];
+        if place.swap(allocation.id, Ordering::Relaxed) == allocation.id {
+            return;
+        }
         // SAFETY: the address is not followed.
         let _ = self.within(allocation.device, |api| unsafe {
             (api.cuPointerSetAttribute)(&1, Attribute::SyncMemops, allocation.extent.address)
@@ -236,6 +284,7 @@ impl Driver for Cuda {
         Ok(Box::new(CudaStream {
             cuda: self,
             device,
+            generation: self.generation(device),
             handle,
             recorded: VecDeque::new(),
             spare: Vec::new(),
@@ -281,16 +330,31 @@ impl Driver for Cuda {
 struct CudaStream {
     cuda: &'static Cuda,
     device: Ordinal,
+    generation: Option<Generation>,
     handle: Handle,
     /// An event behind each copy that was begun, oldest first.
     recorded: VecDeque<Handle>,
     spare: Vec<Handle>,
 }
 
+impl CudaStream {
+    /// A reset has freed the stream and its events, so the driver must not see their handles again.
+    fn within(&self, call: impl FnOnce(&Api) -> Status) -> Result<(), DriverError> {
+        match self.is_lost() {
+            true => Err("the device was reset".into()),
+            false => self.cuda.within(self.device, call),
+        }
+    }
+}
+
 impl Stream for CudaStream {
+    fn is_lost(&self) -> bool {
+        self.cuda.generation(self.device) != self.generation
+    }
+
     unsafe fn copy(&mut self, from: u64, to: Extent) -> Result<(), DriverError> {
         // SAFETY: the caller's promise; the stream is open.
-        self.cuda.within(self.device, |api| unsafe {
+        self.within(|api| unsafe {
             match (api.cuMemcpyAsync)(to.address, from, to.len, self.handle) {
                 0 => (api.cuStreamSynchronize)(self.handle),
                 refusal => refusal,
@@ -304,10 +368,10 @@ impl Stream for CudaStream {
             // SAFETY: it takes no pointer but its own result.
             let create =
                 |api: &Api| unsafe { (api.cuEventCreate)(&mut event, EVENT_DISABLE_TIMING) };
-            self.cuda.within(self.device, create)?;
+            self.within(create)?;
         }
         // SAFETY: the caller's promise. A copy whose end cannot be told is waited for.
-        let outcome = self.cuda.within(self.device, |api| unsafe {
+        let outcome = self.within(|api| unsafe {
             let mut status = (api.cuMemcpyAsync)(to.address, from, to.len, self.handle);
             if status == 0 {
                 status = (api.cuEventRecord)(event, self.handle);
@@ -326,10 +390,14 @@ impl Stream for CudaStream {
 
     fn poll(&mut self) -> Option<Result<(), DriverError>> {
         let (event, mut is_pending) = (*self.recorded.front()?, false);
-        let outcome = self.cuda.within(self.device, |api| {
+        let outcome = self.within(|api| {
             // SAFETY: the event is this stream's.
             let status = unsafe { (api.cuEventQuery)(event) };
             is_pending = status == NOT_READY;
+            if status != 0 && !is_pending {
+                // SAFETY: the stream is open. Whatever went wrong, the copy must be over.
+                unsafe { (api.cuStreamSynchronize)(self.handle) };
+            }
             if is_pending { 0 } else { status }
         });
         (!is_pending).then(|| {
@@ -343,7 +411,7 @@ impl Drop for CudaStream {
     /// At the process's exit the driver may have gone first, and refuses all of this.
     fn drop(&mut self) {
         // SAFETY: the stream and its events are open, and not used again.
-        let _ = self.cuda.within(self.device, |api| unsafe {
+        let _ = self.within(|api| unsafe {
             (api.cuStreamSynchronize)(self.handle);
             for &event in self.recorded.iter().chain(&self.spare) {
                 (api.cuEventDestroy_v2)(event);

@@ -2,16 +2,17 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
+use std::thread::JoinHandle;
 
-use plait_engine::{Extent, Held, IpcHandle, Nanos, ON_DEVICE, SECONDS};
+use plait_engine::{Extent, Held, IpcHandle, Nanos, ON_DEVICE};
 
-use super::{Allocation, Driver, ExportedHandle, Ordinal, unmarked};
+use super::{Allocation, Driver, ExportedHandle, Generation, Ordinal, unmarked};
+use crate::limits::DEVICE_MAPPING_IDLE_TIME;
+use crate::process;
 
 const MOST_IMPORTS: usize = 256;
-/// Memory that a peer has freed stays taken while it is mapped here.
-const IDLE_TIME: Nanos = 2 * SECONDS;
 
-/// A process cannot open its own handles.
+/// Allocations' ids and addresses count only within a process.
 static THIS_PROCESS: LazyLock<u64> =
     LazyLock::new(|| RandomState::new().hash_one(std::process::id()));
 
@@ -75,6 +76,7 @@ struct Import {
     driver: &'static dyn Driver,
     origin: Origin,
     device: Ordinal,
+    generation: Option<Generation>,
     /// `None` if the driver has refused.
     mapping: Option<Held>,
     last_used: Nanos,
@@ -84,11 +86,15 @@ impl Import {
     fn is_free(&self) -> bool {
         self.mapping.as_ref().is_none_or(Held::is_free)
     }
+
+    fn is_lost(&self) -> bool {
+        self.driver.generation(self.device) != self.generation
+    }
 }
 
 impl Drop for Import {
     fn drop(&mut self) {
-        if let Some(mapping) = &self.mapping {
+        if let Some(mapping) = self.mapping.as_ref().filter(|_| !self.is_lost()) {
             self.driver
                 .close_import(self.device, mapping.extent.address);
         }
@@ -101,6 +107,14 @@ pub struct Ipc {
     exported: Option<(u64, Option<IpcHandle>)>,
     /// The latest last.
     imports: Vec<Import>,
+    /// Closes idle imports. That waits for the device's kernels, which may wait for a message.
+    closer: Option<JoinHandle<()>>,
+}
+
+impl Drop for Ipc {
+    fn drop(&mut self) {
+        let _ = self.closer.take().map(JoinHandle::join);
+    }
 }
 
 impl Ipc {
@@ -109,6 +123,7 @@ impl Ipc {
             driver,
             exported: None,
             imports: Vec::new(),
+            closer: None,
         }
     }
 
@@ -137,16 +152,17 @@ impl Ipc {
     ) -> Option<Held> {
         let (origin, handle) = Origin::decode(handle)?;
         let offset = offset_in(origin.extent, unmarked(from.address), from.len)?;
-        if origin.process == *THIS_PROCESS {
-            return from.is_on_device().then(|| Held::new(from));
-        }
         let known =
             (self.imports.iter()).rposition(|it| (it.origin, it.device) == (origin, device));
-        let mut import = match known {
-            Some(index) => self.imports.remove(index),
-            None => self.open(device, origin, handle)?,
+        let known = known.map(|index| self.imports.remove(index));
+        let mut import = match known.filter(|it| !it.is_lost()) {
+            Some(import) => import,
+            None => self.open(device, origin, handle, now)?,
         };
-        import.last_used = now;
+        // A refusal may pass, so it ages whether it is met again or not.
+        if import.mapping.is_some() {
+            import.last_used = now;
+        }
         let part = import.mapping.as_ref().map(|mapping| {
             let address = mapping.extent.address.wrapping_add(offset) | ON_DEVICE;
             mapping.part(Extent { address, ..from })
@@ -167,11 +183,24 @@ impl Ipc {
     }
 
     pub fn close_idle(&mut self, now: Nanos) {
-        self.imports
-            .retain(|it| now < it.last_used + IDLE_TIME || !it.is_free());
+        if self.imports.is_empty() || self.closer.as_ref().is_some_and(|it| !it.is_finished()) {
+            return;
+        }
+        let is_idle =
+            |it: &mut Import| now > it.last_used + DEVICE_MAPPING_IDLE_TIME && it.is_free();
+        let idle = Vec::from_iter(self.imports.extract_if(.., is_idle));
+        if !idle.is_empty() {
+            self.closer = process::spawn("plait-ipc", || drop(idle)).ok();
+        }
     }
 
-    fn open(&mut self, device: Ordinal, origin: Origin, handle: &ExportedHandle) -> Option<Import> {
+    fn open(
+        &mut self,
+        device: Ordinal,
+        origin: Origin,
+        handle: &ExportedHandle,
+        now: Nanos,
+    ) -> Option<Import> {
         self.imports
             .retain(|old| !(origin.replaces(&old.origin) && old.is_free()));
         if self.imports.len() >= MOST_IMPORTS {
@@ -184,13 +213,14 @@ impl Ipc {
             driver: self.driver,
             origin,
             device,
+            generation: self.driver.generation(device),
             mapping: (address.ok()).map(|address| {
                 Held::new(Extent {
                     address,
                     ..origin.extent
                 })
             }),
-            last_used: 0,
+            last_used: now,
         })
     }
 }

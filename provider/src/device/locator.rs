@@ -2,13 +2,17 @@
 
 use std::ffi::c_void;
 
-use plait_engine::ON_DEVICE;
+use plait_engine::{MAX_EXTENTS, ON_DEVICE};
 use plait_ffi::sys;
 
 use super::{Driver, driver_for};
 
+/// It is also an array of itself: Open MPI and MPICH pass a descriptor where an array of them is due.
+#[repr(transparent)]
+pub struct Descriptor([&'static Descriptor; MAX_EXTENTS]);
+
 /// Its address is the descriptor of every region on a device. That of any other is null.
-pub static DEVICE_DESCRIPTOR: u8 = 0;
+pub static DEVICE_DESCRIPTOR: Descriptor = Descriptor([&DEVICE_DESCRIPTOR; _]);
 
 #[derive(Clone, Copy)]
 pub enum Locator {
@@ -34,7 +38,9 @@ impl Locator {
         let is_on_device = match self {
             Self::Host => false,
             Self::ByDescriptor => std::ptr::addr_eq(descriptor, &DEVICE_DESCRIPTOR),
-            Self::ByQuery(driver) => driver.allocation(address).is_some(),
+            Self::ByQuery(driver) => (driver.allocation(address))
+                .inspect(|allocation| driver.order_copies(allocation))
+                .is_some(),
         };
         if is_on_device {
             address | ON_DEVICE

@@ -17,6 +17,8 @@ pub use self::locator::{DEVICE_DESCRIPTOR, Locator};
 
 /// A device's number in this process.
 pub type Ordinal = i32;
+/// Changes when the application resets a device, which frees all that plait had of it.
+pub type Generation = u64;
 /// In the driver's own words.
 pub type DriverError = String;
 /// The driver's name for an allocation, which other processes can open.
@@ -37,8 +39,10 @@ pub trait Driver: Send + Sync {
     fn iface(&self) -> sys::fi_hmem_iface;
     /// `None` for host memory.
     fn allocation(&self, address: u64) -> Option<Allocation>;
-    /// The one that the calling thread has chosen, or the only one.
+    /// The one that the calling thread has chosen, or the only one that the process was given.
     fn current_device(&self) -> Option<Ordinal>;
+    /// `None` after a reset, until the application uses the device again.
+    fn generation(&self, device: Ordinal) -> Option<Generation>;
     fn pci_address(&self, device: Ordinal) -> Option<String>;
     /// From now on the application's own plain copies into it are over when their calls return.
     fn order_copies(&self, allocation: &Allocation);
@@ -57,6 +61,8 @@ pub trait Driver: Send + Sync {
 
 /// Copies that a device makes one after another. Dropping it waits for them.
 pub trait Stream: Send {
+    /// Its device was reset, so all its copies fail.
+    fn is_lost(&self) -> bool;
     /// Copies, and waits for that.
     ///
     /// # Safety

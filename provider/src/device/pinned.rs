@@ -18,9 +18,10 @@ pub struct Pinned {
 impl Pinned {
     pub fn new(driver: &'static dyn Driver, device: Ordinal, len: usize) -> Option<Self> {
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        // Shared, since after a fork a write would move a private page from under the device.
         // SAFETY: the kernel picks a place that is unused.
         let start =
-            unsafe { mmap_anonymous(None, NonZero::new(len)?, access, MapFlags::MAP_PRIVATE) };
+            unsafe { mmap_anonymous(None, NonZero::new(len)?, access, MapFlags::MAP_SHARED) };
         let address = memory::address_of(start.ok()?.as_ptr());
         let extent = Extent { address, len };
         // SAFETY: it is unpinned before it is unmapped.

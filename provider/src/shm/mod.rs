@@ -13,4 +13,5 @@ mod tx;
 
 pub use self::reply_line::ReplyLine;
 pub use self::rx::RxRings;
+pub use self::single_copy::Lender;
 pub use self::tx::{HasRings, TxRings};

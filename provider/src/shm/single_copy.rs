@@ -15,6 +15,17 @@ pub enum Lender {
 }
 
 impl Lender {
+    pub fn is_this_process(self) -> bool {
+        !matches!(self, Self::Process(pid, _) if pid != Pid::this())
+    }
+
+    /// False also where this process may not look.
+    pub fn has_closed(self) -> bool {
+        // SAFETY: no byte is copied.
+        let found = || unsafe { self.copy(0, Extent::default()) };
+        matches!(self, Self::Process(..)) && matches!(found(), Err(Errno::ESRCH | Errno::EFAULT))
+    }
+
     /// # Safety
     /// `to` may be written. For this process, `from` may be read for as long.
     pub unsafe fn copy(self, from: u64, to: Extent) -> Result<(), Errno> {

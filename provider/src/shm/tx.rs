@@ -229,6 +229,10 @@ impl TxRings {
         self.errands.push(Errand::Close(session));
     }
 
+    pub fn lender(&self, session: SessionId) -> Option<Lender> {
+        self.lenders.get(&session).copied()
+    }
+
     /// Whether the process at the other end has gone.
     pub fn has_no_reader(&self, session: SessionId) -> bool {
         self.reader_of(session).is_some_and(bootstrap::is_absent)

@@ -9,6 +9,7 @@ use super::transport::EndpointIo;
 use super::tx::Tx;
 use crate::device::Copier;
 use crate::rail::OnDevice;
+use crate::shm::Lender;
 
 impl Tx {
     fn copier(&mut self) -> Result<&mut Copier, CopyFailed> {
@@ -28,7 +29,7 @@ impl Tx {
         let copier =
             (self.copier.as_ref()).filter(|_| self.rails[rail.index()].takes_device_memory);
         let found = copier.and_then(|copier| {
-            let allocation = copier.mappable(chunk.whole.address)?;
+            let allocation = copier.mappable(chunk.whole)?;
             Some(OnDevice {
                 iface: copier.driver().iface(),
                 device: allocation.device,
@@ -85,8 +86,19 @@ impl Devices for Tx {
         self.copier.as_mut()?.export(extent)
     }
 
-    fn import(&mut self, handle: &IpcHandle, from: Extent, to: &Buffer) -> Option<Held> {
-        self.copier.as_mut()?.import(handle, from, to)
+    fn import(
+        &mut self,
+        lender: SessionId,
+        handle: &IpcHandle,
+        from: Extent,
+        to: &Buffer,
+    ) -> Option<Held> {
+        let lender = self.rings.lender(lender);
+        if lender.is_some_and(Lender::has_closed) {
+            return None;
+        }
+        let is_own = lender.is_some_and(Lender::is_this_process);
+        self.copier.as_mut()?.import(handle, from, to, is_own)
     }
 }
 

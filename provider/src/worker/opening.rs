@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-use plait_config::settings::{DeviceMemory, Order};
+use plait_config::settings::Order;
 use plait_config::{Plan, Seat, Settings, launcher};
 use plait_engine::limits::MAX_EAGER;
 use plait_engine::{Address, Config, Engine, LocalRail, Nanos, ProgressLoop, RailId};
@@ -27,7 +27,7 @@ pub fn open(
 ) -> Result<(ProgressLoop<EndpointIo>, Record), Error> {
     let settings = setup::settings().ok_or(Error::INVALID)?;
     let driver = device::driver_for(caps);
-    let allows_direct = settings.device_memory == DeviceMemory::Auto;
+    let allows_direct = settings.maps_device_memory();
     let gpu = driver.and_then(|driver| driver.pci_address(driver.current_device()?));
     let seat = Seat::of_this_process().beside_gpu(gpu.as_deref());
     let auth_key = info.endpoint_auth_key().or(auth_key);

@@ -99,6 +99,17 @@ CASE(a_descriptor_serves_any_part_of_its_region) {
     free_buffer(whole);
 }
 
+/* So Open MPI's matched receive does, and MPICH's puts and gets. */
+CASE(a_descriptor_may_stand_for_an_array_of_it) {
+    struct port *port = OPEN(.caps = FI_HMEM, .mr_mode = FI_MR_HMEM);
+    struct buffer buffer = filled_buffer(port, DEVICE, KIB, 1);
+    struct iovec halves[] = {{buffer.at, KIB / 2}, {buffer.at + KIB / 2, KIB / 2}};
+    POST(fi_tsendv(port->ep, halves, buffer.desc, 2, port->peer, 1, buffer.at));
+    receive_message(port, KIB, 1);
+    COMPLETES(port->tx, buffer.at);
+    free_buffer(buffer);
+}
+
 CASE(the_descriptor_of_a_host_region_means_host_memory) {
     struct port *port = OPEN(.caps = FI_HMEM, .mr_mode = FI_MR_HMEM);
     struct buffer out = filled_buffer(NULL, HOST, MIB, 1);

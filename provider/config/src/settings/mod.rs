@@ -166,6 +166,13 @@ impl Settings {
         first_error(Self::with_errors(std::env::vars_os()))
     }
 
+    /// Whether NICs and peers may. fi_mr(3) gives users a variable against that for all providers.
+    pub fn maps_device_memory(&self) -> bool {
+        let is_disabled =
+            std::env::var("FI_HMEM_DISABLE_P2P").is_ok_and(|it| values::switch(&it) == Some(true));
+        self.device_memory == DeviceMemory::Auto && !is_disabled
+    }
+
     /// From these variables alone: no file is read. Those of other programs are ignored.
     pub fn from_variables(
         environment: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,

@@ -192,9 +192,11 @@ impl Link {
     ) {
         let buffer = decode_extents(extents).unwrap_or_default();
         let handle = ipc_handle_in(extents).filter(|_| self.is_shm());
-        let import =
-            handle.and_then(|handle| env.io.import(handle, *buffer.extents().first()?, to));
         let session = self.session_mut();
+        let import = handle.and_then(|it| {
+            env.io
+                .import(session.id, it, *buffer.extents().first()?, to)
+        });
         let completions = &mut env.shared.completions;
         let fin = env.transfers.begin_rx(
             session.id.peer,

@@ -52,6 +52,7 @@ impl RailEndpoint {
         }
         self.last_audit = now;
         self.routes.remove_unused(&self.av, now);
+        self.registry.sweep(now);
         self.expire_discards(now);
         let long_ago = now.saturating_sub(HOARD_TIME);
         let overdue = match self.profile.connect_probes {

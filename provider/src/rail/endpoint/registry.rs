@@ -15,6 +15,7 @@ use plait_ffi::{Domain, Endpoint, Error, Mr, private, sys};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::device::{Ordinal, unmarked};
+use crate::limits::DEVICE_MAPPING_IDLE_TIME;
 use crate::{clock, memory};
 
 /// The regions that are kept with a witness, and the memory that they may pin.
@@ -57,6 +58,8 @@ struct Kept {
     name: Name,
     witness: Witness,
     region: Rc<Mr>,
+    /// Since the last sweep.
+    was_used: bool,
 }
 
 pub struct Registry {
@@ -69,6 +72,7 @@ pub struct Registry {
     kept: VecDeque<Kept>,
     primed: [(Name, u32); PRIMED],
     refuses_devices_until: Nanos,
+    next_sweep: Nanos,
 }
 
 impl Registry {
@@ -81,6 +85,7 @@ impl Registry {
             kept: VecDeque::new(),
             primed: Default::default(),
             refuses_devices_until: 0,
+            next_sweep: 0,
         }
     }
 
@@ -147,6 +152,16 @@ impl Registry {
     /// The region closes once its other holders have dropped it.
     pub fn revoke(&mut self, region: &Rc<Mr>) {
         self.kept.retain(|kept| !Rc::ptr_eq(&kept.region, region));
+    }
+
+    /// Lets go of device memory that has not been used for a while.
+    pub fn sweep(&mut self, now: Nanos) {
+        if now >= self.next_sweep {
+            self.next_sweep = now + DEVICE_MAPPING_IDLE_TIME / 2;
+            self.kept.retain_mut(|kept| {
+                std::mem::take(&mut kept.was_used) || matches!(kept.witness, Witness::Cached(_))
+            });
+        }
     }
 
     /// What a peer calls the byte at `address`, in a region of `whole`.
@@ -234,7 +249,10 @@ impl Registry {
             (self.kept.iter().rposition(is_good)).and_then(|it| self.kept.remove(it))
         {
             let region = kept.region.clone();
-            self.kept.push_back(kept);
+            self.kept.push_back(Kept {
+                was_used: true,
+                ..kept
+            });
             return Ok(region);
         }
         self.kept.retain(|kept| kept.name != name);
@@ -249,6 +267,7 @@ impl Registry {
             name,
             witness,
             region: region.clone(),
+            was_used: true,
         });
         Ok(region)
     }

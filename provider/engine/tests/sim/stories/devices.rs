@@ -56,7 +56,7 @@ fn a_message_far_larger_than_all_stages_outlasts_a_cut() {
     let awaited = world.device(1).awaited_copies;
     world.transfer(0, 1, 100 * MIB);
     world.run_for(10 * MILLIS);
-    world.wire(0, 1, 0).condition = Condition::Drops;
+    world.set_wire([0, 1, 0], Condition::Drops, 0);
     world.finish(10 * SECONDS);
     assert!(world.stats(1).rails[0].failovers > 0);
     assert!((1..64).contains(&world.device(0).stages) && (1..64).contains(&world.device(1).stages));

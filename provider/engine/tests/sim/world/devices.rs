@@ -39,7 +39,8 @@ impl Network {
     /// Whether a rail refuses that chunk.
     pub fn refuses(&mut self, chunk: Extent) -> bool {
         let device = self.setup.device.filter(|_| chunk.is_on_device());
-        device.is_some_and(|it| self.chance(1.0 - it.mappable)) || self.chance(self.setup.unregistered)
+        device.is_some_and(|it| self.chance(1.0 - it.mappable))
+            || self.chance(self.setup.unregistered)
     }
 
     fn awaited_copy(&mut self, node: usize) -> Result<&mut Self, CopyFailed> {
@@ -121,7 +122,13 @@ impl Devices for SimIo {
         Some([7; _])
     }
 
-    fn import(&mut self, handle: &IpcHandle, from: Extent, _: &Buffer) -> Option<Held> {
+    fn import(
+        &mut self,
+        _: SessionId,
+        handle: &IpcHandle,
+        from: Extent,
+        _: &Buffer,
+    ) -> Option<Held> {
         let network = &mut *self.network.borrow_mut();
         let refused = 1.0 - network.setup.device?.mappable;
         (*handle == [7; _] && !network.chance(refused)).then(|| Held::new(from))
