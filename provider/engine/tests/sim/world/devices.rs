@@ -122,7 +122,13 @@ impl Devices for SimIo {
         Some([7; _])
     }
 
-    fn import(&mut self, handle: &IpcHandle, from: Extent, _: &Buffer) -> Option<Held> {
+    fn import(
+        &mut self,
+        _: SessionId,
+        handle: &IpcHandle,
+        from: Extent,
+        _: &Buffer,
+    ) -> Option<Held> {
         let network = &mut *self.network.borrow_mut();
         let refused = 1.0 - network.setup.device?.mappable;
         (*handle == [7; _] && !network.chance(refused)).then(|| Held::new(from))
