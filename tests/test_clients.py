@@ -26,6 +26,11 @@ def test_rails_that_a_short_address_leaves_out_carry_their_share(make_bed):
     assert nodes[0].traffic()["r15"].sent > 100_000
 
 
+@pytest.mark.parametrize("kinds", ["shm+tcp:r0", "tcp:r0"])
+def test_an_endpoint_that_serves_no_peer_may_read_itself(make_bed, kinds):
+    run(make_bed(rails(1)).nodes, "flush", rails=kinds)
+
+
 @BOTH_LIBFABRICS
 def test_the_nic_is_as_fast_as_the_rails_that_are_in_use(make_bed, stack):
     node = make_bed(rails(4)).nodes[0]

@@ -135,6 +135,10 @@ pub trait Memory {
     fn store(&mut self, to: &Buffer, from: &[u8]);
     /// The registered memory at `target`, if a peer may use `len` bytes of it in that way.
     fn region(&mut self, target: Target, len: usize, access: Access) -> Option<Buffer>;
+    /// The same for the endpoint itself, which may do more than it lets its peers.
+    fn own_region(&mut self, target: Target, len: usize, access: Access) -> Option<Buffer> {
+        self.region(target, len, access)
+    }
     /// Atomically lets `change` rewrite one element. It may be called more than once.
     fn update(&mut self, element: &Buffer, change: &mut dyn FnMut(&mut [u8]));
 }

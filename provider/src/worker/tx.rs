@@ -118,6 +118,11 @@ impl Memory for Tx {
             .filter(|_| allows(self.remote_access, access))
     }
 
+    /// aws-ofi-nccl reads its own buffers to flush them, and never asks for FI_REMOTE_READ.
+    fn own_region(&mut self, target: Target, len: usize, access: Access) -> Option<Buffer> {
+        self.regions.find(target, len, access)
+    }
+
     fn update(&mut self, element: &Buffer, change: &mut dyn FnMut(&mut [u8])) {
         // SAFETY: the buffer is the engine's.
         unsafe { memory::update(element, change) };

@@ -277,7 +277,11 @@ impl Request {
         if data.is_some() {
             link.session_mut().consume(HEADER_COST, env.shared);
         }
-        let Some(region) = env.io.region(target, len, access) else {
+        let region = match link.session().address.incarnation == env.shared.me.incarnation {
+            true => env.io.own_region(target, len, access),
+            false => env.io.region(target, len, access),
+        };
+        let Some(region) = region else {
             link.put(
                 Lane::Control,
                 Frame::Fin { op, denied: true },
