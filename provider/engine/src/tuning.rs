@@ -82,6 +82,8 @@ pub const REGISTERED_SPAN: usize = 64 << 20;
 pub const MOST_STAGES: usize = 62;
 /// After so long with no stage coming free, bytes are fetched.
 pub const STAGE_PATIENCE: Nanos = 200 * MILLIS;
+/// For so long a device that ends no copy excuses its chunks. Then the peer's own deadline begins.
+pub const DEVICE_PATIENCE: Nanos = 60 * SECONDS;
 /// A staged message is cut into so many chunks, since nothing overlaps the first copies and the
 /// last. But a copy of less than the least is mostly the driver's call.
 pub const PIPELINE_STEPS: usize = 64;

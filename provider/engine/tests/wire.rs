@@ -30,7 +30,7 @@ fn random_contact(rng: &mut Rng) -> RailAddress {
     RailAddress::new(rng.u8(..2), family, &bytes).unwrap()
 }
 
-fn frames(rng: &mut Rng) -> [Frame; 19] {
+fn frames(rng: &mut Rng) -> [Frame; 22] {
     let [op, tag, offset, len] = [(); 4].map(|()| rng.u64(..));
     let data = rng.bool().then(|| rng.u64(..));
     let envelope = Envelope {
@@ -97,6 +97,9 @@ fn frames(rng: &mut Rng) -> [Frame; 19] {
             },
         }),
         Frame::Conceal { key: tag },
+        Frame::Spoiled { op },
+        Frame::Unreadable,
+        Frame::HeldUp,
         Frame::Moved { rail: rng.u8(..) },
     ]
 }

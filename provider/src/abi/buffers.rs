@@ -26,7 +26,7 @@ impl Descriptors<'_> {
     pub unsafe fn new(locator: Locator, start: *mut Descriptor, count: usize) -> Self {
         match locator {
             // SAFETY: the caller's promise.
-            Locator::ByDescriptor => Self(unsafe { array(start, count) }.unwrap_or_default()),
+            Locator::ByDescriptor(_) => Self(unsafe { array(start, count) }.unwrap_or_default()),
             _ => Self(&[]),
         }
     }

@@ -18,8 +18,9 @@ pub static DEVICE_DESCRIPTOR: Descriptor = Descriptor([&DEVICE_DESCRIPTOR; _]);
 pub enum Locator {
     /// Without FI_HMEM.
     Host,
-    /// Under FI_MR_HMEM, so that host traffic never waits for the driver.
-    ByDescriptor,
+    /// Under FI_MR_HMEM the driver is asked only of buffers with a descriptor, so host traffic
+    /// never waits for it.
+    ByDescriptor(&'static dyn Driver),
     ByQuery(&'static dyn Driver),
 }
 
@@ -27,7 +28,7 @@ impl Locator {
     pub fn new(caps: u64, mr_mode: i32) -> Self {
         match driver_for(caps) {
             None => Self::Host,
-            Some(_) if mr_mode & sys::FI_MR_HMEM != 0 => Self::ByDescriptor,
+            Some(driver) if mr_mode & sys::FI_MR_HMEM != 0 => Self::ByDescriptor(driver),
             Some(driver) => Self::ByQuery(driver),
         }
     }
@@ -35,17 +36,18 @@ impl Locator {
     /// The address as the engine knows it.
     #[inline(always)]
     pub fn mark(self, address: u64, descriptor: *mut c_void) -> u64 {
-        let is_on_device = match self {
-            Self::Host => false,
-            Self::ByDescriptor => std::ptr::addr_eq(descriptor, &DEVICE_DESCRIPTOR),
-            Self::ByQuery(driver) => (driver.allocation(address))
-                .inspect(|allocation| driver.order_copies(allocation))
-                .is_some(),
-        };
-        if is_on_device {
-            address | ON_DEVICE
-        } else {
-            address
+        match self {
+            Self::Host => address,
+            Self::ByDescriptor(_) if descriptor.is_null() => address,
+            Self::ByDescriptor(driver) | Self::ByQuery(driver) => ask(driver, address),
         }
     }
+}
+
+#[inline(never)]
+fn ask(driver: &dyn Driver, address: u64) -> u64 {
+    driver.allocation(address).map_or(address, |allocation| {
+        driver.order_copies(&allocation);
+        address | ON_DEVICE
+    })
 }

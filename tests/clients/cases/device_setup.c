@@ -110,6 +110,23 @@ CASE(a_descriptor_may_stand_for_an_array_of_it) {
     free_buffer(buffer);
 }
 
+/* Other providers forgive both slips, and fabtests make them. */
+CASE(any_descriptor_has_the_driver_say_where_a_buffer_is) {
+    struct port *port = OPEN(.caps = FI_HMEM, .mr_mode = FI_MR_HMEM);
+    struct buffer on_device = filled_buffer(port, DEVICE, MIB, 1);
+    struct buffer on_host = filled_buffer(port, HOST, MIB, 2);
+    on_host.desc = on_device.desc;
+    on_device.desc = on_device.mr;
+    post_send(port, on_device, port->peer, 1);
+    receive_message(port, MIB, 1);
+    COMPLETES(port->tx, on_device.at);
+    post_send(port, on_host, port->peer, 2);
+    receive_message(port, MIB, 2);
+    COMPLETES(port->tx, on_host.at);
+    free_buffer(on_device);
+    free_buffer(on_host);
+}
+
 CASE(the_descriptor_of_a_host_region_means_host_memory) {
     struct port *port = OPEN(.caps = FI_HMEM, .mr_mode = FI_MR_HMEM);
     struct buffer out = filled_buffer(NULL, HOST, MIB, 1);

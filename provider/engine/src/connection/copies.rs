@@ -16,7 +16,7 @@ impl Connection {
             (Copied::Staged(path, cleared), Some(Link::Net(link))) => {
                 link.on_staged(path, cleared, env)
             }
-            (Copied::Unstaged(tag), Some(Link::Net(link))) => link.ask_to_fetch(tag, env),
+            (Copied::Unstaged(tag), Some(Link::Net(link))) => link.on_unstaged(tag, env),
             (Copied::Filled(Some(fin)), Some(link)) => link.finish(fin, env),
             (Copied::Unfilled(range), Some(link)) => link.session_mut().want_again(range, env),
             _ => {}

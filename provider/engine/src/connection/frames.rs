@@ -89,6 +89,7 @@ pub fn carry_out(
         (Frame::Conceal { key }, Link::Net(link)) => link.on_conceal(key, env),
         // The engine puts these together, since the first must be matched.
         (Frame::FirstSegment { .. } | Frame::Segment { .. }, _) => {}
+        (Frame::HeldUp, Link::Net(link)) => link.on_held_up(),
         (Frame::Lost { tag }, Link::Net(link)) => link.on_lost(tag, env),
         (Frame::Moved { rail }, Link::Net(link)) => link.learn_rail(
             RailId(rail),

@@ -150,6 +150,8 @@ pub enum Frame {
     },
     /// The rest of the oldest `Fetch` cannot be read from its device.
     Unreadable,
+    /// The chunks that were cleared wait for the sender's device, and not for the network.
+    HeldUp,
     /// Answers a large `Read`: pull it from `source`. The payload lists the extents.
     ReadRts {
         op: u64,
@@ -323,6 +325,7 @@ impl Frame {
             Self::Conceal { key } => head(28, NO_FLAGS, [0; 2], len, [key]),
             Self::Spoiled { op } => head(29, NO_FLAGS, [0; 2], len, [op]),
             Self::Unreadable => head(30, NO_FLAGS, [0; 2], len, []),
+            Self::HeldUp => head(31, NO_FLAGS, [0; 2], len, []),
             Self::Moved { rail } => head(22, NO_FLAGS, [rail, 0], len, []),
         }
     }
@@ -430,6 +433,7 @@ impl Frame {
             28 => Self::Conceal { key: from.word()? },
             29 => Self::Spoiled { op: from.word()? },
             30 => Self::Unreadable,
+            31 => Self::HeldUp,
             _ => return Err(Malformed::Invalid("an unknown frame")),
         };
         let payload = reader.bytes((first >> 32) as usize)?;

@@ -73,8 +73,8 @@ fn a_hint_that_cannot_be_met_is_named() {
         let reason = fit_to(API_VERSION, set).unwrap_err();
         assert!(reason.starts_with(expected), "{reason}");
     };
-    refused("caps: plait lacks FI_HMEM", |hints| {
-        hints.raw_mut().caps = FI_MSG | FI_HMEM
+    refused("caps: plait lacks FI_TRIGGER", |hints| {
+        hints.raw_mut().caps = FI_MSG | FI_TRIGGER
     });
     refused("ep_attr->type", |hints| hints.ep_mut().type_ = FI_EP_MSG);
     refused("ep_attr->tx_ctx_cnt", |hints| {

@@ -194,6 +194,7 @@ impl NetLink {
             self.path_came_up(index, env.shared);
         }
         env.shared.ready.push(self.session.id.peer);
+        self.excuse_held_chunks(env);
         if packet.header.flags.contains(Flags::LOSSY) {
             self.shed(index, env);
         }

@@ -64,8 +64,7 @@ pub struct NetLink {
     losses: [LossDetector; 2],
     presence: Presence,
     reads: Option<Box<NicReads>>,
-    /// Chunks that wait for a stage, each with its path.
-    unstaged: VecDeque<(usize, Cleared)>,
+    staging: staging::Staging,
     /// Whether this end is past its first hello, and its first answer to one. Those are no probes.
     has_pinged: bool,
     has_ponged: bool,
@@ -96,7 +95,7 @@ impl NetLink {
             losses: Default::default(),
             presence: Presence::default(),
             reads: None,
-            unstaged: VecDeque::new(),
+            staging: Default::default(),
             has_pinged: false,
             has_ponged: false,
             answered_at: None,

@@ -31,7 +31,7 @@ impl NetLink {
                 flush |= self.send_cleared(index, env)?;
             }
         }
-        if !self.unstaged.is_empty() {
+        if self.staging.awaits_stages() {
             self.stage_cleared(env);
         }
         if self.session.greeting.is_none() {

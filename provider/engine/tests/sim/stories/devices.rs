@@ -89,6 +89,21 @@ fn a_paused_peer_that_holds_every_stage_holds_up_no_other() {
 }
 
 #[test]
+fn a_device_that_is_busy_for_seconds_is_not_taken_for_a_fault_of_the_rails() {
+    for busy in [0, 1] {
+        let mut world = on_device(STAGED, Setup::default());
+        let until = world.time() + 10 * SECONDS;
+        world.device(busy).busy_until = [until; 2];
+        world.transfer(0, 1, 8 * MIB);
+        world.finish(20 * SECONDS);
+        assert!(world.time() > until);
+        for rail in [0, 1].into_iter().flat_map(|node| world.stats(node).rails) {
+            assert_eq!((rail.failovers, rail.replays, rail.reopens), (0, 0, 0));
+        }
+    }
+}
+
+#[test]
 fn within_a_node_a_handle_saves_every_stage() {
     let [_, by_ring] = by_rail_and_by_ring();
     let mut world = on_device(

@@ -32,7 +32,7 @@ pub struct DeviceState {
     pub stages: usize,
     pub awaited_copies: usize,
     /// When its copies to the host, and those to itself, are through.
-    busy_until: [Nanos; 2],
+    pub busy_until: [Nanos; 2],
 }
 
 impl Network {

@@ -317,6 +317,10 @@ impl Path {
         }
     }
 
+    pub fn forget_passes(&mut self) {
+        self.inbound.passes = Default::default();
+    }
+
     /// Since when something that should have come through has not.
     pub fn silent_since(&self) -> Option<Nanos> {
         if !self.health.is_up() {
