@@ -12,10 +12,10 @@ fn fit_to(version: u32, set: impl FnOnce(&mut Info)) -> Result<Info, String> {
 #[test]
 fn with_no_hints_everything_is_offered_and_that_offer_is_good_as_hints() {
     let all = offer(API_VERSION, None, None, 0, None).unwrap();
-    assert_eq!((all.raw().caps, all.raw().mode), (caps::ALL, 0));
+    assert_eq!((all.raw().caps, all.raw().mode), (caps::ALL & !FI_HMEM, 0));
     assert_eq!((all.tx().op_flags, all.domain().mr_mode), (0, 0));
     assert_eq!(check(&all), Ok(()));
-    assert_eq!(fit(API_VERSION, &all).unwrap().raw().caps, caps::ALL);
+    assert_eq!(fit(API_VERSION, &all).unwrap().raw().caps, all.raw().caps);
 }
 
 #[test]

@@ -28,8 +28,6 @@ mod standby;
 mod transmit;
 mod view;
 
-use std::collections::VecDeque;
-
 pub use self::fast_path::Fast;
 use self::fast_path::{BatchPart, CachedPath};
 use self::loss::LossDetector;
@@ -48,7 +46,6 @@ use crate::io::{Io, Rails};
 use crate::rtt::PeerRtt;
 use crate::shared::{Env, Shared};
 use crate::timer::Timer;
-use crate::transfer::Cleared;
 use crate::tuning::BUSY_RAIL_FACTOR;
 use crate::wire::hello::RailEntry;
 

@@ -93,7 +93,7 @@ fn a_device_that_is_busy_for_seconds_is_not_taken_for_a_fault_of_the_rails() {
     for busy in [0, 1] {
         let mut world = on_device(STAGED, Setup::default());
         let until = world.time() + 10 * SECONDS;
-        world.device(busy).busy_until = [until; 2];
+        world.keep_device_busy(busy, 10 * SECONDS);
         world.transfer(0, 1, 8 * MIB);
         world.finish(20 * SECONDS);
         assert!(world.time() > until);

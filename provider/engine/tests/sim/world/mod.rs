@@ -480,13 +480,18 @@ impl World {
         network.wake(node);
     }
 
-    /// The writes and the reads that NICs have carried out, and those refused for their key.
+    pub fn keep_device_busy(&mut self, node: usize, span: Nanos) {
+        let until = self.network.borrow().now + span;
+        self.device(node).busy_until = [until; 2];
+    }
+
     pub fn device(&mut self, node: usize) -> RefMut<'_, DeviceState> {
         RefMut::map(self.network.borrow_mut(), |it| {
             &mut it.stations[node].device
         })
     }
 
+    /// The writes and the reads that NICs have carried out, and those refused for their key.
     pub fn rdma_counts(&self) -> RdmaCounts {
         self.network().rdma
     }
