@@ -63,7 +63,8 @@ def check_that_plait_copied(folder, endpoints=1):
     ],
 )
 def test_messages_go_between_host_and_device_in_order(make_bed, tmp_path, path, largest):
-    job = start(make_bed(rails(2)), tmp_path, path, f"sizes largest={largest}", "order", "fresh")
+    works = [f"sizes largest={largest}", "matched", "order", "fresh"]
+    job = start(make_bed(rails(2)), tmp_path, path, *works)
     sent, received = device_bytes(job.wait())
     sender, receiver = check_that_plait_copied(tmp_path)
     by_ipc = sender["ipc_bytes"] + receiver["ipc_bytes"]
@@ -103,7 +104,7 @@ def test_a_window_in_device_memory_takes_puts_gets_and_accumulates(
 def test_plait_run_takes_a_plain_line_to_device_memory(make_bed, tmp_path):
     variables = OPEN_MPI_ENV | {"STANDIN_COUNTERS": tmp_path}
     given = ["env", *(f"{name}={value}" for name, value in variables.items())]
-    job = plait_run(make_bed(rails(2)), OMPI5, "-n", 2, *given, program(), "sizes", "window")
+    job = plait_run(make_bed(rails(2)), OMPI5, "-n", 2, *given, program(), "matched", "window")
     sent, _ = device_bytes(job.wait())
     assert check_that_plait_copied(tmp_path, endpoints=2)[0]["bytes_to_host"] >= sent
 
@@ -142,7 +143,8 @@ def test_staged_messages_survive_cuts(make_bed, tmp_path, how):
     assert check_that_plait_copied(tmp_path)[0]["bytes_to_host"] >= sent
 
 
-@pytest.mark.parametrize("how", ["drop", pytest.param("down", marks=LONG)])
+@LONG
+@pytest.mark.parametrize("how", ["drop", "down"])
 def test_messages_that_the_nic_takes_from_the_device_survive_cuts(make_bed, tmp_path, how):
     """The wire comes back before the NIC gives up, so that its writes arrive late."""
     env = personality_env("verbs", counters=tmp_path, gbit=200, retry_ms=20_000)

@@ -2,6 +2,7 @@
  *
  * usage: device WORK...
  *   "sizes largest=N"   each size up to N, alone, between all pairs of host and device memory
+ *   "matched"           the same up to 1 MiB, received by MPI_Mprobe and MPI_Imrecv
  *   "order"             bursts of mixed sizes and places under one tag, half of them unexpected
  *   "fresh"             messages from allocations that are freed at once, and whose address returns
  *   "stream until=FILE" bursts, until that file exists
@@ -70,6 +71,7 @@ static enum place own_place(long pairing) {
 
 static long messages;
 static long device_bytes;
+static bool probes;
 
 static MPI_Request begin(struct buffer buffer, long number) {
     MPI_Request request;
@@ -77,7 +79,7 @@ static MPI_Request begin(struct buffer buffer, long number) {
     if (world_rank() == 0) {
         fill(visible(buffer), buffer.size, stamp(0, 1, number));
         MPI_Isend(buffer.bytes, buffer.size, MPI_BYTE, 1, TAG, MPI_COMM_WORLD, &request);
-    } else if (number % 3 == 2) {
+    } else if (probes) {
         MPI_Message probed;
         MPI_Mprobe(0, TAG, MPI_COMM_WORLD, &probed, MPI_STATUS_IGNORE);
         MPI_Imrecv(buffer.bytes, buffer.size, MPI_BYTE, &probed, &request);
@@ -230,9 +232,17 @@ static void window(long largest) {
     accumulates(10000);
 }
 
+static void matched(void) {
+    probes = true;
+    sizes(MIB);
+    probes = false;
+}
+
 static void do_work(const char *work) {
     if (strstr(work, "sizes") == work)
         sizes(option(work, "largest=", MIB));
+    else if (!strcmp(work, "matched"))
+        matched();
     else if (!strcmp(work, "order"))
         order();
     else if (!strcmp(work, "fresh"))

@@ -1,8 +1,9 @@
 //! Tells whether a buffer that the application names is on a device, as fi_mr(3) says.
 
 use std::ffi::c_void;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use plait_engine::{MAX_EXTENTS, ON_DEVICE};
+use plait_engine::{Extent, MAX_EXTENTS, ON_DEVICE};
 use plait_ffi::sys;
 
 use super::{Driver, driver_for};
@@ -13,6 +14,11 @@ pub struct Descriptor([&'static Descriptor; MAX_EXTENTS]);
 
 /// Its address is the descriptor of every region on a device. That of any other is null.
 pub static DEVICE_DESCRIPTOR: Descriptor = Descriptor([&DEVICE_DESCRIPTOR; _]);
+
+/// All device memory met so far lies between these. A buffer there is asked about even without a
+/// descriptor, since some programs inject device memory, and the processor would fault on it.
+static LOWEST: AtomicU64 = AtomicU64::new(u64::MAX);
+static HIGHEST: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Clone, Copy)]
 pub enum Locator {
@@ -38,16 +44,26 @@ impl Locator {
     pub fn mark(self, address: u64, descriptor: *mut c_void) -> u64 {
         match self {
             Self::Host => address,
-            Self::ByDescriptor(_) if descriptor.is_null() => address,
+            Self::ByDescriptor(_) if descriptor.is_null() && !is_among_devices(address) => address,
             Self::ByDescriptor(driver) | Self::ByQuery(driver) => ask(driver, address),
         }
     }
+}
+
+#[inline(always)]
+fn is_among_devices(address: u64) -> bool {
+    address < HIGHEST.load(Relaxed) && address >= LOWEST.load(Relaxed)
 }
 
 #[inline(never)]
 fn ask(driver: &dyn Driver, address: u64) -> u64 {
     driver.allocation(address).map_or(address, |allocation| {
         driver.order_copies(&allocation);
+        if !allocation.is_managed && !is_among_devices(address) {
+            let Extent { address, len } = allocation.extent;
+            LOWEST.fetch_min(address, Relaxed);
+            HIGHEST.fetch_max(address + len as u64, Relaxed);
+        }
         address | ON_DEVICE
     })
 }

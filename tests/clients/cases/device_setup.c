@@ -127,6 +127,16 @@ CASE(any_descriptor_has_the_driver_say_where_a_buffer_is) {
     free_buffer(on_host);
 }
 
+/* fi_msg(3) forbids it, but MPICH and fabtests do it. */
+CASE(registered_device_memory_may_be_injected) {
+    struct port *port = OPEN(.caps = FI_HMEM, .mr_mode = FI_MR_HMEM);
+    converse(port);
+    struct buffer buffer = filled_buffer(port, DEVICE, 100, 1);
+    POST(fi_tinject(port->ep, buffer.at, buffer.size, port->peer, 1));
+    free_buffer(buffer);
+    receive_message(port, 100, 1);
+}
+
 CASE(the_descriptor_of_a_host_region_means_host_memory) {
     struct port *port = OPEN(.caps = FI_HMEM, .mr_mode = FI_MR_HMEM);
     struct buffer out = filled_buffer(NULL, HOST, MIB, 1);
