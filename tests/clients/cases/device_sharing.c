@@ -1,4 +1,4 @@
-/* The driver is the application's too, which starts it, runs kernels, captures graphs and resets. */
+/* The driver is the application's too, which starts it, runs kernels, captures and resets. */
 #include "../gpu.h"
 
 #include <dlfcn.h>
