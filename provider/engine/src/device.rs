@@ -142,7 +142,10 @@ pub fn host_copy(io: &mut impl Io, of: &Buffer) -> Result<(Vec<u8>, Buffer), Cop
 #[derive(Default)]
 pub struct Stages {
     all: Vec<Held>,
-    last_taken: Nanos,
+    /// When one was last taken, or left by a copy.
+    last_moved: Nanos,
+    /// Those that wait for the device. A fetch would wait for it too, and hold the endpoint up.
+    in_copies: usize,
     /// The peers that have found none, in the order of their turns.
     waiting: VecDeque<PeerId>,
     is_waiting: FxHashSet<PeerId>,
@@ -166,7 +169,7 @@ impl Stages {
         }
         match self.free().cloned() {
             Some(stage) if is_next => {
-                self.last_taken = now;
+                self.last_moved = now;
                 Ok(stage)
             }
             None if self.is_stuck(now) => Err(RailRefusal::Unregistered),
@@ -177,6 +180,15 @@ impl Stages {
                 Err(RailRefusal::Busy)
             }
         }
+    }
+
+    pub fn begin_copy(&mut self) {
+        self.in_copies += 1;
+    }
+
+    pub fn end_copy(&mut self, now: Nanos) {
+        self.in_copies -= 1;
+        self.last_moved = now;
     }
 
     #[inline]
@@ -196,7 +208,7 @@ impl Stages {
     }
 
     fn is_stuck(&self, now: Nanos) -> bool {
-        now > self.last_taken + STAGE_PATIENCE
+        self.in_copies == 0 && now > self.last_moved + STAGE_PATIENCE
     }
 }
 

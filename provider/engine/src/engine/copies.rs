@@ -8,8 +8,8 @@ use crate::io::Io;
 impl Engine {
     /// A device has let go of both ends of a copy.
     pub fn on_copy(&mut self, io: &mut impl Io, id: CopyId, outcome: Result<(), CopyFailed>) {
-        let completions = &mut self.shared.completions;
-        if let Some((session, copied)) = self.transfers.end_copy(id, outcome, completions)
+        let (now, completions) = (self.shared.now, &mut self.shared.completions);
+        if let Some((session, copied)) = self.transfers.end_copy(id, outcome, now, completions)
             && let Some((connection, mut env)) = self.enter_session(io, session)
         {
             connection.on_copy(copied, &mut env);

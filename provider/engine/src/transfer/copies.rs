@@ -4,7 +4,7 @@ use super::loans::Lease;
 use super::{Fin, Range, Transfers};
 use crate::completion::Completions;
 use crate::device::{CopyFailed, Held};
-use crate::ids::{CopyId, RxOpId, SessionId, TxOpId};
+use crate::ids::{CopyId, Nanos, RxOpId, SessionId, TxOpId};
 use crate::wire::frame::{Cts, Target};
 
 /// A chunk that the peer has cleared.
@@ -45,7 +45,9 @@ impl Transfers {
     ) -> Result<(), CopyFailed> {
         let copy = DeviceCopy::Out(self.tx.lend(op), path, cleared);
         let id = self.copies.insert((session, copy));
-        begin(id).inspect_err(|_| self.withdraw_copy(id))
+        begin(id).inspect_err(|_| self.withdraw_copy(id))?;
+        self.tx_stages.begin_copy();
+        Ok(())
     }
 
     /// Lends a range to a device, unless `begin` fails. Then the range must be fetched.
@@ -56,12 +58,17 @@ impl Transfers {
         stage: Option<Held>,
         begin: impl FnOnce(CopyId) -> Result<(), CopyFailed>,
     ) -> Result<(), CopyFailed> {
+        let is_staged = stage.is_some();
         let copy = DeviceCopy::In(self.rx.lend(range.op), range, stage);
         let id = self.copies.insert((session, copy));
         begin(id).inspect_err(|_| {
             self.withdraw_copy(id);
             self.fall_back_to_fetch(range.op);
-        })
+        })?;
+        if is_staged {
+            self.rx_stages.begin_copy();
+        }
+        Ok(())
     }
 
     /// `None` when nothing is left to do.
@@ -69,11 +76,13 @@ impl Transfers {
         &mut self,
         id: CopyId,
         outcome: Result<(), CopyFailed>,
+        now: Nanos,
         completions: &mut Completions,
     ) -> Option<(SessionId, Copied)> {
         let (session, copy) = self.copies.remove(id)?;
         let copied = match copy {
             DeviceCopy::Out(lease, path, cleared) => {
+                self.tx_stages.end_copy(now);
                 let op = self.tx.give_back(lease);
                 self.settle_tx(op, completions);
                 match outcome {
@@ -81,7 +90,10 @@ impl Transfers {
                     Err(CopyFailed) => Copied::Unstaged(cleared.cts.tag),
                 }
             }
-            DeviceCopy::In(lease, range, _stage) => {
+            DeviceCopy::In(lease, range, stage) => {
+                if stage.is_some() {
+                    self.rx_stages.end_copy(now);
+                }
                 let op = self.rx.give_back(lease);
                 if outcome.is_ok() || self.rx[op].has_failed {
                     Copied::Filled(self.fill(range, completions))

@@ -92,11 +92,21 @@ fn a_paused_peer_that_holds_every_stage_holds_up_no_other() {
 fn a_device_that_is_busy_for_seconds_is_not_taken_for_a_fault_of_the_rails() {
     for busy in [0, 1] {
         let mut world = on_device(STAGED, Setup::default());
-        let until = world.time() + 10 * SECONDS;
+        world.transfer(0, 1, 64 * MIB);
+        world.finish(SECONDS);
+        let (until, awaited) = (
+            world.time() + 10 * SECONDS,
+            world.device(busy).awaited_copies,
+        );
         world.keep_device_busy(busy, 10 * SECONDS);
-        world.transfer(0, 1, 8 * MIB);
+        world.transfer(0, 1, 64 * MIB);
         world.finish(20 * SECONDS);
         assert!(world.time() > until);
+        assert_eq!(
+            world.device(busy).awaited_copies,
+            awaited,
+            "a call waited for the device"
+        );
         for rail in [0, 1].into_iter().flat_map(|node| world.stats(node).rails) {
             assert_eq!((rail.failovers, rail.replays, rail.reopens), (0, 0, 0));
         }
