@@ -282,6 +282,10 @@ impl Connection {
                 }
                 RingOpening::Open => {}
                 RingOpening::Absent => {
+                    // A peer that has called by ring waits, and cannot call again on a rail.
+                    if link.session.greeting.is_some() {
+                        link.session.liveness.was_called(now);
+                    }
                     self.turn_to_rails(env.shared);
                     self.net()
                         .into_iter()

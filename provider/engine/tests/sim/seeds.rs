@@ -61,3 +61,9 @@ fn a_seed_gives_the_same_run_each_time() {
 fn a_pile_of_revoked_cts_frames_is_no_breach_of_the_protocol() {
     run(46_722);
 }
+
+/// Its first answer is lost on the rail, and only a reopening lets a later one through.
+#[test]
+fn a_peer_that_called_by_a_ring_that_cannot_be_answered_is_worth_a_reopening() {
+    run(185_223);
+}
