@@ -5,9 +5,9 @@ PYTEST = $(PYTHON) -m pytest $(PYTEST_FLAGS)
 # pytest's status when PYTEST_FLAGS leave it no test.
 OR_NONE = $(if $(PYTEST_FLAGS),|| [ $$? = 5 ])
 # These do not depend on how soon a process runs, so two run at once.
-PATIENT_TESTS = $(patsubst %,tests/test_%.py,bed bench choosing clients contract device device_contract \
-	device_nics info install keys launch \
-	mixed mpi4py mpi_cancel order pingpong run settings site_file starting stats yama)
+PATIENT_TESTS = $(patsubst %,tests/test_%.py,bed bench choosing clients contract device \
+	device_contract device_nics info install keys launch mixed mpi4py mpi_cancel order pingpong run \
+	settings site_file starting stats yama)
 PREPARE = tests/prepare.sh
 C_SOURCES = $(shell find tests -name '*.c')
 C_HEADERS = $(shell find tests -name '*.h')

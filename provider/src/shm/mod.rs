@@ -5,6 +5,7 @@
 
 mod bootstrap;
 mod pipelining;
+mod race;
 mod reply_line;
 mod ring;
 mod rx;

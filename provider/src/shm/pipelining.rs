@@ -14,7 +14,9 @@ pub const PATIENCE: Patience = Patience {
 };
 /// What a receiver copies alone after a question in vain.
 const SHORTEST_PAUSE: usize = 128 << 10;
-const LONGEST_PAUSE: usize = 16 << 20;
+/// A question in vain costs a hundredth of this. It is no round size, or each question could fall on
+/// the start of a message, when a streaming sender is busy with its next one.
+const LONGEST_PAUSE: usize = 1700 << 10;
 /// The bounce buffers that an endpoint uses at a time, and how long one stays with an idle peer
 /// while another peer could use it.
 const MOST_BUFFERS: usize = 8;
@@ -46,10 +48,10 @@ impl Backoff {
         self.left = self.pause;
     }
 
-    /// How many of `len` bytes to copy alone. A rest no longer than the pause is not worth a question.
+    /// How many of `len` bytes to copy alone. A short rest is not worth a question.
     pub fn take(&mut self, len: usize) -> usize {
         let alone = match self.left {
-            left if left > 0 && left + self.pause < len => left,
+            left if left > 0 && left + SHORTEST_PAUSE < len => left,
             _ => len,
         };
         self.left = self.left.saturating_sub(alone);
@@ -117,10 +119,19 @@ mod tests {
 
     #[test]
     fn a_silent_sender_is_asked_ever_more_seldom_but_never_given_up() {
-        for len in [32 << 10, 200_001, 4 << 20] {
+        for len in [32 << 10, 200_001, 2 << 20] {
             let (mut backoff, messages) = (Backoff::default(), 10 * LONGEST_PAUSE / len);
-            assert!(questions(&mut backoff, messages, len) <= 18);
+            assert!(questions(&mut backoff, messages, len) <= 14);
             assert!((8..=11).contains(&questions(&mut backoff, messages, len)));
+        }
+    }
+
+    #[test]
+    fn a_sender_that_is_busy_at_the_start_of_each_message_is_asked_in_the_middle() {
+        for len in [1 << 20, 4 << 20, 16 << 20] {
+            let mut backoff = Backoff::default();
+            questions(&mut backoff, 100, len);
+            assert!((0..4).any(|_| backoff.take(len) < len), "{len}");
         }
     }
 

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::bootstrap::{self, Bootstrap};
 use super::pipelining::{Admission, Backoff, PATIENCE, Users};
+use super::race::{Race, Way};
 use super::reply_line::prefetch_for_write;
 use super::ring::{self, Reader, Writer};
 use super::single_copy::Lender;
@@ -25,6 +26,7 @@ struct TxRing {
     /// The reader's socket. `None` for the link to this endpoint itself.
     reader: Option<UnixAddr>,
     backoff: Backoff,
+    race: Race,
 }
 
 /// What the receiving half is to do when it is next polled.
@@ -154,12 +156,26 @@ impl TxRings {
         let Some(&lender) = self.lenders.get(&session) else {
             return Pull::Unavailable;
         };
+        let message = to.len;
+        let way = self.ring_of(session).map(|ring| ring.race.choose(message));
+        let mut began = clock::now();
+        let mut time = |rings: &mut Self, way, bytes: usize| {
+            let now = clock::now();
+            let took = now - std::mem::replace(&mut began, now);
+            if let Some(ring) = rings.ring_of(session).filter(|_| 2 * bytes > message) {
+                ring.race.time(message, way, bytes, took);
+            }
+        };
         while to.len > 0 {
-            // SAFETY: the caller's promise.
-            let helped = unsafe { self.pull_pipelined(session, from, to) };
-            to.take(helped);
+            let (mut helped, mut len) = (0, None);
+            if way == Some(Way::Pipelined) {
+                // SAFETY: the caller's promise.
+                helped = unsafe { self.pull_pipelined(session, from, to) };
+                time(self, Way::Pipelined, helped);
+                to.take(helped);
+                len = self.ring_of(session).map(|ring| ring.backoff.take(to.len));
+            }
             let address = from.address.wrapping_add(helped as u64);
-            let len = self.ring_of(session).map(|ring| ring.backoff.take(to.len));
             let alone = to.take(len.unwrap_or(to.len));
             if alone.len == 0 {
                 break;
@@ -169,6 +185,7 @@ impl TxRings {
                 self.on_refusal(session, error);
                 return Pull::Unavailable;
             }
+            time(self, Way::Alone, alone.len);
             from.offset += helped + alone.len;
             from.address = address.wrapping_add(alone.len as u64);
         }
@@ -268,6 +285,7 @@ impl TxRings {
             session,
             reader,
             backoff: Backoff::default(),
+            race: Race::default(),
         })
     }
 
