@@ -21,6 +21,7 @@ BAD_VALUES = [
     ("PIPELINED_COPY", "maybe", "on, off"),
     ("SINGLE_COPY", "maybe", "on, off"),
     ("RDMA", "maybe", "auto, on, off"),
+    ("DEVICE_MEMORY", "maybe", "auto, staged"),
     ("ON_FAILURE", "retry", "auto, error, abort"),
     ("STATS_INTERVAL", "often", "seconds"),
     ("CONFIG", "/nowhere/plait.conf", "NAME=value"),

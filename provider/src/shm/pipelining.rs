@@ -131,7 +131,13 @@ mod tests {
         for len in [1 << 20, 4 << 20, 16 << 20] {
             let mut backoff = Backoff::default();
             questions(&mut backoff, 100, len);
-            assert!((0..4).any(|_| backoff.take(len) < len), "{len}");
+            let is_cut = |_| {
+                if backoff.allows(len) {
+                    backoff.on_silence_after(0);
+                }
+                backoff.take(len) < len
+            };
+            assert!((0..4).any(is_cut), "{len}");
         }
     }
 
