@@ -11,8 +11,14 @@ from bed.programs import HOSTS, MIB, Exchange, Stream, flow, notices, resident_b
 both_libfabrics = pytest.mark.parametrize("stack", [OMPI4, OMPI5], ids=str)
 
 
-@both_libfabrics
-@pytest.mark.parametrize("ranks", [8, 16])
+def each_libfabric_with(name, first, second):
+    """`make test` gives each libfabric one of the values, and `make test-long` the other."""
+    long = [pytest.param(*it, marks=pytest.mark.long) for it in [(OMPI4, second), (OMPI5, first)]]
+    quick = [(OMPI4, first), (OMPI5, second)]
+    return pytest.mark.parametrize(("stack", name), [*quick, *long], ids=str)
+
+
+@each_libfabric_with("ranks", 8, 16)
 def test_a_healthy_all_to_all_blames_no_rail(make_bed, tmp_path, stack, ranks):
     bed = make_bed(rails(4, hosts=HOSTS))
     exchange = Exchange(bed, over_plait(stats=tmp_path), stack=stack, ranks=ranks, batches=1)
@@ -47,8 +53,7 @@ def share_of_r1(exchange, node, batches):
     return traffic["r1"].sent / sum(rail.sent for rail in traffic.values())
 
 
-@both_libfabrics
-@pytest.mark.parametrize("percent", [5, 20])
+@each_libfabric_with("percent", 20, 5)
 def test_a_lossy_rail_is_shed_and_taken_back_when_it_is_well(make_bed, stack, percent):
     bed = make_bed(rails([1000] * 3, hosts=HOSTS[:3]))
     a = bed.nodes[0]
@@ -61,7 +66,7 @@ def test_a_lossy_rail_is_shed_and_taken_back_when_it_is_well(make_bed, stack, pe
     exchange.finish()
 
 
-@both_libfabrics
+@pytest.mark.parametrize("stack", [pytest.param(OMPI4, marks=pytest.mark.long), OMPI5], ids=str)
 def test_peers_lost_in_mid_packet_hold_nothing(make_bed, stack):
     senders = range(1, 33)
     client = senders.stop

@@ -6,7 +6,9 @@ from bed import OMPI4, OMPI5
 from soak import check_level, soak
 
 
-@pytest.mark.parametrize(("stack", "seed"), [(OMPI4, 1), (OMPI5, 2)], ids=str)
+@pytest.mark.parametrize(
+    ("stack", "seed"), [pytest.param(OMPI4, 1, marks=pytest.mark.long), (OMPI5, 2)], ids=str
+)
 def test_sixteen_ranks_outlast_a_string_of_faults(stack, seed):
     soak(stack, seed, seconds=30)
 

@@ -123,7 +123,9 @@ def test_the_rails_get_no_key_but_the_applications(over_strict, key):
 def test_the_strict_provider_catches_a_broken_rule(make_bed, strict_folder, case, demands, rule):
     node = make_bed(rails(1)).nodes[0]
     env = {"FI_PROVIDER_PATH": str(strict_folder), **demands}
-    results = run_ranks([node, node], ["--provider", "strict", f"rules.{case}"], env)
+    # A rank may wait for the one that has aborted.
+    words = ["--provider", "strict", "--seconds", 5, f"rules.{case}"]
+    results = run_ranks([node, node], words, env)
     if rule is None:
         passed(results)
     else:
