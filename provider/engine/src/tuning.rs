@@ -136,6 +136,9 @@ pub const BUSY_RAIL_CONTACT_FACTOR: Nanos = 16;
 pub const NO_RAIL_PATIENCE: Nanos = 2 * SECONDS;
 pub const FIRST_RTT_PROBE: Nanos = MILLIS;
 pub const LAST_RTT_PROBE_PAUSE: Nanos = 256 * MILLIS;
+/// Small packets on a path so many times slower than another cast doubt on that one's round trip.
+pub const SECOND_LOOK_RATIO: f64 = 6.0;
+pub const LONGEST_SECOND_LOOK_PAUSE: Nanos = SECONDS;
 /// Packets between two RTT probes, so that those cost little beside the traffic that they serve.
 pub const RTT_PROBE_PACKETS: u64 = 64;
 

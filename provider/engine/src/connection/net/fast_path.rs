@@ -10,7 +10,7 @@ use crate::io::Io;
 use crate::limits::WINDOW;
 use crate::request::Send;
 use crate::shared::{Env, Shared};
-use crate::tuning::{Batching, CACHED_PATH_TIME, FAST_PATH_BYTES, LONG_BATCH};
+use crate::tuning::{Batching, CACHED_PATH_TIME, FAST_PATH_BYTES, LONG_BATCH, SECOND_LOOK_RATIO};
 use crate::wire::frame::Frame;
 
 /// Where the policy last put a small packet.
@@ -118,7 +118,7 @@ impl NetLink {
     }
 
     /// The policy has just put `len` bytes on that path.
-    pub(super) fn cache_path(&mut self, path: usize, len: usize, shared: &Shared) {
+    pub(super) fn cache_path(&mut self, path: usize, len: usize, shared: &mut Shared) {
         let cached = CachedPath {
             path,
             heard_on: self.paths.last_used,
@@ -126,5 +126,16 @@ impl NetLink {
         };
         let is_small = len <= FAST_PATH_BYTES || self.paths[path].unreported > 0;
         self.cached_path = (is_small && shared.network.policy.is_steady()).then_some(cached);
+        if self.cached_path.is_some()
+            && self.is_outrun(path)
+            && self.rtt_probes.on_slow_choice(shared.now)
+        {
+            self.watch_paths_by(shared.now, shared);
+        }
+    }
+
+    fn is_outrun(&self, path: usize) -> bool {
+        let far_faster = SECOND_LOOK_RATIO * self.paths[path].out.speed.bytes_per_ns();
+        (self.paths.iter()).any(|it| it.health.is_up() && it.out.speed.bytes_per_ns() > far_faster)
     }
 }
