@@ -29,6 +29,12 @@ pub trait RailPolicy: Send {
     /// not usable the engine takes the next that is.
     fn place(&mut self, flow: &Flow, load: &Load, rails: &[RailState]) -> Placement;
 
+    /// Adds to `pieces` what [`Self::place`] would answer for one large message, piece after piece,
+    /// as far as that is known now. On NICs, asking for each would take as long as posting it.
+    fn plan(&mut self, flow: &Flow, load: &Load, rails: &[RailState], pieces: &mut Vec<Placement>) {
+        pieces.push(self.place(flow, load, rails));
+    }
+
     /// Whether the choice depends on [`Flow::tag`]. If so, a packet holds one tag only.
     fn reads_tag(&self) -> bool {
         false

@@ -185,3 +185,41 @@ fn adaptive_keeps_small_messages_off_a_far_slower_rail_that_is_as_quick_when_idl
     let (rails, flows) = (rails(&[25.0, 2000.0]), (0..8).map(|rank| flow(rank, 1, 7)));
     assert_eq!(counts("adaptive", flows, &rails), [0, 8]);
 }
+
+#[test]
+fn a_short_answer_follows_the_peer_unless_that_rail_is_far_or_has_a_backlog() {
+    let chosen = |latency_ns, in_flight| {
+        let mut rails = rails(&[1000.0, 40.0]);
+        (rails[1].answers, rails[1].latency_ns, rails[1].in_flight) = (true, latency_ns, in_flight);
+        small_message_rail("adaptive", flow(0, 1, 0), &rails)
+    };
+    assert_eq!(
+        [chosen(40e3, 100), chosen(1e6, 0), chosen(10e3, 4096)],
+        [1, 0, 0]
+    );
+}
+
+#[test]
+fn a_plan_has_the_pieces_that_asking_for_each_gives() {
+    for (mbit, ready) in [
+        ([2e5; 4], 256 << 10),
+        ([2e5, 1e5, 1e5, 1e3], 1 << 20),
+        ([2e5; 4], 9000),
+    ] {
+        let mut rails = rails(&mbit);
+        rails.iter_mut().for_each(|rail| rail.piece_cost_ns = 400.0);
+        let (mut pieces, mut planned) = (Vec::new(), [0; 4]);
+        (adaptive::ENTRY.build)().plan(
+            &flow(0, 1, 7),
+            &Load { least: 1, ready },
+            &rails,
+            &mut pieces,
+        );
+        pieces.iter().for_each(|it| planned[it.rail] += it.len);
+        let asked = stripe("adaptive", ready, rails);
+        assert!(
+            planned.iter().zip(&asked).all(|(a, b)| a.abs_diff(*b) <= 4),
+            "{planned:?} {asked:?}"
+        );
+    }
+}

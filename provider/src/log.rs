@@ -67,11 +67,16 @@ pub fn to_stderr(text: &str) {
 }
 
 /// Writes the lines that wait, unless another thread is at it.
-#[inline]
+#[inline(always)]
 pub fn flush() {
-    if HAS_WAITING.load(Ordering::Relaxed)
-        && let Ok(_writer) = WRITER.try_lock()
-    {
+    if HAS_WAITING.load(Ordering::Relaxed) {
+        try_to_write();
+    }
+}
+
+#[cold]
+fn try_to_write() {
+    if let Ok(_writer) = WRITER.try_lock() {
         write_waiting();
     }
 }

@@ -52,6 +52,21 @@ pub unsafe fn gather(from: &Buffer, mut to: *mut u8) {
     }
 }
 
+/// Puts the parts and then the buffer's bytes one behind the other.
+///
+/// # Safety
+/// The buffer may be read, and `to` is the caller's own for all those bytes.
+#[inline(always)]
+pub unsafe fn assemble<'a>([head, body]: [&[u8]; 2], last: &Buffer, to: *mut u8) -> &'a [u8] {
+    // SAFETY: the caller's promise.
+    unsafe {
+        to.copy_from_nonoverlapping(head.as_ptr(), head.len());
+        copy_bytes(body.as_ptr(), to.add(head.len()), body.len());
+        gather(last, to.add(head.len() + body.len()));
+        std::slice::from_raw_parts(to, head.len() + body.len() + last.len())
+    }
+}
+
 /// # Safety
 /// The buffer may be read.
 #[inline]

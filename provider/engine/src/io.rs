@@ -234,9 +234,17 @@ pub trait Rings {
         bytes: &[u8],
         buffer: &Buffer,
     ) -> bool;
-    /// Whether so many records, of `len` bytes in all, can be written now.
-    fn has_ring_room(&mut self, session: SessionId, records: usize, len: usize) -> bool;
-    fn pull(&mut self, session: SessionId, from: Lent, to: Extent) -> Pull;
+    /// Whether so many records, of `len` bytes in all, can be written. It may wait a moment for a
+    /// reader that is at work.
+    fn await_ring_room(&mut self, session: SessionId, records: usize, len: usize) -> bool;
+    /// So many bytes of `next` are likely to be pulled after these.
+    fn pull(
+        &mut self,
+        session: SessionId,
+        from: Lent,
+        to: Extent,
+        next: Option<(Lent, usize)>,
+    ) -> Pull;
     /// Drops both rings, if there are any. From now on the peer's pulls must fail: the buffers go
     /// back to the application.
     fn close_ring(&mut self, session: SessionId);

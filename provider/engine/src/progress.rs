@@ -5,7 +5,10 @@
 use crate::engine::Engine;
 use crate::ids::Nanos;
 use crate::io::{Action, Io};
-use crate::tuning::{GOODBYE_TIME, QUICK_POLLS, SENDERS_PACKETS, SENDERS_PROGRESS, SPINNING};
+use crate::tuning::{
+    BARE_SPINNING, GOODBYE_TIME, LINGERING_LOOKS, QUICK_POLLS, QUICK_SOCKET_POLLS, SENDERS_PACKETS,
+    SENDERS_PROGRESS, SPINNING,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pace {
@@ -26,10 +29,12 @@ pub trait Transport {
     fn poll_rings(&mut self, engine: &mut Engine, pace: Pace) -> bool;
     /// `had_records` if the rings have had traffic since the last call.
     fn poll_rails(&mut self, engine: &mut Engine, pace: Pace, had_records: bool) -> bool;
-    /// As that, for the NICs that have traffic. It reads the clock only if something has come.
-    fn poll_busy_nics(&mut self, engine: &mut Engine) -> bool;
-    /// Whether there is traffic, and none of it on a rail whose poll is a system call.
+    /// As that, for the rails that have traffic. A stale clock is read only if something has come.
+    fn poll_busy_rails(&mut self, engine: &mut Engine, is_clock_stale: bool) -> bool;
+    /// Whether there is traffic.
     fn may_poll_quickly(&self, now: Nanos) -> bool;
+    /// Whether some of it is on a rail whose poll is a system call.
+    fn has_busy_socket(&self) -> bool;
     fn run(&mut self, engine: &mut Engine, action: Action);
     /// From now on [`Self::has_sent_all`] must know of every packet.
     fn track_sends(&mut self);
@@ -54,8 +59,11 @@ pub struct ProgressLoop<T> {
     had_records: bool,
     /// So many more polls look at neither the clock nor the idle rails.
     quick_polls: u32,
+    /// How often each of them looks at the busy ones.
+    looks: u32,
     last_full_poll: Nanos,
     packets_at_poll: u64,
+    packets_at_full_poll: u64,
 }
 
 impl<T: Transport> ProgressLoop<T> {
@@ -66,8 +74,10 @@ impl<T: Transport> ProgressLoop<T> {
             phase: Phase::Running,
             had_records: false,
             quick_polls: 0,
+            looks: 1,
             last_full_poll: 0,
             packets_at_poll: 0,
+            packets_at_full_poll: 0,
         }
     }
 
@@ -80,15 +90,18 @@ impl<T: Transport> ProgressLoop<T> {
     }
 
     /// Hands in what has arrived, and lets the engine act. True when something had.
-    #[inline]
+    #[inline(always)]
     pub fn progress(&mut self, pace: Pace) -> bool {
         let is_quick = self.quick_polls > 0 && pace == Pace::Polling;
-        let ring_pace = if is_quick { Pace::Spinning } else { pace };
+        let ring_pace = match is_quick && !self.transport.has_busy_socket() {
+            true => Pace::Spinning,
+            false => pace,
+        };
         let mut has_found = self.transport.poll_rings(&mut self.engine, ring_pace);
         self.had_records |= has_found;
         if is_quick && self.engine.is_flushed() {
             self.quick_polls -= 1;
-            if self.transport.poll_busy_nics(&mut self.engine) {
+            if self.poll_busy_rails(has_found) {
                 has_found = true;
                 self.engine.flush(self.transport.tx());
             }
@@ -146,6 +159,17 @@ impl<T: Transport> ProgressLoop<T> {
         self.transport.has_sent_all() || self.engine.now() > until
     }
 
+    /// A caller that does nothing but poll spends half of each round outside the rail, and sees
+    /// nothing there.
+    #[inline(always)]
+    fn poll_busy_rails(&mut self, has_found: bool) -> bool {
+        if has_found || self.looks == 1 {
+            return self.transport.poll_busy_rails(&mut self.engine, true);
+        }
+        self.engine.tick(self.transport.tx());
+        (0..self.looks).any(|_| self.transport.poll_busy_rails(&mut self.engine, false))
+    }
+
     #[inline(never)]
     fn poll_fully(&mut self, pace: Pace) -> bool {
         let now = self.engine.tick(self.transport.tx());
@@ -154,11 +178,24 @@ impl<T: Transport> ProgressLoop<T> {
             .transport
             .poll_rails(&mut self.engine, pace, had_records);
         self.engine.progress(self.transport.tx());
-        let is_spinning = now < std::mem::replace(&mut self.last_full_poll, now) + SPINNING;
-        self.quick_polls = if is_spinning && self.transport.may_poll_quickly(now) {
-            QUICK_POLLS
-        } else {
-            0
+        let round = now - std::mem::replace(&mut self.last_full_poll, now);
+        let is_spinning = round < SPINNING;
+        // A send's time says nothing of the caller.
+        let packets = self.engine.data_packets();
+        let has_sent = std::mem::replace(&mut self.packets_at_full_poll, packets) != packets;
+        if had_records || !is_spinning || !self.transport.has_busy_socket() {
+            self.looks = 1;
+        } else if !has_sent {
+            self.looks = if round < BARE_SPINNING {
+                LINGERING_LOOKS
+            } else {
+                1
+            };
+        }
+        self.quick_polls = match is_spinning && self.transport.may_poll_quickly(now) {
+            true if self.transport.has_busy_socket() => QUICK_SOCKET_POLLS,
+            true => QUICK_POLLS,
+            false => 0,
         };
         has_found
     }

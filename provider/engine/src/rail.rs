@@ -2,7 +2,7 @@
 
 use std::ops::{Index, IndexMut};
 
-use plait_policies::{RailPolicy, RailState};
+use plait_policies::{Placement, RailPolicy, RailState};
 
 use crate::budget::ProbeBudget;
 use crate::ids::{MILLIS, NEVER, Nanos, PeerId, RailId, SECONDS};
@@ -61,6 +61,8 @@ pub struct Network {
     pub policy: Box<dyn RailPolicy>,
     /// Room for what the policy is shown.
     pub view: Vec<RailState>,
+    /// The pieces that the policy has planned with that view, the next one last.
+    pub plan: Vec<Placement>,
     pub budget: ProbeBudget,
     /// Of all peers together.
     pub rtt: SharedRtt,
@@ -76,6 +78,7 @@ impl Network {
             rails: rails.into_iter().map(Rail::new).collect(),
             policy,
             view: Vec::new(),
+            plan: Vec::new(),
             budget: ProbeBudget::default(),
             rtt: SharedRtt::default(),
             lag: SharedRtt::default(),

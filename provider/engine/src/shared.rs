@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use arrayvec::ArrayVec;
 use plait_policies::RailPolicy;
 use rustc_hash::FxHashSet;
 
@@ -24,6 +25,7 @@ use crate::tuning::{
     SOCKET_BATCHING, SWEEP_PAUSE,
 };
 use crate::wire::address::{Address, RailAddress};
+use crate::wire::frame::MAX_FRAME_HEAD;
 use crate::wire::packet::MAX_HEAD;
 
 /// What follows when an operation fails with its peer.
@@ -99,7 +101,7 @@ pub struct Shared {
     last_rail_states: Arc<str>,
     pub pool: Pool,
     /// Room for the head of the packet that is being sent.
-    pub head: Vec<u8>,
+    pub head: ArrayVec<u8, { MAX_HEAD + MAX_FRAME_HEAD }>,
     pub completions: Completions,
     pub actions: VecDeque<Action>,
     pub stats: Stats,
@@ -153,7 +155,7 @@ impl Shared {
             last_epoch: Epoch::NONE,
             last_rail_states: Arc::default(),
             pool: Pool::default(),
-            head: Vec::new(),
+            head: ArrayVec::new(),
             completions: Completions::new(),
             actions: VecDeque::new(),
         }
@@ -163,6 +165,11 @@ impl Shared {
     pub fn tick(&mut self, clock: &mut impl Clock) -> Nanos {
         self.now = clock.now();
         self.now
+    }
+
+    #[inline(always)]
+    pub fn add_to_head(&mut self, bytes: &[u8]) {
+        (self.head.try_extend_from_slice(bytes)).expect("a head has room for every path's report");
     }
 
     #[inline]

@@ -9,7 +9,13 @@ use crate::limits::MAX_EAGER;
 /// While all traffic is in rings and on NICs, this many polls in a row look at neither the clock nor
 /// other rails, provided that the last such run took no longer than [`SPINNING`].
 pub const QUICK_POLLS: u32 = 16;
+/// As that, while a socket has traffic: each poll is then a system call.
+pub const QUICK_SOCKET_POLLS: u32 = 3;
 pub const SPINNING: Nanos = 10 * MICROS;
+/// Where such a run took less than this, the caller does no work between its polls. Each then looks at
+/// the sockets so many times.
+pub const BARE_SPINNING: Nanos = 5 * MICROS;
+pub const LINGERING_LOOKS: u32 = 4;
 /// A program that only sends still makes progress this often.
 pub const SENDERS_PROGRESS: Nanos = 200 * MICROS;
 /// On NICs, also after so many packets: their buffers then come back while they are in the cache.
@@ -47,12 +53,17 @@ pub const NIC_BATCHING: Batching = Batching {
 
 /// The most that may be sent on the fast path, or be on its path already.
 pub const FAST_PATH_BYTES: usize = 1024;
+/// So much on a path's account changes no choice of path.
+pub const NEGLIGIBLE_BACKLOG: usize = 256;
 /// How long the fast path goes on without asking the policy.
 pub const CACHED_PATH_TIME: Nanos = MILLIS;
 /// Less than this in the control lane is CTS frames and short replies, which must not queue.
 pub const BULK_CONTROL: usize = 4096;
 /// What may queue behind a full ring.
 pub const SHM_BACKLOG: usize = 256 << 10;
+/// After so much of a peer's messages has been pulled, its ring is read again. Or the ring would stay
+/// full, and a stream that has once turned to rendezvous would never turn back.
+pub const PULLED_BETWEEN_POLLS: usize = 64 << 10;
 /// What a fetch may keep in the control lane of a link over rails.
 pub const PIECE_BACKLOG: usize = 1 << 20;
 /// A rest this small is not worth a CTS of its own. A larger one may be a slow rail's share.
@@ -71,6 +82,8 @@ pub const UNREPORTED_TIME: Nanos = 20 * MICROS;
 /// NICs count as sound while their share of their nominal speed is at least this part of the best's,
 /// and as equally near while the best's latency is this part of theirs.
 pub const NIC_NOISE: f64 = 0.6;
+/// So much more says nothing either: a NIC with no traffic is timed only by pings, which wait for a poll.
+pub const NIC_JITTER: Nanos = 5 * MICROS;
 /// So many bytes of CTS frames leave at once, so that a NIC's peer can begin.
 pub const EARLY_CTS_BYTES: usize = 512;
 /// A large buffer is registered in spans of this size, so that its first bytes leave soon.

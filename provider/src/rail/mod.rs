@@ -120,7 +120,7 @@ impl Rail {
     }
 
     /// The endpoint to send on.
-    #[inline]
+    #[inline(always)]
     pub fn endpoint(&mut self) -> Result<&mut RailEndpoint, RailRefusal> {
         let opening = self.opening.as_mut().ok_or(RailRefusal::Busy)?;
         opening

@@ -4,6 +4,7 @@
 //! engine while it writes.
 
 mod bootstrap;
+mod pacing;
 mod pipelining;
 mod race;
 mod reply_line;

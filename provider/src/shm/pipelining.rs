@@ -22,6 +22,12 @@ const LONGEST_PAUSE: usize = 1700 << 10;
 const MOST_BUFFERS: usize = 8;
 const IDLE_TIME: Nanos = 100 * MILLIS;
 
+/// What a receiver copies alone of that many bytes while its sender begins.
+pub fn head_start(len: usize) -> usize {
+    const HEAD: usize = 32 << 10;
+    if len >= 4 * HEAD { HEAD } else { 0 }
+}
+
 /// Towards one peer, in bytes.
 #[derive(Default)]
 pub struct Backoff {

@@ -25,10 +25,17 @@ pub struct Race([Heat; 3]);
 
 impl Race {
     pub fn choose(&mut self, message: usize) -> Way {
+        let way = self.peek(message);
         let heat = self.heat(message);
         heat.messages = (heat.messages + 1) % RETRY_EVERY;
+        way
+    }
+
+    /// What [`Self::choose`] would say.
+    pub fn peek(&mut self, message: usize) -> Way {
+        let heat = self.heat(message);
         let [pipelined, alone] = heat.ns_per_byte;
-        match (pipelined <= alone) == (heat.messages != 0) {
+        match (pipelined <= alone) == (heat.messages + 1 < RETRY_EVERY) {
             true => Way::Pipelined,
             false => Way::Alone,
         }

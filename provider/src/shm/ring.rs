@@ -112,8 +112,9 @@ pub struct Writer<M: Memory = Mapping> {
     limit: u64,
     /// Lines whose first word is payload, and could pass for the head of a record.
     holds_payload: Box<[bool]>,
-    /// The bytes of all requests for a pipelined copy.
+    /// Where the last request for a pipelined copy ends in their stream, and that request while it is open.
     requested: u64,
+    asked: Option<bounce::Part>,
 }
 
 impl Writer {
@@ -138,6 +139,7 @@ impl<M: Memory> Writer<M> {
             limit: memory.size() as u64,
             holds_payload: vec![false; memory.size() / LINE].into(),
             requested: 0,
+            asked: None,
             memory,
         }
     }
@@ -179,6 +181,15 @@ impl<M: Memory> Writer<M> {
             false => 0,
         };
         self.reaches(self.position + skipped + spans as u64)
+    }
+
+    /// Grows as the reader reads on, but only while room is short.
+    pub fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    pub fn size(&self) -> usize {
+        self.memory.size()
     }
 
     /// Whether there is room up to that position.

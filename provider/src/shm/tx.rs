@@ -1,17 +1,19 @@
 //! The rings that this end writes, and its ways into peers' memory.
 
+mod pull;
+
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use nix::errno::Errno;
 use nix::sys::socket::UnixAddr;
 use plait_config::Settings;
-use plait_engine::{Address, Buffer, Extent, Lent, Pull, RingOpening, SessionId};
+use plait_engine::{Address, Buffer, RingOpening, SessionId};
 use rustc_hash::FxHashMap;
 
 use super::bootstrap::{self, Bootstrap};
-use super::pipelining::{Admission, Backoff, PATIENCE, Users};
-use super::race::{Race, Way};
+use super::pacing::Pacing;
+use super::pipelining::{Backoff, Users};
+use super::race::Race;
 use super::reply_line::prefetch_for_write;
 use super::ring::{self, Reader, Writer};
 use super::single_copy::Lender;
@@ -27,6 +29,7 @@ struct TxRing {
     reader: Option<UnixAddr>,
     backoff: Backoff,
     race: Race,
+    pacing: Pacing,
 }
 
 /// What the receiving half is to do when it is next polled.
@@ -143,96 +146,25 @@ impl TxRings {
         line
     }
 
-    pub fn has_room(&mut self, session: SessionId, records: usize, len: usize) -> bool {
-        self.ring_of(session)
-            .is_some_and(|ring| ring.writer.has_room(records, len))
-    }
-
-    /// The peer helps for as long as it answers, and this end copies the rest alone.
-    ///
-    /// # Safety
-    /// As for [`Lender::copy`].
-    pub unsafe fn pull(&mut self, session: SessionId, mut from: Lent, mut to: Extent) -> Pull {
-        let Some(&lender) = self.lenders.get(&session) else {
-            return Pull::Unavailable;
+    pub fn await_room(&mut self, session: SessionId, records: usize, len: usize) -> bool {
+        let Some(TxRing { writer, pacing, .. }) = self.ring_of(session) else {
+            return false;
         };
-        let message = to.len;
-        let way = self.ring_of(session).map(|ring| ring.race.choose(message));
-        let mut began = clock::now();
-        let mut time = |rings: &mut Self, way, bytes: usize| {
-            let now = clock::now();
-            let took = now - std::mem::replace(&mut began, now);
-            if let Some(ring) = rings.ring_of(session).filter(|_| 2 * bytes > message) {
-                ring.race.time(message, way, bytes, took);
-            }
-        };
-        while to.len > 0 {
-            let (mut helped, mut len) = (0, None);
-            if way == Some(Way::Pipelined) {
-                // SAFETY: the caller's promise.
-                helped = unsafe { self.pull_pipelined(session, from, to) };
-                time(self, Way::Pipelined, helped);
-                to.take(helped);
-                len = self.ring_of(session).map(|ring| ring.backoff.take(to.len));
-            }
-            let address = from.address.wrapping_add(helped as u64);
-            let alone = to.take(len.unwrap_or(to.len));
-            if alone.len == 0 {
-                break;
-            }
-            // SAFETY: the caller's promise.
-            if let Err(error) = unsafe { lender.copy(address, alone) } {
-                self.on_refusal(session, error);
-                return Pull::Unavailable;
-            }
-            time(self, Way::Alone, alone.len);
-            from.offset += helped + alone.len;
-            from.address = address.wrapping_add(alone.len as u64);
+        if writer.has_room(records, len) {
+            return true;
         }
-        Pull::Copied
-    }
-
-    /// Returns how many bytes have come, from the front.
-    ///
-    /// # Safety
-    /// `to` may be written.
-    unsafe fn pull_pipelined(&mut self, session: SessionId, from: Lent, to: Extent) -> usize {
-        let may_ask = |ring: &mut TxRing| {
-            ring.backoff.allows(to.len) && ring.reader.is_some() && !ring.writer.is_reader_asleep()
-        };
-        if !self.allows_pipelining || !self.ring_of(session).is_some_and(may_ask) {
-            return 0;
+        if 2 * len > writer.size() || writer.is_reader_asleep() {
+            return false;
         }
-        match self.bounce_users.admit(session, clock::now()) {
-            Admission::Granted => {}
-            Admission::InPlaceOf(idle) => self
-                .ring_of(idle)
-                .into_iter()
-                .for_each(|ring| ring.writer.release_bounce_buffer()),
-            Admission::Refused => return 0,
-        }
-        self.ring_of(session).map_or(0, |ring| {
-            // SAFETY: the caller's promise.
-            let len = unsafe { ring.writer.pull(from, to, PATIENCE) };
-            match len == to.len {
-                true => ring.backoff.on_answer(),
-                false => ring.backoff.on_silence_after(len),
+        let until = clock::now() + pacing.patience(writer.limit(), len);
+        while clock::now() < until {
+            if writer.has_room(records, len) {
+                pacing.on_room(len);
+                return true;
             }
-            len
-        })
-    }
-
-    #[cold]
-    fn on_refusal(&mut self, session: SessionId, error: Errno) {
-        tracing::info!("no single copy from a peer: {error}");
-        match error {
-            // Memory that cannot be pinned says nothing of the next message.
-            Errno::EFAULT => {}
-            Errno::EPERM if matches!(self.errands.last(), Some(Errand::RequestAccess(last)) if *last == session) =>
-                {}
-            Errno::EPERM => self.errands.push(Errand::RequestAccess(session)),
-            _ => _ = self.lenders.remove(&session),
         }
+        pacing.on_wait_in_vain(writer.limit());
+        false
     }
 
     pub fn close(&mut self, session: SessionId) {
@@ -286,6 +218,7 @@ impl TxRings {
             reader,
             backoff: Backoff::default(),
             race: Race::default(),
+            pacing: Pacing::default(),
         })
     }
 

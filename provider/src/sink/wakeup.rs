@@ -42,10 +42,12 @@ impl Wakeup {
     }
 
     /// For a change under a worker's lock, which waiters take to look.
-    #[inline]
+    #[inline(always)]
     pub fn wake_after_locked_change(&self) {
         self.sleepers.wake_after_locked_change();
-        self.doorbell.iter().for_each(Doorbell::ring);
+        if let Some(doorbell) = &self.doorbell {
+            doorbell.ring();
+        }
     }
 
     pub fn wake(&self) {

@@ -177,7 +177,7 @@ impl Endpoint {
     }
 
     /// True when something had come.
-    #[inline]
+    #[inline(always)]
     pub(super) fn progress(&mut self, pace: Pace) -> bool {
         let has_found = self.core.progress(pace);
         if self.is_congested

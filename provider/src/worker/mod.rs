@@ -325,7 +325,7 @@ impl Locked<'_> {
     }
 
     /// True when there was progress.
-    #[inline]
+    #[inline(always)]
     pub fn drive(&mut self, drive: Drive) -> bool {
         drive != Drive::Not && self.progress(Pace::Polling)
     }

@@ -14,6 +14,7 @@ use crate::rail::{Purpose, Rail, RailEndpoint, Role, in_own_terms, rail_error};
 const BATCH: usize = 16;
 /// Batches in one poll. A timer must not take for late an answer that is only unread.
 const MAX_BATCHES: usize = 16;
+const SLIGHT: usize = 256;
 /// How long traffic keeps a rail, or shared memory, hot.
 const HOT_FOR: Nanos = MILLIS;
 /// The time between two cold polls while something else is hot.
@@ -61,15 +62,29 @@ fn members(mut rails: u32) -> impl Iterator<Item = RailId> {
 
 impl Poller {
     pub fn may_poll_quickly(&self, now: Nanos) -> bool {
-        now < self.hot_until && !self.has_busy_socket
+        now < self.hot_until
+    }
+
+    pub fn has_busy_socket(&self) -> bool {
+        self.has_busy_socket
     }
 
     /// True when something came.
     #[inline(always)]
-    pub fn poll_busy_nics(&mut self, engine: &mut Engine, tx: &mut Tx) -> bool {
+    pub fn poll_busy_rails(
+        &mut self,
+        engine: &mut Engine,
+        tx: &mut Tx,
+        is_clock_stale: bool,
+    ) -> bool {
         let mut has_found = false;
-        for id in members(tx.active_rails & self.used_nics) {
-            has_found |= self.poll_endpoint(engine, tx, (id, Role::Data), !has_found);
+        for id in members(tx.active_rails) {
+            has_found |=
+                self.poll_endpoint(engine, tx, (id, Role::Data), is_clock_stale && !has_found);
+            // Its peer waits for the answer, where the other rails mostly have sends that have ended.
+            if has_found && !engine.is_flushed() {
+                break;
+            }
         }
         has_found
     }
@@ -192,8 +207,10 @@ impl Poller {
         mut read: Result<usize, Error>,
         is_clock_stale: bool,
     ) -> bool {
-        // A poll that is a system call has taken its time.
-        if is_clock_stale || tx.rails[source.0.index()].profile.polled_only_while_busy {
+        // A poll that is a system call has taken its time, unless it has brought just a few bytes.
+        let is_slight = read == Ok(1) && (1..=SLIGHT).contains(&self.batch[0].len);
+        if is_clock_stale || !is_slight && tx.rails[source.0.index()].profile.polled_only_while_busy
+        {
             engine.tick(tx);
         }
         for batch in 1..=MAX_BATCHES {

@@ -70,8 +70,14 @@ impl Transport for EndpointIo {
     }
 
     #[inline]
-    fn poll_busy_nics(&mut self, engine: &mut Engine) -> bool {
-        self.poller.poll_busy_nics(engine, &mut self.tx)
+    fn poll_busy_rails(&mut self, engine: &mut Engine, is_clock_stale: bool) -> bool {
+        self.poller
+            .poll_busy_rails(engine, &mut self.tx, is_clock_stale)
+    }
+
+    #[inline]
+    fn has_busy_socket(&self) -> bool {
+        self.poller.has_busy_socket()
     }
 
     #[inline]

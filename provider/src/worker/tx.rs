@@ -159,9 +159,13 @@ impl Rails for Tx {
         buffer: &Buffer,
     ) -> Result<(), RailRefusal> {
         // SAFETY: the buffer is the engine's.
-        self.post(route.rail, |endpoint| unsafe {
-            endpoint.send_packet(route.handle as usize, token, [head, body], buffer)
-        })
+        self.post(
+            route.rail,
+            #[inline(always)]
+            |endpoint| unsafe {
+                endpoint.send_packet(route.handle as usize, token, [head, body], buffer)
+            },
+        )
     }
 
     fn send_probe(&mut self, route: Route, token: PathToken) -> Result<(), RailRefusal> {
@@ -267,13 +271,19 @@ impl Rings for Tx {
         unsafe { self.rings.write(session, head, bytes, buffer) }
     }
 
-    fn has_ring_room(&mut self, session: SessionId, records: usize, len: usize) -> bool {
-        self.rings.has_room(session, records, len)
+    fn await_ring_room(&mut self, session: SessionId, records: usize, len: usize) -> bool {
+        self.rings.await_room(session, records, len)
     }
 
-    fn pull(&mut self, session: SessionId, from: Lent, to: Extent) -> Pull {
+    fn pull(
+        &mut self,
+        session: SessionId,
+        from: Lent,
+        to: Extent,
+        next: Option<(Lent, usize)>,
+    ) -> Pull {
         // SAFETY: the extent is the engine's, and so is `from` in a session with itself.
-        unsafe { self.rings.pull(session, from, to) }
+        unsafe { self.rings.pull(session, from, to, next) }
     }
 
     fn close_ring(&mut self, session: SessionId) {

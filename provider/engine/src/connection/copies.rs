@@ -83,7 +83,11 @@ impl ShmLink {
             offset: range.offset,
             address: range.from,
         };
-        if env.io.pull(id, from, stage.chunk(range.to.len).extent) == Pull::Copied {
+        if env
+            .io
+            .pull(id, from, stage.chunk(range.to.len).extent, None)
+            == Pull::Copied
+        {
             env.shared.stats.shared_memory.bytes_received += range.to.len as u64;
             session.unstage(range, stage, env);
         } else {

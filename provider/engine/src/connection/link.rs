@@ -91,7 +91,10 @@ impl Link {
         env: &mut Env<impl Io>,
     ) {
         match self {
-            Self::Net(link) => link.session.enqueue(lane, frame, bytes, buffer, env),
+            Self::Net(link) => {
+                link.take_deferred(env.shared);
+                link.session.enqueue(lane, frame, bytes, buffer, env)
+            }
             Self::Shm(link) => link.put(lane, frame, bytes, buffer, env),
         }
     }
@@ -375,15 +378,15 @@ impl Link {
 
     fn send_rts(&mut self, send: &Send, completion: Completion, env: &mut Env<impl Io>) {
         let op = self.begin_tx(TxBuffer::Source(*send.buffer), completion, env);
-        self.put_extents(
-            Lane::Data,
-            Frame::Rts {
-                envelope: send.envelope,
-                op,
-            },
-            send.buffer,
-            env,
-        );
+        let envelope = send.envelope;
+        let frame = Frame::Rts { envelope, op };
+        let has_left = match self {
+            Self::Net(link) => link.launch_rts(frame, send, env),
+            Self::Shm(_) => false,
+        };
+        if !has_left {
+            self.put_extents(Lane::Data, frame, send.buffer, env);
+        }
     }
 
     /// For a send that needs only to be copied, any answer will do.

@@ -320,16 +320,15 @@ impl Session {
             credit: self.rx_credit.advertise(&env.shared.credit).into(),
         };
         env.shared.head.clear();
-        env.shared.head.extend_from_slice(header.as_bytes());
+        env.shared.add_to_head(header.as_bytes());
     }
 
     #[inline]
-    pub fn take_header<I>(&mut self, kind: Kind, header: &Header, env: &mut Env<I>) {
-        let acked = header.acked.map(|position| Seq(position.get()));
+    pub fn take_acks(&mut self, acked: [Seq; 2], shared: &mut Shared) {
         for lane in Lane::BOTH {
             let before = self.outbox(lane).acked();
             self.outbox_mut(lane)
-                .acknowledge(acked[lane as usize], &mut env.shared.pool);
+                .acknowledge(acked[lane as usize], &mut shared.pool);
             if self.outbox(lane).acked() != before {
                 self.liveness.feed(Traffic::Sent(lane));
             }
@@ -339,20 +338,36 @@ impl Session {
             .front()
             .is_some_and(|(end, _)| acked[Lane::Data as usize].past(*end) >= 0)
         {
-            env.shared
+            shared
                 .completions
                 .extend(self.awaiting.pop_front().map(|(_, completion)| completion));
         }
+    }
+
+    #[inline(always)]
+    pub fn take_credit(&mut self, header: &Header) {
         if self.tx_credit.raise(header.credit.get()) {
             self.credit_requests = Backoff::default();
         }
+    }
+
+    /// Whether something waits that a header may let go.
+    #[inline(always)]
+    pub fn has_backlog(&self) -> bool {
+        self.outboxes.iter().any(|outbox| outbox.unsent() > 0) || self.fetches.is_serving()
+    }
+
+    /// All but its acknowledgements.
+    #[inline]
+    pub fn take_header<I>(&mut self, kind: Kind, header: &Header, env: &mut Env<I>) {
+        self.take_credit(header);
         if kind == Kind::Pong
             && header.flags.contains(Flags::WAITING)
             && self.tx_credit.is_overdrawn()
         {
             self.tx_credit.refill_trickle();
         }
-        if self.outboxes.iter().any(|outbox| outbox.unsent() > 0) || self.fetches.is_serving() {
+        if self.has_backlog() {
             env.shared.ready.push(self.id.peer);
         }
         if kind == Kind::Ping
@@ -410,7 +425,7 @@ impl Session {
         lanes.any(|(outbox, end)| outbox.acked().past(end) < 0)
     }
 
-    #[inline]
+    #[inline(always)]
     fn standing_flags<I>(&self, env: &Env<I>) -> Flags {
         let mut flags = Flags::empty();
         let is_waiting = env.interest.has_receives()

@@ -14,7 +14,7 @@ use crate::limits::{MAX_CHUNK, MAX_SEGMENTED, SHM_EAGER};
 use crate::request::Send;
 use crate::shared::{Env, Shared};
 use crate::transfer::{Fin, Range};
-use crate::tuning::GONE_CHECK;
+use crate::tuning::{GONE_CHECK, PULLED_BETWEEN_POLLS};
 use crate::wire::frame::Frame;
 use crate::wire::packet::{Flags, Kind, Packet};
 use crate::wire::{MAGIC, Malformed};
@@ -212,7 +212,7 @@ impl ShmLink {
         let (first, later) = (first.encode(0), Frame::Segment { tag: envelope.tag });
         let pieces = len.div_ceil(SEGMENT);
         let total = first.len() + pieces * later.encode(0).len() + len;
-        if !env.io.has_ring_room(id, 1 + pieces, total) {
+        if !env.io.await_ring_room(id, 1 + pieces, total) {
             return false;
         }
         // The first is empty, so that the peer matches it while the next goes in.
@@ -348,6 +348,7 @@ impl ShmLink {
         env: &mut Env<I>,
     ) -> Result<Inbound<'a>, Malformed> {
         let packet = Packet::decode(record)?;
+        self.session.take_acks(packet.header.acks(), env.shared);
         self.session.take_header(packet.kind, packet.header, env);
         match packet.kind {
             Kind::Ping => self.owe(Owed::PONG, env),
@@ -444,7 +445,7 @@ impl ShmLink {
 
     /// Copies a bounded amount out of the peer's memory, or asks for it.
     fn pull(&mut self, env: &mut Env<impl Io>) -> Flush {
-        let mut budget = MAX_CHUNK;
+        let mut budget = PULLED_BETWEEN_POLLS;
         while budget > 0 && self.session.fetches.has_room() {
             if self
                 .session
@@ -462,12 +463,14 @@ impl ShmLink {
                 return Flush::Done;
             };
             budget = budget.saturating_sub(range.to.len);
-            let from = Lent {
-                op: env.transfers.source_of(&range),
+            let lent = |range: &Range| Lent {
+                op: env.transfers.source_of(range),
                 offset: range.offset,
                 address: range.from,
             };
-            if env.io.pull(self.session.id, from, range.to) == Pull::Copied {
+            let next = (self.session.wanted.front()).filter(|next| !next.involves_device());
+            let next = next.map(|next| (lent(next), next.to.len.min(MAX_CHUNK)));
+            if env.io.pull(self.session.id, lent(&range), range.to, next) == Pull::Copied {
                 env.shared.stats.shared_memory.bytes_received += range.to.len as u64;
                 self.fill(range, env);
             } else {

@@ -45,6 +45,9 @@ impl Connection {
             }
             State::Connecting(link) | State::Open(link) | State::Closing(link) => link,
         };
+        if let Link::Net(link) = link {
+            link.take_deferred(env.shared);
+        }
         let next = match timer {
             Timer::Keepalive => self.keep_alive(late, env),
             Timer::Paths => self.watch_paths(env),

@@ -10,20 +10,24 @@ use crate::connection::{Finding, Inbound, Lane};
 use crate::ids::{ChunkId, PathToken, PeerId, RailId, SessionId};
 use crate::io::{Io, ProbeOutcome, RailError, Route};
 use crate::limits::HEADER_COST;
-use crate::matching::Message;
+use crate::matching::{Matcher, Message};
 use crate::notice::Severity;
+use crate::shared::Shared;
 use crate::wire::Malformed;
-use crate::wire::frame::Frame;
-use crate::wire::packet::{Kind, Packet};
+use crate::wire::frame::{Envelope, Frame};
+use crate::wire::packet::{Kind, LonePacket, Packet};
 
 impl Engine {
     /// True when the packet held frames: more is then likely to come on that rail.
+    #[inline(always)]
     pub fn on_packet(&mut self, io: &mut impl Io, rail: RailId, bytes: &[u8]) -> bool {
-        self.take_packet(io, rail, bytes)
-            .unwrap_or_else(|malformed| {
-                self.refuse_packet(Some(rail), malformed);
-                false
-            })
+        self.take_lone(io, rail, bytes).is_some()
+            || self
+                .take_packet(io, rail, bytes)
+                .unwrap_or_else(|malformed| {
+                    self.refuse_packet(Some(rail), malformed);
+                    false
+                })
     }
 
     /// Takes the first record of a ring. Returns the session that the ring belongs to, if any.
@@ -149,6 +153,26 @@ impl Engine {
         }
     }
 
+    /// `None` leaves all as it was.
+    #[inline(always)]
+    fn take_lone(&mut self, io: &mut impl Io, rail: RailId, bytes: &[u8]) -> Option<()> {
+        let packet = LonePacket::decode(bytes).filter(|_| !self.has_left)?;
+        let (peer, shared) = (PeerId(packet.header.slot.get()), &mut self.shared);
+        let link = self.connections.get_mut(peer)?.open_net()?;
+        let path = link.expects(rail, &packet, shared)?;
+        receive_at_once(
+            &mut self.matcher,
+            io,
+            (peer, packet.envelope),
+            packet.payload,
+            shared,
+        )?;
+        link.count_lone(path, &packet, bytes.len(), shared);
+        shared.stats.rails[rail.index()].messages_received += 1;
+        Some(())
+    }
+
+    #[inline(never)]
     fn take_packet(
         &mut self,
         io: &mut impl Io,
@@ -220,32 +244,16 @@ impl Engine {
         {
             let mut rest = frames;
             while let Some((envelope, payload)) = Frame::decode_eager(&mut rest) {
-                let (len, cost) = (payload.len(), HEADER_COST + payload.len() as u64);
-                let rts = None;
-                let message = Message {
-                    peer,
-                    envelope,
-                    len,
-                    rts,
-                };
-                let oldest = link
-                    .has_credit(cost)
-                    .then(|| self.matcher.take_oldest(&message));
-                let Some((to, context)) = oldest.flatten() else {
+                let (cost, shared) = (HEADER_COST + payload.len() as u64, &mut self.shared);
+                if !link.has_credit(cost)
+                    || receive_at_once(&mut self.matcher, io, (peer, envelope), payload, shared)
+                        .is_none()
+                {
                     break;
-                };
-                io.store(&Buffer::single(to.address, to.len), payload);
-                link.pass_credit(cost, &mut self.shared);
-                let completion = Completion {
-                    address: to.address,
-                    ..message.completion(context, Operation::Receive)
-                };
-                if !self.shared.completions.is_empty() || !io.complete(&completion) {
-                    self.shared.completions.push_back(completion);
                 }
+                link.pass_credit(cost, &mut self.shared);
                 (frames, messages) = (rest, messages + 1);
             }
-            self.shared.stats.receives += messages;
         }
         match frames.is_empty() {
             true => messages,
@@ -286,4 +294,32 @@ impl Engine {
         }
         messages
     }
+}
+
+/// Completes the oldest receive with an eager message. `None` if that does not take it.
+#[inline(always)]
+fn receive_at_once(
+    matcher: &mut Matcher,
+    io: &mut impl Io,
+    (peer, envelope): (PeerId, Envelope),
+    payload: &[u8],
+    shared: &mut Shared,
+) -> Option<()> {
+    let message = Message {
+        peer,
+        envelope,
+        len: payload.len(),
+        rts: None,
+    };
+    let (to, context) = matcher.take_oldest(&message)?;
+    io.store(&Buffer::single(to.address, to.len), payload);
+    let completion = Completion {
+        address: to.address,
+        ..message.completion(context, Operation::Receive)
+    };
+    if !shared.completions.is_empty() || !io.complete(&completion) {
+        shared.completions.push_back(completion);
+    }
+    shared.stats.receives += 1;
+    Some(())
 }

@@ -110,10 +110,16 @@ impl Engine {
         self.batch.is_held
     }
 
-    /// The packets with frames that have left so far, if this endpoint is on NICs.
+    /// The packets with frames that have left so far.
+    #[inline]
+    pub fn data_packets(&self) -> u64 {
+        self.shared.stats.data_packets
+    }
+
+    /// Those, if this endpoint is on NICs.
     #[inline]
     pub fn nic_packets(&self) -> u64 {
-        self.shared.stats.data_packets * u64::from(self.shared.settings.is_on_nics)
+        self.data_packets() * u64::from(self.shared.settings.is_on_nics)
     }
 
     /// The application has turned to something else than sending.

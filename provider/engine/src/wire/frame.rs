@@ -187,7 +187,8 @@ pub enum Frame {
     },
 }
 
-pub type Head = ArrayVec<u8, 56>;
+pub const MAX_FRAME_HEAD: usize = 56;
+pub type Head = ArrayVec<u8, MAX_FRAME_HEAD>;
 
 #[inline]
 fn head<const WORDS: usize>(
@@ -444,11 +445,23 @@ impl Frame {
     /// As [`Self::decode`], if that is an eager message.
     #[inline(always)]
     pub fn decode_eager<'a>(bytes: &mut &'a [u8]) -> Option<(Envelope, &'a [u8])> {
-        bytes.first().filter(|&&kind| kind == 0)?;
-        match Self::decode(bytes) {
-            Ok((Self::Eager(envelope), payload)) => Some((envelope, payload)),
-            _ => None,
-        }
+        let (head, rest) = bytes.split_first_chunk::<24>()?;
+        let words: [[u8; 8]; 3] = zerocopy::transmute!(*head);
+        let [first, tag, data] = words.map(u64::from_le_bytes);
+        let [0, flags, ..] = words[0] else {
+            return None;
+        };
+        let (flags, payload) = (
+            Flags::from_bits_retain(flags),
+            rest.get(..(first >> 32) as usize)?,
+        );
+        *bytes = &rest[payload.len()..];
+        let envelope = Envelope {
+            tagged: flags.contains(Flags::TAGGED),
+            tag,
+            data: flags.contains(Flags::HAS_DATA).then_some(data),
+        };
+        Some((envelope, payload))
     }
 
     /// The envelope, if this frame is a message or begins one.

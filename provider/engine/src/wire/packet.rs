@@ -5,8 +5,9 @@
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::{Malformed, Reader};
-use crate::ids::Epoch;
+use super::frame::{Envelope, Frame};
+use super::{MAGIC, Malformed, Reader, VERSION};
+use crate::ids::{Epoch, Seq};
 use crate::limits::{MAX_BODY, MAX_PATHS};
 
 pub const MAX_HEAD: usize = size_of::<Header>() + MAX_PATHS * size_of::<Report>();
@@ -81,6 +82,13 @@ pub struct Header {
     pub credit: U64,
 }
 
+impl Header {
+    #[inline]
+    pub fn acks(&self) -> [Seq; 2] {
+        self.acked.map(|position| Seq(position.get()))
+    }
+}
+
 /// What has arrived on one path.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
@@ -150,5 +158,33 @@ impl<'a> Packet<'a> {
                 body,
             }),
         }
+    }
+}
+
+/// A data packet with one report and one eager message.
+pub struct LonePacket<'a> {
+    pub header: &'a Header,
+    pub report: &'a Report,
+    pub envelope: Envelope,
+    pub payload: &'a [u8],
+}
+
+impl<'a> LonePacket<'a> {
+    /// `None` for any other packet, sound or not.
+    #[inline(always)]
+    pub fn decode(bytes: &'a [u8]) -> Option<Self> {
+        let (header, rest) = Header::ref_from_prefix(bytes).ok()?;
+        let (report, mut body) = Report::ref_from_prefix(rest).ok()?;
+        let is_lone = [header.magic, header.version, header.kind, header.reports]
+            == [MAGIC, VERSION, Kind::Data as u8, 1]
+            && header.body_len.get() as usize == body.len()
+            && body.len() <= MAX_BODY;
+        let (envelope, payload) = Frame::decode_eager(&mut body)?;
+        (is_lone && body.is_empty()).then_some(Self {
+            header,
+            report,
+            envelope,
+            payload,
+        })
     }
 }

@@ -196,11 +196,17 @@ impl Rings for Plug {
         true
     }
 
-    fn has_ring_room(&mut self, _: SessionId, _: usize, _: usize) -> bool {
+    fn await_ring_room(&mut self, _: SessionId, _: usize, _: usize) -> bool {
         true
     }
 
-    fn pull(&mut self, _: SessionId, Lent { address, .. }: Lent, to: Extent) -> Pull {
+    fn pull(
+        &mut self,
+        _: SessionId,
+        Lent { address, .. }: Lent,
+        to: Extent,
+        _: Option<(Lent, usize)>,
+    ) -> Pull {
         if self.link == Link::RingWithoutPull {
             return Pull::Unavailable;
         }

@@ -305,7 +305,7 @@ impl RailEndpoint {
     ///
     /// # Safety
     /// The buffer may be read.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn send_packet(
         &mut self,
         route: usize,
@@ -315,25 +315,18 @@ impl RailEndpoint {
     ) -> Result<(), Error> {
         let len = head.len() + body.len() + payload.len();
         let to = self.routes.get(route).address;
-        let fill = |start: *mut u8| {
-            // SAFETY: the caller's promise. Each use below gives room for `len` bytes of its own.
-            unsafe {
-                start.copy_from_nonoverlapping(head.as_ptr(), head.len());
-                start
-                    .add(head.len())
-                    .copy_from_nonoverlapping(body.as_ptr(), body.len());
-                memory::gather(payload, start.add(head.len() + body.len()));
-                std::slice::from_raw_parts(start, len)
-            }
-        };
         if len <= self.inject_size {
             let mut room = MaybeUninit::<[u8; MAX_INJECT]>::uninit();
-            return self.endpoint.inject(fill(room.as_mut_ptr().cast()), to);
+            // SAFETY: the caller's promise, and the room is long enough.
+            let packet =
+                unsafe { memory::assemble([head, body], payload, room.as_mut_ptr().cast()) };
+            return self.endpoint.inject(packet, to);
         }
         assert!(len <= self.buffer_size, "the engine keeps packets short");
         let buffer = self.spare_buffer(route)?;
         let (start, desc) = self.buffer(buffer);
-        fill(start);
+        // SAFETY: the caller's promise, and the buffer is free and long enough.
+        unsafe { memory::assemble([head, body], payload, start) };
         // SAFETY: the buffer and the context are kept until the send completes or the endpoint drops.
         let send = |endpoint: &Endpoint, context| unsafe {
             endpoint.send(

@@ -28,12 +28,25 @@ enum Clearing {
 
 impl NetLink {
     /// A rail has ended a chunk, perhaps with an error.
-    pub fn on_chunk(&mut self, chunk: Returned, error: Option<RailError>, env: &mut Env<impl Io>) {
+    pub fn on_chunk(
+        &mut self,
+        mut chunk: Returned,
+        error: Option<RailError>,
+        env: &mut Env<impl Io>,
+    ) {
         let (index, lost) = (
             chunk.path.path,
             (!chunk.is_incoming && !chunk.has_arrived).then_some(chunk.tag),
         );
+        // In a stream a FIN shares its packet with others.
+        let is_last = || env.transfers.work(self.session.id.peer).receives == 0;
+        let fin = chunk.fin.take_if(|_| !env.shared.is_closing && is_last());
         self.settle_chunk(chunk, env);
+        if let Some(Fin(fin)) = fin
+            && !self.launch_lone((Lane::Control, fin), &[], env)
+        {
+            self.session.enqueue_control(fin, &[], env);
+        }
         if let Some(tag) = lost {
             self.session.enqueue_control(Frame::Lost { tag }, &[], env);
         }
@@ -141,6 +154,7 @@ impl NetLink {
             self.spread(env.shared);
         }
         let mut is_surveyed = false;
+        env.shared.network.plan.clear();
         while let Some(oldest) = self.session.wanted.front() {
             if env.transfers.is_fetched(oldest) {
                 let has_room = self.session.fetches.has_room();
@@ -154,18 +168,21 @@ impl NetLink {
                 self.session.enqueue_control(fetch, &[], env);
                 continue;
             }
-            let (op, largest, mut load) = (oldest.op, oldest.largest_chunk(), Load::default());
-            load.least = 1;
-            load.ready = self.session.wanted.bytes();
-            if !std::mem::take(&mut is_surveyed) {
-                self.survey(Direction::In, env.shared);
-            }
-            let place = self.ask_policy(
-                Direction::In,
-                env.transfers.tag_of(oldest),
-                &load,
-                env.shared,
-            );
+            let (op, largest) = (oldest.op, oldest.largest_chunk());
+            let is_planned =
+                env.shared.settings.is_on_nics && self.session.wanted.bytes() == oldest.to.len;
+            let place = self.next_planned(env.shared).or_else(|| {
+                let (tag, mut load) = (env.transfers.tag_of(oldest), Load::default());
+                (load.least, load.ready) = (1, self.session.wanted.bytes());
+                if !std::mem::take(&mut is_surveyed) {
+                    self.survey(Direction::In, env.shared);
+                }
+                if is_planned {
+                    self.plan_chunks(tag, &load, env.shared);
+                    return self.next_planned(env.shared);
+                }
+                self.ask_policy(Direction::In, tag, &load, env.shared)
+            });
             let Some(place) = place.filter(|place| place.has_room) else {
                 break;
             };
@@ -173,6 +190,9 @@ impl NetLink {
                 .len
                 .min(self.paths[place.path].window(Direction::In) / 2)
                 .min(largest);
+            if len < place.len {
+                env.shared.network.plan.clear();
+            }
             // To the nearest line, so that rounding does not move the cuts.
             let len = (len + CACHE_LINE / 2).max(CACHE_LINE) / CACHE_LINE * CACHE_LINE;
             let most = if oldest.involves_device() {
@@ -193,10 +213,12 @@ impl NetLink {
                     if env.shared.settings.is_on_nics && unsent >= EARLY_CTS_BYTES {
                         // What cannot leave now does so with the rest.
                         let _ = self.send_new(Lane::Control, env);
-                    } else {
+                        env.shared.network.plan.clear();
+                    } else if !is_planned {
                         self.resurvey(place.path, env.shared);
                         is_surveyed = true;
                     }
+                    continue;
                 }
                 Err(RailRefusal::Busy) => return Flush::Again,
                 Err(RailRefusal::Unregistered) => env.transfers.fall_back_to_fetch(op),
@@ -207,6 +229,7 @@ impl NetLink {
                     self.fail_path(place.path, Some(error), env);
                 }
             }
+            env.shared.network.plan.clear();
         }
         Flush::Done
     }

@@ -23,7 +23,7 @@ pub enum Body<'a> {
     Bytes(&'a [u8]),
     Frames(Lane, Seq),
     /// A frame's head and its payload, which the lane does not have yet.
-    Unqueued(&'a [u8], &'a Buffer),
+    Unqueued(&'a [u8], &'a [u8], &'a Buffer),
 }
 
 /// Why a packet did not leave.
@@ -38,6 +38,13 @@ fn stamp_step(stub: Stub) -> usize {
     match stub.kind {
         Kind::Data | Kind::Control | Kind::Ping => size_of::<Header>() + stub.body_len,
         Kind::Ack | Kind::Pong | Kind::Bye | Kind::Release | Kind::Released => 0,
+    }
+}
+
+fn kind_of(lane: Lane) -> Kind {
+    match lane {
+        Lane::Data => Kind::Data,
+        Lane::Control => Kind::Control,
     }
 }
 
@@ -56,27 +63,28 @@ impl NetLink {
         Ok(())
     }
 
-    /// Sends a frame of the data lane straight from the application's buffer, and only then reads the
-    /// clock and keeps a copy for replay. The lane has nothing unsent, and there is credit. False
-    /// leaves the frame to the caller.
+    /// Sends a frame straight from its buffer, and only then reads the clock and keeps a copy for
+    /// replay. The lane has nothing unsent, and there is credit. False leaves the frame to the caller.
     #[inline(always)]
     pub(super) fn launch_unqueued(
         &mut self,
         index: usize,
-        frame: Frame,
-        buffer: &Buffer,
+        (lane, frame): (Lane, Frame),
+        (bytes, buffer): (&[u8], &Buffer),
         env: &mut Env<impl Io>,
     ) -> bool {
         let Some(route) = self.paths[index].route else {
             return false;
         };
-        let head = frame.encode(buffer.len());
+        let payload_len = bytes.len() + buffer.len();
+        let head = frame.encode(payload_len);
         let stub = Stub {
-            seq: self.session.outbox(Lane::Data).sent().0,
-            body_len: head.len() + buffer.len(),
-            ..Stub::bare(Kind::Data)
+            seq: self.session.outbox(lane).sent().0,
+            body_len: head.len() + payload_len,
+            ..Stub::bare(kind_of(lane))
         };
-        let outcome = self.emit_on(route, index, stub, Body::Unqueued(&head, buffer), env);
+        let body = Body::Unqueued(&head, bytes, buffer);
+        let outcome = self.emit_on(route, index, stub, body, env);
         // A socket's send may take longer than the way to the peer, so the caller has read it before.
         if env.shared.settings.is_on_nics {
             env.shared.tick(env.io);
@@ -86,13 +94,12 @@ impl NetLink {
         }
         let cut = Cut {
             len: stub.body_len,
-            cost: frame.cost(buffer.len()),
+            cost: frame.cost(payload_len),
             messages: frame.envelope().is_some().into(),
         };
-        self.session
-            .keep(Lane::Data, &head, cut.cost, &[], buffer, env);
-        self.note_frames(Lane::Data, cut.len, env.shared);
-        self.note_launched(index, Lane::Data, cut, env.shared);
+        self.session.keep(lane, &head, cut.cost, bytes, buffer, env);
+        self.note_frames(lane, cut.len, env.shared);
+        self.note_launched(index, lane, cut, env.shared);
         true
     }
 
@@ -124,15 +131,10 @@ impl NetLink {
         body_len: usize,
         env: &mut Env<impl Io>,
     ) -> Result<u32, Unsent> {
-        let kind = if lane == Lane::Data {
-            Kind::Data
-        } else {
-            Kind::Control
-        };
         let stub = Stub {
             seq: seq.0,
             body_len,
-            ..Stub::bare(kind)
+            ..Stub::bare(kind_of(lane))
         };
         self.emit(index, stub, Body::Frames(lane, seq), env)?;
         self.note_frames(lane, body_len, env.shared);
@@ -160,6 +162,7 @@ impl NetLink {
         outcome: Result<(), RailRefusal>,
         env: &mut Env<impl Io>,
     ) -> Result<(), Unsent> {
+        self.take_deferred(env.shared);
         let (path, now) = (&mut self.paths[index], env.shared.now);
         match outcome {
             Ok(()) if stamp_step(stub) > 0 => path.sent(stamp_step(stub), now),
@@ -208,21 +211,24 @@ impl NetLink {
         for path in self.paths.iter() {
             if path.inbound.report_is_owed || stub.kind == Kind::Pong {
                 shared.head[offset_of!(Header, reports)] += 1;
-                (shared.head).extend_from_slice(path.report(shared.now).as_bytes());
+                shared.add_to_head(path.report(shared.now).as_bytes());
             }
         }
+        let head_len = shared.head.len();
         let (body, buffer) = match body {
             Body::Bytes(bytes) => (bytes, &Buffer::EMPTY),
             Body::Frames(lane, seq) => {
                 let frames = self.session.outbox(lane).frames_at(seq);
                 (&frames[..stub.body_len], &Buffer::EMPTY)
             }
-            Body::Unqueued(head, payload) => (head, payload),
+            Body::Unqueued(head, bytes, payload) => {
+                shared.add_to_head(head);
+                (bytes, payload)
+            }
         };
         env.io
             .send_packet(route, self.token(index), &shared.head, body, buffer)?;
-        shared.stats.rails[route.rail.index()].bytes_sent +=
-            (shared.head.len() + stub.body_len) as u64;
+        shared.stats.rails[route.rail.index()].bytes_sent += (head_len + stub.body_len) as u64;
         Ok(())
     }
 

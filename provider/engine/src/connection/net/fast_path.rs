@@ -4,6 +4,7 @@
 //! queued: the policy, the clock and the copy for replay would double its cost.
 
 use super::NetLink;
+use crate::buffer::Buffer;
 use crate::connection::lane::Lane;
 use crate::ids::Nanos;
 use crate::io::Io;
@@ -11,7 +12,7 @@ use crate::limits::WINDOW;
 use crate::request::Send;
 use crate::shared::{Env, Shared};
 use crate::tuning::{Batching, CACHED_PATH_TIME, FAST_PATH_BYTES, LONG_BATCH, SECOND_LOOK_RATIO};
-use crate::wire::frame::Frame;
+use crate::wire::frame::{Frame, encode_extents};
 
 /// Where the policy last put a small packet.
 #[derive(Clone, Copy)]
@@ -90,18 +91,57 @@ impl NetLink {
             (self.batch.join(batch, rules) || send.has_more) && 2 * len + unsent < rules.most_bytes;
         let is_next = !is_held && unsent == 0 && outbox.window_is_open();
         let path = is_next.then(|| self.clear_path(env.shared)).flatten();
-        let outcome =
-            if path.is_some_and(|path| self.launch_unqueued(path, frame, send.buffer, env)) {
-                Fast::Sent
-            } else {
-                self.session
-                    .enqueue(Lane::Data, frame, &[], send.buffer, env);
-                if is_held { Fast::Held } else { Fast::Due }
-            };
+        let outcome = if path.is_some_and(|path| {
+            self.launch_unqueued(path, (Lane::Data, frame), (&[], send.buffer), env)
+        }) {
+            Fast::Sent
+        } else {
+            self.take_deferred(env.shared);
+            self.session
+                .enqueue(Lane::Data, frame, &[], send.buffer, env);
+            if is_held { Fast::Held } else { Fast::Due }
+        };
         if !send.envelope.tagged {
             self.session.untagged_until = self.session.outbox(Lane::Data).end();
         }
         Some(outcome)
+    }
+
+    /// Sends a frame of a rendezvous ahead of the queue, if it is alone on a NIC. False leaves it to the caller.
+    #[inline(always)]
+    pub(in crate::connection) fn launch_lone(
+        &mut self,
+        (lane, frame): (Lane, Frame),
+        bytes: &[u8],
+        env: &mut Env<impl Io>,
+    ) -> bool {
+        let outbox = self.session.outbox(lane);
+        let is_next = outbox.unsent() == 0
+            && outbox.window_is_open()
+            && frame.cost(bytes.len()) <= self.session.tx_credit.available();
+        let path = self
+            .clear_path(env.shared)
+            .filter(|_| is_next && env.shared.settings.is_on_nics);
+        path.is_some_and(|path| {
+            self.launch_unqueued(path, (lane, frame), (bytes, &Buffer::EMPTY), env)
+        })
+    }
+
+    /// An RTS, unless it may have company.
+    #[inline]
+    pub(in crate::connection) fn launch_rts(
+        &mut self,
+        frame: Frame,
+        send: &Send,
+        env: &mut Env<impl Io>,
+    ) -> bool {
+        !send.has_more
+            && !self.batch.is_likely_long()
+            && self.launch_lone(
+                (Lane::Data, frame),
+                &encode_extents(send.buffer, false),
+                env,
+            )
     }
 
     /// The cached path, if a packet would not wait there.
@@ -127,11 +167,19 @@ impl NetLink {
         let is_small = len <= FAST_PATH_BYTES || self.paths[path].unreported > 0;
         self.cached_path = (is_small && shared.network.policy.is_steady()).then_some(cached);
         if self.cached_path.is_some()
-            && self.is_outrun(path)
+            && (self.is_outrun(path) || self.shuns_peers_path(path))
             && self.rtt_probes.on_slow_choice(shared.now)
         {
             self.watch_paths_by(shared.now, shared);
         }
+    }
+
+    /// An answer on another path costs TCP packets of its own. The peer's may only seem slow, from a
+    /// time when it was busy.
+    fn shuns_peers_path(&self, path: usize) -> bool {
+        let round_trip = |index: usize| self.paths[index].round_trip.rough();
+        let peers = self.paths.last_used.filter(|_| !self.paths.leads);
+        peers.is_some_and(|peers| 2 * round_trip(peers) > 3 * round_trip(path))
     }
 
     fn is_outrun(&self, path: usize) -> bool {

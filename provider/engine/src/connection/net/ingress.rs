@@ -1,18 +1,17 @@
 //! Packets that arrive on rails: what they show of the paths, and whose frames' turn has come.
 
 use super::NetLink;
-use super::path::Progress;
 use super::path::health::Need;
 use crate::connection::Inbound;
-use crate::connection::lane::{Arrival, Lane, Outbox};
+use crate::connection::lane::{Arrival, Lane};
 use crate::ids::{Nanos, RailId, Seq};
 use crate::io::Io;
 use crate::shared::{Env, Shared};
 use crate::timer::Timer;
-use crate::tuning::{CHUNK_PATIENCE, LONGEST_LAG};
+use crate::tuning::CHUNK_PATIENCE;
 use crate::wire::Malformed;
 use crate::wire::frame::Frame;
-use crate::wire::packet::{Flags, Kind, Packet, Report};
+use crate::wire::packet::{Flags, Header, Kind, Packet};
 
 impl NetLink {
     /// `len` is that of the whole packet.
@@ -31,18 +30,9 @@ impl NetLink {
         }
         let index = self.paths.find_or_add(rail, RailId(header.rail), now);
         let index = index.ok_or(Malformed::Invalid("an unknown rail"))?;
-        self.paths[index].packet_arrived(header.stamp.get(), len, now);
-        env.shared.stats.rails[rail.index()].bytes_received += len as u64;
-        env.shared.network[rail].heard(self.session.id.peer, now);
-        self.presence.note_sign();
+        self.note_arrival(index, header, len, env.shared);
+        self.take_feedback(packet, index, env.shared);
         self.session.take_header(packet.kind, header, env);
-        let mut has_progress = false;
-        for report in packet.reports {
-            has_progress |= self.take_report(report, index, env.shared);
-        }
-        if has_progress {
-            self.session.liveness.reached(now);
-        }
         match packet.kind {
             Kind::Data => return Ok(self.on_frames(index, Lane::Data, packet, env.shared)),
             Kind::Control => return Ok(self.on_frames(index, Lane::Control, packet, env.shared)),
@@ -56,6 +46,37 @@ impl NetLink {
             Kind::Ack | Kind::Released => {}
         }
         Ok(Inbound::Nothing)
+    }
+
+    #[inline(always)]
+    pub(super) fn note_arrival(
+        &mut self,
+        index: usize,
+        header: &Header,
+        len: usize,
+        shared: &mut Shared,
+    ) {
+        let path = &mut self.paths[index];
+        path.packet_arrived(header.stamp.get(), len, shared.now);
+        shared.stats.rails[path.local.index()].bytes_received += len as u64;
+        shared.network[path.local].heard(self.session.id.peer, shared.now);
+        self.presence.note_sign();
+    }
+
+    /// So many bytes of that lane's frames have come.
+    #[inline(always)]
+    pub(super) fn owe_ack(&mut self, lane: Lane, len: usize, is_urgent: bool, shared: &mut Shared) {
+        let lag = match self.paths.has_choice() {
+            true => 0,
+            false => (2 * shared.network.lag.settled_mean()).min(self.rtt.earliest_timeout() / 2),
+        };
+        let (session, now) = (&mut self.session, shared.now);
+        session.liveness.carry(lane, now);
+        session.acks.owe(len, is_urgent, lag, now);
+        match session.acks.due {
+            due if due <= now => shared.ready.push(session.id.peer),
+            due => session.set_timer(Timer::Ack, due, shared),
+        }
     }
 
     #[inline(always)]
@@ -81,49 +102,6 @@ impl NetLink {
         Some(parked.body)
     }
 
-    /// `carrier` is the path that has brought the report. True when something new got through.
-    #[inline]
-    fn take_report(&mut self, report: &Report, carrier: usize, shared: &mut Shared) -> bool {
-        let local = RailId(report.your_rail);
-        let Some(index) = self.paths.find(local, RailId(report.my_rail)) else {
-            return false;
-        };
-        let Some(progress) = self.paths[index].take_report(report, shared.now) else {
-            return false;
-        };
-        if let Progress::Packets {
-            waited,
-            answer_time,
-        } = progress
-            && !self.may_be_held_up_by_fault(index, carrier)
-        {
-            let (network, held) = (&mut shared.network, Nanos::from(report.held_ns.get()));
-            self.rtt.sample(answer_time);
-            network.rtt.sample(answer_time);
-            network
-                .lag
-                .sample(answer_time.saturating_sub(held).min(LONGEST_LAG));
-            network[local].delay.sample(waited.saturating_sub(held));
-        }
-        true
-    }
-
-    /// Whether a report on a path, brought by `carrier`, may tell of a fault and not of the peer's
-    /// pace. As in Karn's rule for TCP, that makes it no sample.
-    #[inline]
-    fn may_be_held_up_by_fault(&self, index: usize, carrier: usize) -> bool {
-        let path = &self.paths[index];
-        if !path.health.is_up() {
-            return path.health.has_worked() || self.paths.any_is_up();
-        }
-        let has_dropped = |outbox: &Outbox| {
-            let oldest = outbox.oldest().and_then(|flight| flight.carrier);
-            oldest.is_some_and(|(on, stamp)| on == index && path.has_passed(stamp))
-        };
-        self.session.liveness.unanswered_rounds() > 0
-            && (carrier != index || self.session.outboxes.iter().any(has_dropped))
-    }
-
     #[inline]
     fn on_frames<'a>(
         &mut self,
@@ -137,23 +115,13 @@ impl NetLink {
         if let Some(answered_at) = self.answered_at.take() {
             shared.network.rtt.seed(now - answered_at);
         }
-        let lag = match self.paths.has_choice() {
-            true => 0,
-            false => (2 * shared.network.lag.settled_mean()).min(self.rtt.earliest_timeout() / 2),
-        };
-        let session = &mut self.session;
-        session.liveness.carry(lane, now);
-        session.acks.owe(
+        self.owe_ack(
+            lane,
             body.len(),
             packet.header.flags.contains(Flags::ACK_NOW),
-            lag,
-            now,
+            shared,
         );
-        match session.acks.due {
-            due if due <= now => shared.ready.push(session.id.peer),
-            due => session.set_timer(Timer::Ack, due, shared),
-        }
-        let inbox = &mut session.inboxes[lane as usize];
+        let inbox = &mut self.session.inboxes[lane as usize];
         match inbox.classify(seq, body.len()) {
             _ if body.is_empty() => return Inbound::Nothing,
             Arrival::Repeat | Arrival::OutOfWindow => return Inbound::Nothing,

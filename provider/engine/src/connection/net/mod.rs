@@ -1,9 +1,9 @@
 //! A link over rails: a session's lanes on paths that lose, delay and repeat.
 //!
-//! Its files are layers, and each calls only those before it: `reach` opens paths, `failover`
-//! takes them out, `emit` sends one packet, `ping` one question; on those stand `transmit`,
-//! `segments`, `chunks`, `staging` and `reads` for the traffic, `doubt` and `probing` for the faults, and
-//! `ingress` for what arrives.
+//! Its files are layers, and each calls only those before it: `feedback` keeps the paths' accounts,
+//! `reach` opens paths, `failover` takes them out, `emit` sends one packet, `ping` one question; on
+//! those stand `transmit`, `segments`, `chunks`, `staging` and `reads` for the traffic, `doubt` and
+//! `probing` for the faults, and `ingress` and `lone` for what arrives.
 
 mod census;
 mod chunks;
@@ -11,8 +11,10 @@ mod doubt;
 mod emit;
 mod failover;
 mod fast_path;
+mod feedback;
 mod handshake;
 mod ingress;
+mod lone;
 mod loss;
 mod path;
 mod ping;
@@ -54,6 +56,7 @@ pub struct NetLink {
     paths: Paths,
     rtt: PeerRtt,
     cached_path: Option<CachedPath>,
+    deferred: Option<feedback::Deferred>,
     batch: BatchPart,
     /// Pieces placed so far, in each direction.
     placed: [u64; 2],
@@ -86,6 +89,7 @@ impl NetLink {
             paths,
             rtt: PeerRtt::default(),
             cached_path: None,
+            deferred: None,
             batch: BatchPart::default(),
             placed: [0; 2],
             rtt_probes: RttProbes::default(),

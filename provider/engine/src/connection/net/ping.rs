@@ -45,7 +45,7 @@ impl NetLink {
                 stamp: path.out.stamp,
             };
             self.session.write_header(stub, carrier, env);
-            (path.local, to.clone(), env.shared.head.clone())
+            (path.local, to.clone(), env.shared.head.to_vec())
         }));
         Goodbyes {
             session: self.session.id,

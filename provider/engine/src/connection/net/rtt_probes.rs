@@ -1,5 +1,6 @@
 //! When to measure the latency of all paths: a few times, once there is traffic to place, and
-//! again while small packets take a far slower path. The quick one may have been timed only under load.
+//! again while small packets take a far slower path, or shun the peer's. The better one may have been
+//! timed only under load.
 
 use crate::ids::{NEVER, Nanos};
 use crate::timer::Backoff;
@@ -25,7 +26,7 @@ impl RttProbes {
         };
     }
 
-    /// A small packet has taken a far slower path. True when that makes a probe due.
+    /// A small packet has taken a doubtful path. True when that makes a probe due.
     pub fn on_slow_choice(&mut self, now: Nanos) -> bool {
         let is_due = self.second_looks.elapse(LONGEST_SECOND_LOOK_PAUSE, now);
         self.wants_second_look |= is_due;

@@ -56,7 +56,9 @@ impl NetLink {
                 },
             };
             let part = send.buffer.slice(offset, size).unwrap_or_default();
-            if !place.is_some_and(|(path, _)| self.launch_unqueued(path, frame, &part, env)) {
+            if !place.is_some_and(|(path, _)| {
+                self.launch_unqueued(path, (Lane::Data, frame), (&[], &part), env)
+            }) {
                 self.session.enqueue(Lane::Data, frame, &[], &part, env);
             }
             offset += size;

@@ -8,7 +8,7 @@ use crate::ids::RailId;
 use crate::limits::MAX_CTS;
 use crate::rail::Network;
 use crate::shared::Shared;
-use crate::tuning::{NIC_NOISE, NIC_PIECE_COST, SOCKET_CHUNK_COST, SOCKET_PACKET_COST};
+use crate::tuning::{NIC_JITTER, NIC_NOISE, NIC_PIECE_COST, SOCKET_CHUNK_COST, SOCKET_PACKET_COST};
 
 /// Where the policy puts the next piece, and how long that may be.
 pub struct Placement {
@@ -84,7 +84,30 @@ impl NetLink {
         load: &Load,
         shared: &mut Shared,
     ) -> Option<Placement> {
+        let flow = self.flow(direction, tag, shared)?;
         let Network { policy, view, .. } = &mut shared.network;
+        self.resolve(policy.place(&flow, load, view), view)
+    }
+
+    /// Has the policy cut one incoming message, with the view as it is.
+    pub(super) fn plan_chunks(&self, tag: u64, load: &Load, shared: &mut Shared) {
+        if let Some(flow) = self.flow(Direction::In, tag, shared) {
+            let Network {
+                policy, view, plan, ..
+            } = &mut shared.network;
+            policy.plan(&flow, load, view, plan);
+            plan.reverse();
+        }
+    }
+
+    pub(super) fn next_planned(&self, shared: &mut Shared) -> Option<Placement> {
+        self.resolve(shared.network.plan.pop()?, &shared.network.view)
+    }
+
+    /// `None` when there is nothing to choose from.
+    #[inline]
+    fn flow(&self, direction: Direction, tag: u64, shared: &Shared) -> Option<Flow> {
+        let Network { policy, view, .. } = &shared.network;
         view.iter().find(|rail| rail.usable)?;
         let (me, peer) = (shared.me.number, self.session.address.number);
         let mut flow = Flow::default();
@@ -94,14 +117,18 @@ impl NetLink {
         };
         flow.tag = if policy.reads_tag() { tag } else { 0 };
         flow.turn = self.placed[direction as usize];
-        let placement = policy.place(&flow, load, view);
-        let first = placement.rail.min(view.len());
+        Some(flow)
+    }
+
+    #[inline]
+    fn resolve(&self, answer: plait_policies::Placement, view: &[RailState]) -> Option<Placement> {
+        let first = answer.rail.min(view.len());
         let chosen = (first..view.len())
             .chain(0..first)
             .find(|&index| view[index].usable)?;
         Some(Placement {
             path: self.paths.order()[chosen],
-            len: placement.len,
+            len: answer.len,
             has_room: view[chosen].has_room,
         })
     }
@@ -127,7 +154,7 @@ fn ignore_noise(view: &mut [RailState], nominals: impl Iterator<Item = Option<f6
         } else {
             speed
         };
-        if NIC_NOISE * state.latency_ns <= best_latency {
+        if state.latency_ns <= (best_latency / NIC_NOISE).max(best_latency + NIC_JITTER as f64) {
             state.latency_ns = best_latency;
         }
     }
@@ -139,7 +166,7 @@ mod tests {
 
     #[test]
     fn nics_that_differ_by_noise_look_alike_and_a_slow_one_does_not() {
-        let mut view = [(10.0, 2000.0), (8.0, 2900.0), (2.0, 9000.0), (0.1, 2100.0)].map(|it| {
+        let mut view = [(10.0, 2000.0), (8.0, 5900.0), (2.0, 9000.0), (0.1, 2100.0)].map(|it| {
             let mut state = RailState::default();
             (state.usable, state.bytes_per_ns, state.latency_ns) = (true, it.0, it.1);
             state

@@ -250,10 +250,16 @@ impl Rings for Collector {
     fn write_ring(&mut self, _: SessionId, _: &[u8], _: &[u8], _: &Buffer) -> bool {
         false
     }
-    fn has_ring_room(&mut self, _: SessionId, _: usize, _: usize) -> bool {
+    fn await_ring_room(&mut self, _: SessionId, _: usize, _: usize) -> bool {
         false
     }
-    fn pull(&mut self, _: SessionId, _: crate::Lent, _: Extent) -> Pull {
+    fn pull(
+        &mut self,
+        _: SessionId,
+        _: crate::Lent,
+        _: Extent,
+        _: Option<(crate::Lent, usize)>,
+    ) -> Pull {
         Pull::Unavailable
     }
     fn close_ring(&mut self, _: SessionId) {}

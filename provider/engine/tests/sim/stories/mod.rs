@@ -13,6 +13,7 @@ mod on_node;
 mod rdma;
 mod scale;
 mod standby;
+mod talk;
 mod visitors;
 
 use plait_engine::SECONDS;

@@ -418,13 +418,19 @@ impl Rings for SimIo {
         true
     }
 
-    fn has_ring_room(&mut self, session: SessionId, _: usize, len: usize) -> bool {
+    fn await_ring_room(&mut self, session: SessionId, _: usize, len: usize) -> bool {
         let network = &mut *self.network.borrow_mut();
         let (to, number) = self.neighbour(session).expect("the ring was opened");
         network.ring(to, number).bytes + len <= network.setup.ring_size
     }
 
-    fn pull(&mut self, session: SessionId, Lent { address, .. }: Lent, to: Extent) -> Pull {
+    fn pull(
+        &mut self,
+        session: SessionId,
+        Lent { address, .. }: Lent,
+        to: Extent,
+        _: Option<(Lent, usize)>,
+    ) -> Pull {
         let network = &mut *self.network.borrow_mut();
         let (&number, _) = self
             .ring_owners

@@ -79,7 +79,7 @@ impl Transport for SimIo {
         had_any
     }
 
-    fn poll_busy_nics(&mut self, engine: &mut Engine) -> bool {
+    fn poll_busy_rails(&mut self, engine: &mut Engine, _: bool) -> bool {
         let network = self.network.borrow();
         let has_news =
             network.setup.speed.is_some() && !network.stations[self.node].inbox.is_empty();
@@ -92,6 +92,10 @@ impl Transport for SimIo {
 
     fn may_poll_quickly(&self, now: Nanos) -> bool {
         self.last_record.is_some_and(|time| now < time + HOT_FOR)
+    }
+
+    fn has_busy_socket(&self) -> bool {
+        false
     }
 
     fn run(&mut self, engine: &mut Engine, action: Action) {

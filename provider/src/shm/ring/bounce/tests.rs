@@ -29,14 +29,10 @@ impl Receiver {
     /// What has come, of which nothing lies behind the count.
     fn pull(&mut self, op: u64, len: usize, patience: Patience) -> Vec<u8> {
         let mut room = vec![0; len + 1];
-        let from = Lent {
-            op,
-            offset: 5,
-            address: 0,
-        };
+        assert!(self.0.ask(Part { op, offset: 5, len }));
         let address = memory::address_of(room.as_mut_ptr());
         // SAFETY: the extent lies in `room`.
-        let taken = unsafe { self.0.pull(from, Extent { address, len }, patience) };
+        let taken = unsafe { self.0.take(Extent { address, len }, None, patience) };
         assert!(room.split_off(taken).iter().all(|&byte| byte == 0));
         room
     }
@@ -116,6 +112,7 @@ fn a_sender_stops_at_a_full_buffer_and_a_receiver_keeps_what_came_before_a_silen
         offset: 5,
         len: bytes.len(),
         start: 0,
+        taken: 0,
         staged: 0,
     };
     assert_eq!(sender.stage(&mut request, &bytes), Staging::Filled);
@@ -146,8 +143,59 @@ fn a_buffer_has_memory_only_from_its_use_to_its_release() {
 
 #[test]
 fn only_a_whole_request_is_one() {
-    let request = [MARK, 1, 2, 3, 4].map(u64::to_le_bytes).concat();
+    let request = [MARK, 1, 2, 3, 4, 4].map(u64::to_le_bytes).concat();
     assert_eq!(Request::decode(&request).map(|it| it.len), Some(3));
-    assert_eq!(Request::decode(&request[..32]), None);
-    assert_eq!(Request::decode(&[0; 40]), None);
+    assert_eq!(Request::decode(&request[..40]), None);
+    assert_eq!(Request::decode(&[0; 48]), None);
+}
+
+#[test]
+fn messages_that_are_asked_for_ahead_come_whole_wherever_they_lie_in_the_buffer() {
+    let (mut receiver, mut sender, _) = ends();
+    let part = |op| Part {
+        op,
+        offset: 0,
+        len: 1 + op as usize * 104_729 % (2 * SIZE),
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let messages = Vec::from_iter((0..60).map(|op| message(op, part(op).len)));
+            for bytes in &messages {
+                let request = sender.request();
+                sender.serve(request, bytes);
+            }
+        });
+        assert!(receiver.0.ask(part(0)));
+        let rooms = Vec::from_iter((0..60).map(|op| {
+            assert!(receiver.0.has_asked(part(op)));
+            // The sender gets as far ahead as it may.
+            std::thread::sleep(std::time::Duration::from_micros(200));
+            let mut room = vec![0; part(op).len];
+            let (address, len) = (memory::address_of(room.as_mut_ptr()), room.len());
+            // SAFETY: the extent is `room`.
+            let taken =
+                unsafe { (receiver.0).take(Extent { address, len }, Some(part(op + 1)), ENDLESS) };
+            assert_eq!(taken, len);
+            room
+        }));
+        for (op, room) in (0..).zip(rooms) {
+            assert!(room == message(op, part(op).len), "{op}");
+        }
+    });
+}
+
+#[test]
+fn what_was_staged_ahead_is_not_taken_once_the_buffer_is_released_or_another_part_is_wanted() {
+    let (mut receiver, mut sender, _) = ends();
+    let first = Part {
+        op: 1,
+        offset: 5,
+        len: SIZE,
+    };
+    assert!(receiver.0.ask(first));
+    let request = sender.request();
+    sender.serve(request, &message(1, SIZE));
+    receiver.0.release_bounce_buffer();
+    assert!(!receiver.0.has_asked(first));
+    assert!(receiver.pull(2, SIZE, NONE).is_empty());
 }
