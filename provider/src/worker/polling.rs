@@ -257,36 +257,8 @@ impl Poller {
                 continue;
             }
             // SAFETY: as above.
-            match unsafe { endpoint.settle(entry.op_context) } {
-                Some(Purpose::Chunk {
-                    chunk,
-                    len,
-                    is_incoming,
-                    ..
-                }) => {
-                    endpoint.note_chunk_end(chunk, true);
-                    engine.on_chunk(tx, chunk, Ok(if is_incoming { entry.len } else { len }))
-                }
-                Some(Purpose::Read {
-                    buffer,
-                    token,
-                    op,
-                    len,
-                    ..
-                }) => {
-                    // SAFETY: the read has filled that much.
-                    let bytes = unsafe { endpoint.take_packet(buffer, len) };
-                    engine.on_read(tx, token, op, Ok(&bytes));
-                    let endpoint = endpoint_at(tx, source).expect("only an action takes it away");
-                    endpoint.give_back(bytes);
-                    endpoint.free_buffer(buffer);
-                }
-                Some(Purpose::Probe { token, route }) => {
-                    engine.on_send_probe(tx, token, route, ProbeOutcome::Answered)
-                }
-                Some(Purpose::Send { .. } | Purpose::Receive { .. } | Purpose::Discard { .. })
-                | None => {}
-            }
+            let purpose = unsafe { endpoint.settle(entry.op_context) };
+            hand_in_other(engine, tx, source, purpose, entry.len);
         }
         if is_hot {
             tx.rails[source.0.index()].hot_until = now + HOT_FOR;
@@ -294,6 +266,49 @@ impl Poller {
             self.hot_until = now + HOT_FOR;
             self.has_busy_socket |= tx.rails[source.0.index()].profile.polled_only_while_busy;
         }
+    }
+}
+
+/// The end of anything but a packet's receive.
+#[inline(never)]
+fn hand_in_other(
+    engine: &mut Engine,
+    tx: &mut Tx,
+    source: Source,
+    purpose: Option<Purpose>,
+    moved: usize,
+) {
+    let Some(endpoint) = endpoint_at(tx, source) else {
+        return;
+    };
+    match purpose {
+        Some(Purpose::Chunk {
+            chunk,
+            len,
+            is_incoming,
+            ..
+        }) => {
+            endpoint.note_chunk_end(chunk, true);
+            engine.on_chunk(tx, chunk, Ok(if is_incoming { moved } else { len }))
+        }
+        Some(Purpose::Read {
+            buffer,
+            token,
+            op,
+            len,
+            ..
+        }) => {
+            // SAFETY: the read has filled that much.
+            let bytes = unsafe { endpoint.take_packet(buffer, len) };
+            engine.on_read(tx, token, op, Ok(&bytes));
+            let endpoint = endpoint_at(tx, source).expect("only an action takes it away");
+            endpoint.give_back(bytes);
+            endpoint.free_buffer(buffer);
+        }
+        Some(Purpose::Probe { token, route }) => {
+            engine.on_send_probe(tx, token, route, ProbeOutcome::Answered)
+        }
+        Some(Purpose::Send { .. } | Purpose::Receive { .. } | Purpose::Discard { .. }) | None => {}
     }
 }
 

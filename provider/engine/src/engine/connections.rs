@@ -73,7 +73,7 @@ impl Connections {
             .filter(|connection| connection.id() == id)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get_mut(&mut self, id: PeerId) -> Option<&mut Connection> {
         self.table
             .get_mut(id.index())
