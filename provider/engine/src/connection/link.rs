@@ -306,6 +306,9 @@ impl Link {
         env: &mut Env<impl Io>,
     ) -> (Failure, Option<FailedOp>) {
         let now = env.shared.now;
+        if let Self::Net(link) = &mut self {
+            link.take_deferred(env.shared);
+        }
         let (rails, rail_code) = match &self {
             Self::Net(link) => (link.describe(env.shared), link.last_rail_code()),
             Self::Shm(link) => (link.describe(cause, now), 0),

@@ -6,10 +6,10 @@ use zerocopy::FromBytes;
 
 use self::wire::End;
 use super::*;
-use crate::ids::{MILLIS, SECONDS};
-use crate::io::Action;
+use crate::ids::{MILLIS, PathToken, RailId, SECONDS};
+use crate::io::{Action, RailError};
 use crate::wire::frame::Frame;
-use crate::wire::packet::Header;
+use crate::wire::packet::{Header, LonePacket};
 
 /// Carries packets both ways until none is left.
 fn settle(a: &mut End, b: &mut End) {
@@ -161,4 +161,48 @@ fn requests_from_a_peer_that_takes_no_answer_do_not_pile_up_answers() {
         .outbox(Lane::Control)
         .unacked();
     assert_eq!(backlog, Frame::Stay.encode(0).len());
+}
+
+/// It has taken an answer the short way, and has put the acknowledgement in that aside.
+fn with_deferred_acknowledgement() -> End {
+    let (mut a, mut b) = open_pair();
+    a.send(1).unwrap();
+    a.run().iter().for_each(|packet| b.take(packet));
+    b.send(2).unwrap();
+    b.run().iter().for_each(|packet| a.take(packet));
+    a.send(3).unwrap();
+    a.run().iter().for_each(|packet| b.take(packet));
+    b.send(4).unwrap();
+    let bytes = b.run().remove(0);
+    let (packet, link) = (
+        LonePacket::decode(&bytes).unwrap(),
+        a.connection.net().unwrap(),
+    );
+    let path = link.expects(RailId(0), &packet, &a.shared).unwrap();
+    link.count_lone(path, &packet, bytes.len(), &mut a.shared);
+    a
+}
+
+#[test]
+fn a_path_that_fails_just_after_an_answer_replays_nothing_that_was_acknowledged() {
+    let mut a = with_deferred_acknowledgement();
+    let session = a.connection.session().unwrap();
+    let error = RailError {
+        code: 0,
+        text: "cut".into(),
+        refused: false,
+        sticks: false,
+    };
+    a.with(|connection, env| {
+        let token = PathToken { session, path: 0 };
+        connection.net().unwrap().on_path_error(token, error, env)
+    });
+    assert_eq!(a.shared.stats.rails[0].replays, 0);
+}
+
+#[test]
+fn a_peer_that_goes_just_after_its_answer_has_lost_no_send() {
+    let mut a = with_deferred_acknowledgement();
+    let loss = a.with(|connection, env| connection.fail(Cause::Refused, env));
+    assert!(loss.unacknowledged.is_none());
 }

@@ -165,6 +165,7 @@ impl NetLink {
 
     /// Sends again what is on a path.
     fn write_off(&mut self, index: usize, shared: &mut Shared) {
+        self.take_deferred(shared);
         self.paths[index].write_off();
         for lane in Lane::BOTH {
             let lost = self.session.outbox_mut(lane).lose(index, |_| true);

@@ -73,6 +73,10 @@ impl NetLink {
     }
 
     fn replay(&mut self, lane: Lane, env: &mut Env<impl Io>) -> Result<(), Unsent> {
+        if self.session.outbox(lane).next_lost(0).is_some() {
+            // Taken in later, it would move the flights from under their indices.
+            self.take_deferred(env.shared);
+        }
         let mut from = 0;
         while let Some((index, flight)) = self.session.outbox(lane).next_lost(from) {
             let (_, tag) = self.session.outbox(lane).outline(flight.seq);

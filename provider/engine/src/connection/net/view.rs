@@ -1,6 +1,6 @@
 //! What the policy is shown of the paths, and what it answers.
 
-use plait_policies::{Flow, Load, RailState};
+use plait_policies::{Flow, Load, Placement as Piece, RailPolicy, RailState};
 
 use super::NetLink;
 use super::path::{Direction, Path};
@@ -95,8 +95,7 @@ impl NetLink {
             let Network {
                 policy, view, plan, ..
             } = &mut shared.network;
-            policy.plan(&flow, load, view, plan);
-            plan.reverse();
+            make_plan(&mut **policy, &flow, load, view, plan);
         }
     }
 
@@ -121,7 +120,7 @@ impl NetLink {
     }
 
     #[inline]
-    fn resolve(&self, answer: plait_policies::Placement, view: &[RailState]) -> Option<Placement> {
+    fn resolve(&self, answer: Piece, view: &[RailState]) -> Option<Placement> {
         let first = answer.rail.min(view.len());
         let chosen = (first..view.len())
             .chain(0..first)
@@ -132,6 +131,21 @@ impl NetLink {
             has_room: view[chosen].has_room,
         })
     }
+}
+
+/// At least one piece, and the next one last.
+fn make_plan(
+    policy: &mut dyn RailPolicy,
+    flow: &Flow,
+    load: &Load,
+    view: &[RailState],
+    plan: &mut Vec<Piece>,
+) {
+    policy.plan(flow, load, view, plan);
+    if plan.is_empty() {
+        plan.push(policy.place(flow, load, view));
+    }
+    plan.reverse();
 }
 
 /// At a NIC's speed, what is measured is mostly the two ends' software. So sound NICs are shown as
@@ -163,6 +177,20 @@ fn ignore_noise(view: &mut [RailState], nominals: impl Iterator<Item = Option<f6
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_policy_with_an_empty_plan_is_asked_for_one_piece() {
+        struct Undecided;
+        impl RailPolicy for Undecided {
+            fn place(&mut self, _: &Flow, _: &Load, _: &[RailState]) -> Piece {
+                Piece::whole(1)
+            }
+            fn plan(&mut self, _: &Flow, _: &Load, _: &[RailState], _: &mut Vec<Piece>) {}
+        }
+        let (flow, load, mut plan) = Default::default();
+        make_plan(&mut Undecided, &flow, &load, &[], &mut plan);
+        assert_eq!(plan, [Piece::whole(1)]);
+    }
 
     #[test]
     fn nics_that_differ_by_noise_look_alike_and_a_slow_one_does_not() {
